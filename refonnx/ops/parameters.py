@@ -1,0 +1,42 @@
+"""What an operator's or a kernel's function asks for, read from its Python signature."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# Keywords that the runtime supplies to a function that names them. They are not attributes.
+#   version       the schema's `since_version`
+#   output_count  how many outputs the node lists
+#   rng           a numpy Generator, seeded from the session and the node's `seed` attribute
+SUPPLIED = frozenset({"version", "output_count", "rng"})
+
+
+@dataclass(frozen=True, slots=True)
+class Parameters:
+    attributes: frozenset[str]
+    required: frozenset[str]  # attributes without a default in Python
+    choices: dict[str, tuple[Any, ...]]  # the values of attributes annotated with Literal
+    supplied: frozenset[str]
+    takes_any_attribute: bool
+
+
+def parameters_of(function: Callable[..., Any]) -> Parameters:
+    parameters = inspect.signature(function).parameters.values()
+    keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+    attributes = [p for p in keywords if p.name not in SUPPLIED]
+    return Parameters(
+        attributes=frozenset(p.name for p in attributes),
+        required=frozenset(p.name for p in attributes if p.default is p.empty),
+        choices={p.name: values for p in attributes if (values := _literals(p.annotation))},
+        supplied=frozenset(p.name for p in keywords) & SUPPLIED,
+        takes_any_attribute=any(p.kind is p.VAR_KEYWORD for p in parameters),
+    )
+
+
+def _literals(annotation: Any) -> tuple[Any, ...]:
+    """The values in `Literal[...]`, also inside a union or a sequence."""
+    if typing.get_origin(annotation) is Literal:
+        return typing.get_args(annotation)
+    return tuple(value for part in typing.get_args(annotation) for value in _literals(part))

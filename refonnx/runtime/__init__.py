@@ -1,0 +1,1 @@
+"""From a model to its outputs: load, validate, plan, execute."""

@@ -1,0 +1,278 @@
+"""From protobuf to steps: attributes decoded, implementations chosen, known types checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
+from refonnx.ops.registry import Kernel, Operator, Registry, canonical_domain, find, qualified_name
+from refonnx.ops.signature import NOTHING, Signature, TypeKey, digest, standard_signature, type_key
+from refonnx.runtime import functions, validate
+from refonnx.runtime.bind import Site, bind
+from refonnx.runtime.execute import Body, at_node
+from refonnx.runtime.limits import MAX_NESTING
+from refonnx.runtime.order import free_names, in_order
+from refonnx.runtime.plan import Graph, Step
+from refonnx.values.dtypes import Value, dtype_name
+from refonnx.values.external import ExternalData
+from refonnx.values.rounding import unrounded, unrounded_dtype
+from refonnx.values.tensors import decode_sparse_tensor, decode_tensor, read_only
+from refonnx.values.types import ValueInfo, ValueType, decode_value_info
+
+Types = Mapping[str, TypeKey | None]
+
+
+@dataclass(slots=True)
+class Compiler:
+    """What stays the same throughout a graph or a function body."""
+
+    registries: Sequence[Registry]
+    kernels: bool
+    unrounded: bool
+    external: ExternalData | None
+    opsets: dict[str, int] = field(default_factory=dict)
+    local_functions: dict[functions.FunctionKey, FunctionProto] = field(default_factory=dict)
+    depth: int = 0
+
+    def nested(self, **changes: Any) -> "Compiler":
+        if self.depth >= MAX_NESTING:
+            raise LimitError(f"graphs are nested deeper than the limit of {MAX_NESTING}")
+        return replace(self, depth=self.depth + 1, **changes)
+
+
+def compile_model(model: ModelProto, compiler: Compiler) -> Graph:
+    compiler.opsets = validate.decode_opsets(model.opset_import)
+    if model.functions:
+        compiler.local_functions = functions.index_functions(model.functions)
+        functions.check_expansion(model.graph, compiler.local_functions)
+    return compile_graph(model.graph, compiler)
+
+
+def compile_graph(
+    proto: GraphProto,
+    compiler: Compiler,
+    outer: Types | None = None,
+    input_types: Sequence[TypeKey | None] = (),
+) -> Graph:
+    """`outer` is None for the main graph, whose inputs alone are held to their declared types."""
+    inputs = tuple(map(decode_value_info, proto.input))
+    constants = _constants(proto, compiler.external)
+    captures = tuple(name for name in free_names(proto) if name in outer) if outer else ()
+    types = {name: type_key(value) for name, value in constants.items()}
+    types |= {name: outer[name] for name in captures} if outer else {}
+    if len({info.name for info in inputs}) < len(inputs):
+        raise ModelError(f"duplicate name among the inputs of graph {proto.name!r}")
+    if outer is None:
+        types |= {info.name: _input_type(info, constants) for info in inputs}
+    else:
+        inputs = tuple(info for info in inputs if info.name not in constants)
+        types |= dict.fromkeys(info.name for info in inputs)
+        types |= dict(zip((info.name for info in inputs), input_types, strict=False))
+    if compiler.unrounded:
+        constants = {name: _frozen(unrounded(value)) for name, value in constants.items()}
+    steps = [_compile_node(node, compiler, types) for node in in_order(proto.node, types)]
+    outputs = [_output(decode_value_info(value), types, outer is None) for value in proto.output]
+    if compiler.unrounded and outer is not None:
+        outputs = [_unrounded_info(info) for info in outputs]
+    return Graph(inputs, tuple(outputs), constants, captures, steps, types)
+
+
+def _constants(proto: GraphProto, external: ExternalData | None) -> dict[str, Value]:
+    constants: dict[str, Value] = {"": None}
+    named = [(tensor.name, decode_tensor(tensor, external)) for tensor in proto.initializer]
+    named += [(t.values.name, decode_sparse_tensor(t, external)) for t in proto.sparse_initializer]
+    for name, value in named:
+        if name in constants:
+            raise ModelError(f"duplicate name: initializer {name!r} is defined more than once")
+        constants[name] = value
+    return constants
+
+
+def _frozen(value: Value) -> Value:
+    return None if value is None else read_only(value)
+
+
+def _input_type(info: ValueInfo, constants: dict[str, Value]) -> TypeKey | None:
+    if not info.name:
+        raise ModelError("a graph input has no name")
+    default = constants.get(info.name)
+    if default is not None and info.dtype is not None and default.dtype != info.dtype:
+        raise ModelError(
+            f"input {info.name!r} is declared {dtype_name(info.dtype)}, "
+            f"but its initializer is {dtype_name(default.dtype)}"
+        )
+    return info.dtype
+
+
+def _output(info: ValueInfo, types: Types, main: bool) -> ValueInfo:
+    """The output's declaration, with its element type filled in if the model leaves that out."""
+    if info.name not in types or not info.name:
+        raise ModelError(f"undefined name {info.name!r}, listed as an output")
+    computed = types[info.name]
+    if not isinstance(computed, np.dtype):
+        return info
+    if info.dtype is None and info.declared.kind in ("tensor", None):
+        return ValueInfo(info.name, ValueType("tensor", computed, info.shape))
+    if main:
+        check_output_type(info, computed)
+    return info
+
+
+def check_output_type(info: ValueInfo, computed: np.dtype[Any]) -> None:
+    if info.dtype is not None and info.dtype != computed:
+        raise ModelError(
+            f"output {info.name!r} is declared {dtype_name(info.dtype)}, "
+            f"but the graph computes {dtype_name(computed)}"
+        )
+
+
+def _unrounded_info(info: ValueInfo) -> ValueInfo:
+    if info.dtype is None:
+        return info
+    return ValueInfo(info.name, replace(info.declared, dtype=unrounded_dtype(info.dtype)))
+
+
+def _compile_node(node: NodeProto, compiler: Compiler, types: dict[str, TypeKey | None]) -> Step:
+    """The node's step. Adds the types of its outputs to `types`."""
+    inputs = list(node.input)
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    version = None
+    try:
+        if function := compiler.local_functions.get(functions.callee(node)):
+            step, results = _function_step(node, function, compiler, types)
+        else:
+            operator, kernels, signature, version = _resolve(node, compiler)
+            attributes = validate.node_attributes(node, signature, compiler.external)
+            validate.check_parameters(attributes, operator.parameters, signature)
+            captures = _compile_subgraphs(attributes, compiler, types)
+            site = Site(
+                node,
+                operator,
+                kernels,
+                signature,
+                version,
+                attributes,
+                captures,
+                compiler.unrounded,
+            )
+            call, results = bind(site, [types[name] for name in inputs])
+            names = (*inputs, *captures)
+            step = Step(node, version, names, tuple(node.output), call, operator, attributes)
+    except RefOnnxError as error:
+        known = [types[name] for name in node.input]
+        listed = ", ".join(dtype_name(key) if isinstance(key, np.dtype) else "?" for key in known)
+        raise at_node(error, node, version, listed) from error
+    types.update((name, key) for name, key in zip(node.output, results, strict=False) if name)
+    return step
+
+
+def _resolve(
+    node: NodeProto, compiler: Compiler
+) -> tuple[Operator, list[Kernel], Signature | None, int]:
+    """The operator that the model's opset selects, its kernels, its signature and its version."""
+    domain, name = canonical_domain(node.domain), node.op_type
+    opset = validate.opset_of(domain, compiler.opsets)
+    signature = standard_signature(domain, name, opset)
+    version = signature.version if signature else opset
+    operator, kernels = find(compiler.registries, domain, name, opset, version)
+    if operator is not None and operator.schema is not None:
+        signature = _own_signature(operator)
+    elif operator is not None and signature is None and operator.needs_schema:
+        operator = None  # The opset is from before the operator existed.
+    elif operator is None and signature and functions.has_function_body(signature.schema):
+        operator = _defined_by_body(node, signature, opset, compiler)
+    if operator is None:
+        shown = qualified_name(domain, name)
+        if signature is not None:
+            raise UnsupportedError(f"version {version} of operator {shown} is not implemented")
+        raise UnsupportedError(f"unknown operator {shown} in opset {opset}")
+    if signature is not None:
+        validate.check_arity(node, signature)
+    return operator, kernels if compiler.kernels else [], signature, version
+
+
+@cache
+def _own_signature(operator: Operator) -> Signature:
+    assert operator.schema is not None
+    return digest(operator.schema)
+
+
+def _compile_subgraphs(
+    attributes: dict[str, Any], compiler: Compiler, types: Types
+) -> tuple[str, ...]:
+    """Turn graph attributes into bodies, and return the outer names that they read."""
+    captures: dict[str, None] = {}
+    for name, value in attributes.items():
+        if isinstance(value, GraphProto):
+            graph = compile_graph(value, compiler.nested(), types)
+            attributes[name] = Body(graph)
+            captures |= dict.fromkeys(graph.captures)
+    return tuple(captures)
+
+
+def compile_function(
+    function: FunctionProto,
+    node: NodeProto,
+    compiler: Compiler,
+    input_types: Sequence[TypeKey | None] = (),
+) -> Body:
+    """The function's body, for the call that `node` makes."""
+    opsets = compiler.opsets | validate.decode_opsets(function.opset_import)
+    proto = functions.instantiate(function, node.attribute)
+    return Body(compile_graph(proto, compiler.nested(opsets=opsets), {}, input_types))
+
+
+def _function_step(
+    node: NodeProto, function: FunctionProto, compiler: Compiler, types: Types
+) -> tuple[Step, Sequence[TypeKey | None]]:
+    if len(node.input) > len(function.input) or len(node.output) > len(function.output):
+        raise ModelError(
+            f"function {function.name} takes {len(function.input)} inputs "
+            f"and gives {len(function.output)} outputs, fewer than its call lists"
+        )
+    inputs = (*node.input, *[""] * (len(function.input) - len(node.input)))
+    body = compile_function(function, node, compiler, [types[name] for name in inputs])
+    outputs = tuple(node.output)
+
+    def call(operands: Sequence[Value]) -> tuple[Sequence[Value], str]:
+        results = zip(outputs, body(*operands), strict=False)
+        return [value if name else None for name, value in results], "function"
+
+    version = compiler.opsets.get(canonical_domain(node.domain), 1)
+    step = Step(node, version, inputs, outputs, call, None, {})
+    return step, [body.graph.types[info.name] for info in body.outputs]
+
+
+def _defined_by_body(
+    node: NodeProto, signature: Signature, opset: int, compiler: Compiler
+) -> Operator:
+    """An operator that only its schema's function defines.
+
+    The body runs unrounded and its results are rounded once, as a written operator's are.
+    """
+    inner = compiler.nested(unrounded=True)
+
+    @cache
+    def body_for(types: tuple[TypeKey, ...]) -> Body:
+        function = functions.schema_function(signature.schema, node, opset, types)
+        padding = [NOTHING] * (len(function.input) - len(types))
+        return compile_function(function, node, inner, [*types, *padding])
+
+    def run_body(*operands: Value, **_attributes: Any) -> tuple[Value, ...]:
+        body = body_for(tuple(map(type_key, operands)))
+        padding = [None] * (len(body.inputs) - len(operands))
+        return tuple(body(*map(unrounded, operands), *padding))
+
+    return Operator(
+        name=node.op_type,
+        domain=node.domain,
+        since=signature.version,
+        until=signature.version,
+        function=run_body,
+        numerics="exact",
+    )

@@ -1,0 +1,124 @@
+"""The run loop."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from onnx import NodeProto
+
+from refonnx.errors import ExecutionError, LimitError, RefOnnxError
+from refonnx.ops.context import CURRENT_RUN, Run, check_deadline
+from refonnx.ops.registry import qualified_name
+from refonnx.runtime.plan import Graph, Plan, Step, plan_for
+from refonnx.values.dtypes import Value
+from refonnx.values.types import ValueInfo, describe
+
+
+@dataclass(slots=True)
+class Event:
+    """A step that has just run."""
+
+    step: Step
+    inputs: list[Value]
+    outputs: Sequence[Value]
+    implementation: str
+    seconds: float
+
+
+# Sees each event at every depth, and may replace its outputs before later nodes read them.
+Hook: TypeAlias = Callable[[Event], None]
+
+
+@contextmanager
+def active(run: Run) -> Iterator[None]:
+    """Make `run` the current one. Overflow and NaN are results here, so numpy stays quiet."""
+    token = CURRENT_RUN.set(run)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        CURRENT_RUN.reset(token)
+
+
+def execute(plan: Plan, values: dict[str, Value]) -> list[Value]:
+    """Run a plan on `values`, which it uses up."""
+    run = CURRENT_RUN.get()
+    if run.hook is not None or run.seconds is not None:
+        check_deadline()
+        for step, dead in plan.steps:
+            observe(step, dead, values)
+    else:
+        for step, dead in plan.steps:
+            operands = [values[name] for name in step.inputs]
+            try:
+                values.update(zip(step.outputs, step.call(operands)[0], strict=False))
+            except Exception as error:
+                raise at_node(error, step.node, step.version, operands) from error
+            for name in dead:
+                del values[name]
+    return [values[name] for name in plan.results]
+
+
+def observe(step: Step, dead: list[str], values: dict[str, Value]) -> Event:
+    """Run one step under the clock and the hook."""
+    operands = [values[name] for name in step.inputs]
+    started = time.perf_counter()
+    try:
+        check_deadline()
+        results, implementation = step.call(operands)
+    except Exception as error:
+        raise at_node(error, step.node, step.version, operands) from error
+    event = Event(step, operands, results, implementation, time.perf_counter() - started)
+    if hook := CURRENT_RUN.get().hook:
+        hook(event)
+    values.update(zip(step.outputs, event.outputs, strict=False))
+    for name in dead:
+        del values[name]
+    return event
+
+
+class Body:
+    """A subgraph or a function, as a callable."""
+
+    def __init__(self, graph: Graph, plan: Plan | None = None, outer: Sequence[Value] = ()) -> None:
+        self.graph = graph
+        self.inputs: Sequence[ValueInfo] = graph.inputs
+        self.outputs: Sequence[ValueInfo] = graph.outputs
+        self._plan = plan or plan_for(graph, [info.name for info in graph.outputs])
+        self._start = graph.constants | dict(zip(graph.captures, outer, strict=False))
+
+    def within(self, scope: dict[str, Value]) -> "Body":
+        """This body, seeing the current values of its outer scopes."""
+        return Body(self.graph, self._plan, [scope[name] for name in self.graph.captures])
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        if len(inputs) != len(self.inputs):
+            raise ExecutionError(f"the body takes {len(self.inputs)} inputs but gets {len(inputs)}")
+        given = {info.name: value for info, value in zip(self.inputs, inputs, strict=True)}
+        return execute(self._plan, self._start | given)
+
+
+def node_label(node: NodeProto) -> str:
+    """How to find a node: by its name, or failing that by what it makes."""
+    if node.name:
+        return f"node {node.name!r}"
+    return f"the node that makes {next(filter(None, node.output), '')!r}"
+
+
+def at_node(
+    error: Exception, node: NodeProto, version: int | None, operands: Sequence[Value] | str = ""
+) -> RefOnnxError:
+    """`error` as one of ours, saying where it arose. `operands` may be described already."""
+    kind: type[RefOnnxError] = ExecutionError
+    cause = str(error) or type(error).__name__
+    if isinstance(error, RefOnnxError):
+        kind = type(error)
+    elif isinstance(error, MemoryError):
+        kind, cause = LimitError, f"out of memory: {cause}"
+    operator = qualified_name(node.domain, node.op_type) + (f"-{version}" if version else "")
+    if not isinstance(operands, str):
+        operands = ", ".join(map(describe, operands[: len(node.input)]))
+    return kind(f"{cause}\n  at {node_label(node)}: {operator}({operands})")

@@ -1,0 +1,154 @@
+"""A model, compiled once and run many times."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from refonnx.errors import ModelError, ModelWarning
+from refonnx.ops.context import Run
+from refonnx.ops.registry import BUILT_IN, GLOBAL, Registry
+from refonnx.runtime.compile import Compiler, check_output_type, compile_model
+from refonnx.runtime.execute import Hook, active, execute, observe
+from refonnx.runtime.feeds import accept_feeds, lend, release, unknown_name
+from refonnx.runtime.limits import Limits, available_cores, available_memory
+from refonnx.runtime.load import ModelSource, load_model
+from refonnx.runtime.outputs import Outputs, TraceStep
+from refonnx.runtime.plan import Plan, plan_for
+from refonnx.runtime.plugins import load_implementations
+from refonnx.values.dtypes import Value
+from refonnx.values.rounding import unrounded
+from refonnx.values.types import ValueInfo
+
+Precision: TypeAlias = Literal["declared", "float64"]
+Feeds: TypeAlias = Mapping[str, Any]
+
+
+class Session:
+    """A model, ready to run. One session serves several threads at once.
+
+    precision: "float64" rounds nothing between nodes, and returns float64.
+    kernels: False runs numpy alone.
+    threads: how many the kernels may use; by default, all that the process may.
+    seed: for random operators without a seed of their own.
+    strict: refuse the harmless violations that are otherwise a `ModelWarning`.
+    registry: operators and kernels for this session alone.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        precision: Precision = "declared",
+        kernels: bool = True,
+        threads: int | None = None,
+        seed: int = 0,
+        strict: bool = False,
+        limits: Limits | None = None,
+        registry: Registry | None = None,
+    ) -> None:
+        if precision not in get_args(Precision):
+            raise ValueError(f"precision must be 'declared' or 'float64', not {precision!r}")
+        if threads is not None and threads < 1:
+            raise ValueError(f"threads must be at least 1, not {threads!r}")
+        load_implementations()
+        self._unrounded = precision == "float64"
+        self._threads = threads or available_cores()
+        self._seed = seed
+        self._strict = strict
+        self._limits = limits or Limits()
+        self._violations: set[str] = set()
+        registries = [GLOBAL, BUILT_IN] if registry is None else [registry, GLOBAL, BUILT_IN]
+        with active(self._new_run()):
+            proto, external = load_model(model)
+            compiler = Compiler(registries, kernels, self._unrounded, external)
+            self._graph = graph = compile_model(proto, compiler)
+        self._feedable = {info.name: info for info in graph.inputs}
+        self._required = [name for name in self._feedable if name not in graph.constants]
+        self._plan = plan_for(graph, [info.name for info in graph.outputs])
+        self._partial_plans: dict[tuple[str, ...], Plan] = {}
+
+    @property
+    def inputs(self) -> list[ValueInfo]:
+        """The inputs that need a feed. One that has an initializer takes a feed too."""
+        return [self._feedable[name] for name in self._required]
+
+    @property
+    def outputs(self) -> list[ValueInfo]:
+        return list(self._graph.outputs)
+
+    def run(self, feeds: Feeds | None = None, outputs: Sequence[str] | None = None) -> Outputs:
+        """The graph's outputs, or any values of the main graph that `outputs` names."""
+        return self._run(feeds, outputs)
+
+    def trace(self, feeds: Feeds | None = None) -> Iterator[TraceStep]:
+        """Run the main graph's nodes one at a time, as the iterator is advanced."""
+        run = self._new_run()
+        with active(run):
+            values = self._start(feeds, self._required)
+        return self._trace(run, values)
+
+    def _trace(self, run: Run, values: dict[str, Value]) -> Iterator[TraceStep]:
+        for step, dead in plan_for(self._graph, (), every_step=True).steps:
+            with active(run):
+                event = observe(step, dead, values)
+            node = step.node
+            inputs = [*event.inputs[: len(node.input)], *[None] * len(node.input)]
+            yield TraceStep(
+                node,
+                Outputs(node.input, map(lend, inputs[: len(node.input)])),
+                Outputs(node.output[: len(event.outputs)], map(lend, event.outputs)),
+                event.implementation,
+                event.seconds,
+            )
+
+    def _run(
+        self, feeds: Feeds | None, outputs: Sequence[str] | None = None, hook: Hook | None = None
+    ) -> Outputs:
+        plan, required = self._plan, self._required
+        if outputs is not None:
+            plan = self._plan_for((outputs,) if isinstance(outputs, str) else tuple(outputs))
+            required = [name for name in required if name in plan.needs]
+        with active(self._new_run(hook)):
+            results = execute(plan, self._start(feeds, required))
+        if outputs is None and not self._unrounded:
+            for info, value in zip(self._graph.outputs, results, strict=True):
+                if isinstance(value, np.ndarray):
+                    check_output_type(info, value.dtype)
+        return Outputs(plan.results, release(results))
+
+    def _plan_for(self, names: tuple[str, ...]) -> Plan:
+        if names not in self._partial_plans:
+            for name in names:
+                if not name or name not in self._graph.types:
+                    raise unknown_name("output", name, self._graph.types)
+            self._partial_plans[names] = plan_for(self._graph, names)
+        return self._partial_plans[names]
+
+    def _start(self, feeds: Feeds | None, required: Sequence[str]) -> dict[str, Value]:
+        values = accept_feeds({} if feeds is None else feeds, self._feedable, required)
+        if self._unrounded:
+            values = {name: unrounded(value) for name, value in values.items()}
+        return self._graph.constants | values
+
+    def _new_run(self, hook: Hook | None = None) -> Run:
+        memory = self._limits.memory or available_memory()
+        return Run(self._threads, self._seed, memory, self._limits.seconds, self._tolerate, hook)
+
+    def _tolerate(self, violation: str) -> None:
+        if self._strict:
+            raise ModelError(violation)
+        if violation not in self._violations:
+            self._violations.add(violation)
+            warnings.warn(violation, ModelWarning, stacklevel=2)
+
+
+def run(
+    model: ModelSource,
+    feeds: Feeds | None = None,
+    outputs: Sequence[str] | None = None,
+    **options: Any,
+) -> Outputs:
+    """What `model` should output for `feeds`. Takes the options of `Session`."""
+    return Session(model, **options).run(feeds, outputs)

@@ -1,0 +1,126 @@
+"""Whether a node's arity and attributes fit its schema and the function that implements it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs
+
+from refonnx.errors import ModelError, UnsupportedError
+from refonnx.ops.parameters import Parameters
+from refonnx.ops.registry import canonical_domain
+from refonnx.ops.signature import Signature
+from refonnx.values.attributes import decode_attribute
+from refonnx.values.external import ExternalData
+
+# An in-place hint in the first opset. It never changed a result.
+IGNORED_ATTRIBUTES = frozenset({"consumed_inputs"})
+
+_NEWEST_OPSETS = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
+
+
+def decode_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets: dict[str, int] = {}
+    for entry in imports:
+        domain = canonical_domain(entry.domain)
+        # Of several imports of one domain, the specification binds nodes to the highest.
+        opsets[domain] = max(entry.version, opsets.get(domain, entry.version))
+    return opsets
+
+
+def opset_of(domain: str, opsets: dict[str, int]) -> int:
+    shown = domain or "ai.onnx"
+    if domain not in opsets:
+        raise ModelError(f"the model imports no opset for domain {shown!r}")
+    opset = opsets[domain]
+    if opset < 1:
+        raise ModelError(f"opset {opset} of {shown} does not exist")
+    if opset > _NEWEST_OPSETS.get(domain, opset):
+        raise UnsupportedError(
+            f"opset {opset} of {shown} is newer than the installed onnx, "
+            f"which ends at opset {_NEWEST_OPSETS[domain]}"
+        )
+    return opset
+
+
+def check_arity(node: NodeProto, signature: Signature) -> None:
+    for what, names, counts in (
+        ("inputs", node.input, signature.input_counts),
+        ("outputs", node.output, signature.output_counts),
+    ):
+        if len(names) not in counts:
+            bound = f"least {counts.start}" if len(names) < counts.start else f"most {counts[-1]}"
+            raise ModelError(f"{node.op_type} has {len(names)} {what}, but takes at {bound}")
+    for index, name in enumerate(node.input):
+        if not name and not signature.input(index).optional:
+            raise ModelError(f"required input {signature.input(index).name!r} is missing")
+
+
+def node_attributes(
+    node: NodeProto, signature: Signature | None, external: ExternalData | None
+) -> dict[str, Any]:
+    """The attributes that the node sets, over the schema's defaults."""
+    given: dict[str, Any] = {}
+    for attribute in node.attribute:
+        name = attribute.name
+        if name in given:
+            raise ModelError(f"attribute {name!r} is given twice")
+        if attribute.ref_attr_name:
+            raise ModelError(f"attribute {name!r} is a reference, but is not inside a function")
+        if name.startswith("__"):  # The specification leaves these names to tools.
+            continue
+        if signature is not None:
+            _check_attribute_type(attribute, node.op_type, signature)
+        if name not in IGNORED_ATTRIBUTES:
+            given[name] = decode_attribute(attribute, external)
+    if signature is None:
+        return given
+    _require_all(signature.required - IGNORED_ATTRIBUTES, given)
+    return signature.defaults | given
+
+
+def _check_attribute_type(attribute: AttributeProto, operator: str, signature: Signature) -> None:
+    expected = signature.attribute_types.get(attribute.name)
+    if expected is None:
+        raise ModelError(f"{operator}-{signature.version} has no attribute {attribute.name!r}")
+    if attribute.type != expected:
+        wanted, got = map(AttributeProto.AttributeType.Name, (expected, attribute.type))
+        raise ModelError(f"attribute {attribute.name!r} must be of type {wanted}, not {got}")
+
+
+def _require_all(required: frozenset[str], attributes: dict[str, Any]) -> None:
+    if missing := required.difference(attributes):
+        raise ModelError(f"required attribute {min(missing)!r} is missing")
+
+
+def check_parameters(
+    attributes: dict[str, Any], parameters: Parameters, signature: Signature | None
+) -> None:
+    """Refuse attributes that the operator's function would not understand."""
+    _require_all(parameters.required, attributes)
+    if unheard := unheard_attributes(attributes, parameters, signature):
+        raise UnsupportedError(f"attribute {unheard[0]!r} is not implemented")
+    for name, choices in parameters.choices.items():
+        value = attributes.get(name, ())
+        for item in value if isinstance(value, tuple) else (value,):
+            if item not in choices:
+                listed = ", ".join(map(repr, choices))
+                raise ModelError(f"attribute {name!r} cannot be {item!r}: it takes {listed}")
+
+
+def unheard_attributes(
+    attributes: dict[str, Any], parameters: Parameters, signature: Signature | None
+) -> list[str]:
+    """The attributes that are off their defaults, and that a function does not take."""
+    if parameters.takes_any_attribute:
+        return []
+    defaults = signature.defaults if signature else {}
+    # The seed reaches a random operator inside its generator.
+    heard = (
+        parameters.attributes | {"seed"} if "rng" in parameters.supplied else parameters.attributes
+    )
+    return [
+        name
+        for name, value in attributes.items()
+        if name not in heard and (isinstance(value, np.ndarray) or value != defaults.get(name))
+    ]

@@ -1,0 +1,1 @@
+"""Element types, rounding, and values from and to protobuf."""
