@@ -1,1 +1,5 @@
 """Stand-ins for other runtimes' interfaces."""
+
+from refonnx.compat.backend import Backend
+
+__all__ = ["Backend"]

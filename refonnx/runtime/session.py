@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -15,7 +16,7 @@ from refonnx.runtime.feeds import accept_feeds, lend, release, unknown_name
 from refonnx.runtime.limits import Limits, available_cores, available_memory
 from refonnx.runtime.load import ModelSource, load_model
 from refonnx.runtime.outputs import Outputs, TraceStep
-from refonnx.runtime.plan import Plan, plan_for
+from refonnx.runtime.plan import Graph, Plan, plan_for
 from refonnx.runtime.plugins import load_implementations
 from refonnx.values.dtypes import Value
 from refonnx.values.rounding import unrounded
@@ -142,6 +143,24 @@ class Session:
         if violation not in self._violations:
             self._violations.add(violation)
             warnings.warn(violation, ModelWarning, stacklevel=2)
+
+
+# For the layers above, which need more of a session than its users do.
+
+
+def graph_of(session: Session) -> Graph:
+    return session._graph
+
+
+def run_with_hook(
+    session: Session, feeds: Feeds, outputs: Sequence[str] | None, hook: Hook | None
+) -> Outputs:
+    return session._run(feeds, outputs, hook)
+
+
+def session_scope(session: Session) -> AbstractContextManager[None]:
+    """The session's limits and settings, for work outside a run."""
+    return active(session._new_run())
 
 
 def run(

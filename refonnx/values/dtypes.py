@@ -69,6 +69,11 @@ def is_integer(dtype: DType) -> bool:
     return dtype in INTEGERS
 
 
+def is_numpy_type(dtype: DType) -> bool:
+    """False for the types that ml_dtypes adds."""
+    return dtype.type.__module__ == "numpy"
+
+
 def bit_width(dtype: DType) -> int:
     """Bits per element in a serialised tensor, where sub-byte types are packed."""
     if is_float(dtype):

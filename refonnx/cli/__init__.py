@@ -1,0 +1,1 @@
+"""The `refonnx` command: parse, call, print."""

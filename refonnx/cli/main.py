@@ -1,0 +1,55 @@
+"""The entry point: picks a subcommand, and turns errors into messages and exit codes."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from refonnx import __version__
+from refonnx.cli import ops, run
+from refonnx.cli.console import BAD_INPUT, INTERRUPTED, complain, print_json
+from refonnx.errors import RefOnnxError
+from refonnx.native import cpu_level
+
+# Each has `configure(parser)` and `main(args) -> exit code`; its docstring is its help.
+COMMANDS = {"run": run, "ops": ops}
+
+
+def _version() -> str:
+    level = cpu_level()
+    kernels = f"C kernels: {level}" if level else "numpy only: the C kernels are not built"
+    return f"refonnx {__version__} ({kernels})"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="refonnx", description="The oracle for ONNX.")
+    parser.add_argument("--version", action="version", version=_version())
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        # No abbreviations: a flag added later would break a script that relied on one.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.configure(command)
+        command.add_argument("--json", action="store_true", help="print JSON instead of text")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+            return COMMANDS[args.command].main(args)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (RefOnnxError, OSError) as error:
+        complain("error", str(error))
+        if args.json:
+            print_json("error", {"error": type(error).__name__, "message": str(error)})
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        complain("error", "interrupted")
+        return INTERRUPTED

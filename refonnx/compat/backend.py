@@ -1,0 +1,104 @@
+"""refonnx behind the interface of `onnx.backend`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, defs, helper
+from onnx.backend import base
+
+from refonnx.errors import FeedError, RefOnnxError, UnsupportedError
+from refonnx.ops.define import KNOWN_OPSETS
+from refonnx.ops.registry import canonical_domain
+from refonnx.runtime.outputs import Outputs
+from refonnx.runtime.session import Session
+
+_SESSION_OPTIONS = frozenset(Session.__init__.__kwdefaults__ or ())
+
+
+def _session(model: ModelProto, keywords: Mapping[str, Any]) -> Session:
+    """Test runners pass keywords of their own, such as tolerances, to every backend."""
+    return Session(model, **{name: keywords[name] for name in _SESSION_OPTIONS & keywords.keys()})
+
+
+def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    values = [inputs] if isinstance(inputs, np.ndarray | np.generic) else list(inputs)
+    if len(values) != len(names):
+        raise FeedError(f"{len(values)} feeds were given for the inputs {list(names)}")
+    return dict(zip(names, values, strict=True))
+
+
+class PreparedModel(base.BackendRep):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def run(self, inputs: Any, **kwargs: Any) -> Outputs:
+        """`inputs` is a dict, a list in the model's order, or one array."""
+        return self._session.run(_by_name(inputs, [info.name for info in self._session.inputs]))
+
+
+class Backend(base.Backend):
+    """Keyword arguments are the options of `refonnx.Session`."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        try:
+            cls.prepare(model, device, **kwargs)
+        except RefOnnxError as error:
+            # An invalid model is for `prepare` to refuse: a runner would skip it in silence.
+            return not isinstance(error, UnsupportedError)
+        return True
+
+    @classmethod
+    def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        if not cls.supports_device(device):
+            raise UnsupportedError(f"refonnx runs on the CPU, not on {device!r}")
+        return PreparedModel(_session(model, kwargs))
+
+    @classmethod
+    def run_model(
+        cls, model: ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any
+    ) -> Outputs:
+        return cls.prepare(model, device, **kwargs).run(inputs)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **kwargs: Any,
+    ) -> Outputs:
+        """Runs at the newest opset, or at `opset_version`."""
+        domain, names = canonical_domain(node.domain), [name for name in node.input if name]
+        opsets = {domain: kwargs["opset_version"]} if "opset_version" in kwargs else {}
+        if not isinstance(inputs, Mapping | np.ndarray) and len(inputs) == len(node.input):
+            inputs = {name: x for name, x in zip(node.input, inputs, strict=True) if name}
+        model = model_around([node], names, [name for name in node.output if name], opsets)
+        return cls.prepare(model, device, **kwargs).run(inputs)
+
+
+def model_around(
+    nodes: Sequence[NodeProto],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    opsets: Mapping[str, int],
+) -> ModelProto:
+    """A model whose inputs take any type, at the newest opset wherever `opsets` is silent."""
+    graph = helper.make_graph(nodes, "nodes", [], [])
+    for name in dict.fromkeys(inputs):
+        graph.input.add(name=name)
+    for name in outputs:
+        graph.output.add(name=name)
+    installed = defs.C.schema_version_map()
+    newest = {d: min(v, installed[d][1]) for d, v in KNOWN_OPSETS.items() if d in installed}
+    versions = {canonical_domain(node.domain): 1 for node in nodes} | newest | dict(opsets)
+    imports = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+    return helper.make_model(graph, opset_imports=imports)
