@@ -1,0 +1,76 @@
+"""Einsum. The equation is read here, by ONNX's rules; numpy does the contraction."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from refonnx.ops.checks import require
+from refonnx.ops.context import CURRENT_RUN, reserve
+from refonnx.ops.define import accumulating
+from refonnx.values.dtypes import UINT64, Array, is_float
+
+_TERM = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
+
+
+def _parts(term: str) -> tuple[str, str, str]:
+    """The letters before the ellipsis, the ellipsis if there is one, and the letters after."""
+    match = _TERM.fullmatch(term)
+    require(match, f"{term!r} is not a valid term of an equation")
+    before, ellipsis, after = match.groups("") if match else ("", "", "")
+    return before, ellipsis, after
+
+
+def _labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]:
+    """A label for each axis of each operand and of the output. An ellipsis gets "...0", "...1"."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = [_parts(term) for term in left.split(",")]
+    require(
+        len(terms) == len(ranks), f"the equation has {len(terms)} terms for {len(ranks)} inputs"
+    )
+    widths = set()
+    for (before, ellipsis, after), rank in zip(terms, ranks, strict=True):
+        spare = rank - len(before + after)
+        fits = spare >= 0 if ellipsis else spare == 0
+        require(fits, f"term {before + ellipsis + after!r} does not fit an input of rank {rank}")
+        if ellipsis:
+            widths.add(spare)
+    require(len(widths) <= 1, "every ellipsis must stand for the same number of dimensions")
+    hidden = [f"...{index}" for index in range(max(widths, default=0))]
+
+    def spell(before: str, ellipsis: str, after: str) -> list[str]:
+        return [*before, *(hidden if ellipsis else ()), *after]
+
+    inputs = [spell(*term) for term in terms]
+    uses = Counter(label for term in inputs for label in term)
+    if not arrow:
+        return inputs, hidden + sorted(k for k, n in uses.items() if n == 1 and k not in hidden)
+    output = spell(*_parts(right))
+    require(len(set(output)) == len(output), "the output term repeats a letter")
+    require(set(output) <= set(uses), "the output term has a letter that no input has")
+    return inputs, output
+
+
+@accumulating("Einsum")
+def einsum(*operands: Array, equation: str) -> Array:
+    inputs, output = _labels(equation, [x.ndim for x in operands])
+    sizes: dict[str, int] = {}
+    for term, x in zip(inputs, operands, strict=True):
+        own: dict[str, int] = {}
+        for label, size in zip(term, x.shape, strict=True):
+            require(own.setdefault(label, size) == size, f"the diagonal {label!r} is not square")
+            known = sizes.get(label, 1)
+            require(1 in (known, size) or known == size, f"{label!r} is both {known} and {size}")
+            sizes[label] = size if known == 1 else known
+    shape = [sizes[label] for label in output]
+    reserve(shape)
+    if 0 in sizes.values():
+        return np.zeros(shape, operands[0].dtype)
+    number = {label: index for index, label in enumerate(sizes)}
+    arguments: list[object] = []
+    for term, x in zip(inputs, operands, strict=True):
+        # Arithmetic modulo 2**64 has the right low bits for every integer type.
+        arguments += [x if is_float(x.dtype) else x.astype(UINT64), [number[k] for k in term]]
+    # Contract in pairs, through BLAS, with intermediates that fit in memory.
+    order = ("greedy", CURRENT_RUN.get().memory // 8) if len(operands) > 1 else False
+    return np.asarray(np.einsum(*arguments, [number[k] for k in output], optimize=order))  # type: ignore[call-overload]
