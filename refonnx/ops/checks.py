@@ -37,6 +37,15 @@ def scalar(x: Array, name: str) -> Array:
     return x.reshape(())
 
 
+def require_shape(x: Array, shape: Sequence[int | None], name: str) -> None:
+    """None stands for any size."""
+    if x.ndim != len(shape) or any(
+        wanted not in (None, size) for size, wanted in zip(x.shape, shape, strict=True)
+    ):
+        listed = ", ".join("?" if size is None else str(size) for size in shape)
+        raise ExecutionError(f"{name} must have shape [{listed}], but has shape {list(x.shape)}")
+
+
 def integers(x: Array | Sequence[int], name: str) -> list[int]:
     """A list that is an input in some versions and an attribute in others, as Python integers."""
     if not isinstance(x, np.ndarray):

@@ -10,7 +10,9 @@ from typing import Any, Literal
 #   version       the schema's `since_version`
 #   output_count  how many outputs the node lists
 #   rng           a numpy Generator, seeded from the session and the node's `seed` attribute
-SUPPLIED = frozenset({"version", "output_count", "rng"})
+#   input_types   the operands' types before they were widened
+#   differentiated  the part of the enclosing graph that computes attribute `y` from `xs` and `zs`
+SUPPLIED = frozenset({"version", "output_count", "rng", "input_types", "differentiated"})
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,7 +61,7 @@ def _specialise(
     if site.unrounded and isinstance(first, np.dtype):
         first = unrounded_dtype(first)
     kernels = [
-        (_with_attributes(kernel, site), kernel.label)
+        (_with_attributes(kernel, site, types), kernel.label)
         for kernel in site.kernels
         if (kernel.dtypes is None or first in kernel.dtypes)
         and not unheard_attributes(site.attributes, kernel.parameters, site.signature)
@@ -113,7 +113,7 @@ def _named_type(site: Site) -> DType | None:
 
 
 def _reference(site: Site, types: Sequence[TypeKey]) -> Callable[[Sequence[Value]], Any]:
-    function = _with_attributes(site.operator, site)
+    function = _with_attributes(site.operator, site, types)
     if site.operator.numerics != "exact":
         return lambda operands: function([widen(operand) for operand in operands])
     if site.unrounded and site.operator.reads_bits:
@@ -122,13 +122,15 @@ def _reference(site: Site, types: Sequence[TypeKey]) -> Callable[[Sequence[Value
     return function
 
 
-def _with_attributes(entry: Implementation, site: Site) -> Callable[[Sequence[Value]], Any]:
+def _with_attributes(
+    entry: Implementation, site: Site, types: Sequence[TypeKey]
+) -> Callable[[Sequence[Value]], Any]:
     """The entry's function, with everything but its operands filled in."""
     function, parameters, operator = entry.function, entry.parameters, site.operator
     keywords = {
         name: value
         for name, value in site.attributes.items()
-        if parameters.takes_any_attribute or name in parameters.attributes
+        if parameters.takes_any_attribute or name in parameters.attributes | parameters.supplied
     }
     if operator.typed_by in keywords and not isinstance(keywords[operator.typed_by], np.ndarray):
         named = _named_type(site)
@@ -139,6 +141,11 @@ def _with_attributes(entry: Implementation, site: Site) -> Callable[[Sequence[Va
         keywords["version"] = site.version
     if "output_count" in parameters.supplied:
         keywords["output_count"] = len(site.node.output)
+    if "input_types" in parameters.supplied:
+        keywords["input_types"] = [
+            unrounded_dtype(key) if site.unrounded and isinstance(key, np.dtype) else key
+            for key in types
+        ]
     bodies = {name: value for name, value in keywords.items() if isinstance(value, Body)}
     if not bodies and "rng" not in parameters.supplied:
         return lambda operands: function(*operands, **keywords)

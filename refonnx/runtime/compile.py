@@ -13,6 +13,7 @@ from refonnx.ops.registry import Kernel, Operator, Registry, canonical_domain, f
 from refonnx.ops.signature import NOTHING, Signature, TypeKey, digest, standard_signature, type_key
 from refonnx.runtime import functions, validate
 from refonnx.runtime.bind import Site, bind
+from refonnx.runtime.cut import cut
 from refonnx.runtime.execute import Body, at_node
 from refonnx.runtime.limits import MAX_NESTING
 from refonnx.runtime.order import free_names, in_order
@@ -74,7 +75,7 @@ def compile_graph(
         types |= dict(zip((info.name for info in inputs), input_types, strict=False))
     if compiler.unrounded:
         constants = {name: _frozen(unrounded(value)) for name, value in constants.items()}
-    steps = [_compile_node(node, compiler, types) for node in in_order(proto.node, types)]
+    steps = [_compile_node(node, proto, compiler, types) for node in in_order(proto.node, types)]
     outputs = [_output(decode_value_info(value), types, outer is None) for value in proto.output]
     if compiler.unrounded and outer is not None:
         outputs = [_unrounded_info(info) for info in outputs]
@@ -136,7 +137,9 @@ def _unrounded_info(info: ValueInfo) -> ValueInfo:
     return ValueInfo(info.name, replace(info.declared, dtype=unrounded_dtype(info.dtype)))
 
 
-def _compile_node(node: NodeProto, compiler: Compiler, types: dict[str, TypeKey | None]) -> Step:
+def _compile_node(
+    node: NodeProto, graph: GraphProto, compiler: Compiler, types: dict[str, TypeKey | None]
+) -> Step:
     """The node's step. Adds the types of its outputs to `types`."""
     inputs = list(node.input)
     while inputs and not inputs[-1]:
@@ -149,7 +152,10 @@ def _compile_node(node: NodeProto, compiler: Compiler, types: dict[str, TypeKey 
             operator, kernels, signature, version = _resolve(node, compiler)
             attributes = validate.node_attributes(node, signature, compiler.external)
             validate.check_parameters(attributes, operator.parameters, signature)
-            captures = _compile_subgraphs(attributes, compiler, types)
+            if "differentiated" in operator.parameters.supplied:
+                independent = (*attributes["xs"], *attributes.get("zs", ()))
+                attributes["differentiated"] = cut(graph, independent, attributes["y"])
+            captures = _compile_subgraphs(attributes, operator, compiler, types)
             site = Site(
                 node,
                 operator,
@@ -203,13 +209,15 @@ def _own_signature(operator: Operator) -> Signature:
 
 
 def _compile_subgraphs(
-    attributes: dict[str, Any], compiler: Compiler, types: Types
+    attributes: dict[str, Any], operator: Operator, compiler: Compiler, types: Types
 ) -> tuple[str, ...]:
     """Turn graph attributes into bodies, and return the outer names that they read."""
     captures: dict[str, None] = {}
     for name, value in attributes.items():
         if isinstance(value, GraphProto):
-            graph = compile_graph(value, compiler.nested(), types)
+            # An operator that works in float64 hands float64 to its subgraphs.
+            wide = compiler.unrounded or operator.numerics != "exact"
+            graph = compile_graph(value, compiler.nested(unrounded=wide), types)
             attributes[name] = Body(graph)
             captures |= dict.fromkeys(graph.captures)
     return tuple(captures)

@@ -95,10 +95,18 @@ class Body:
         return Body(self.graph, self._plan, [scope[name] for name in self.graph.captures])
 
     def __call__(self, *inputs: Value) -> list[Value]:
+        return execute(self._plan, self._values(inputs))
+
+    def record(self, *inputs: Value) -> list[Event]:
+        """Run, and keep every step's operands and results."""
+        values = self._values(inputs)
+        return [observe(step, dead, values) for step, dead in self._plan.steps]
+
+    def _values(self, inputs: Sequence[Value]) -> dict[str, Value]:
         if len(inputs) != len(self.inputs):
             raise ExecutionError(f"the body takes {len(self.inputs)} inputs but gets {len(inputs)}")
         given = {info.name: value for info, value in zip(self.inputs, inputs, strict=True)}
-        return execute(self._plan, self._start | given)
+        return self._start | given
 
 
 def node_label(node: NodeProto) -> str:
