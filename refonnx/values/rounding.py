@@ -63,7 +63,7 @@ def round_to(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
     if not is_float(dtype) or (dtype in (FLOAT32, FLOAT64) and not saturate):
         return x.astype(dtype, copy=False)
     if not is_float(x.dtype):
-        x = _integer_to_odd_float64(x)
+        x = to_odd_float64(x)
     if saturate:
         x = np.asarray(np.clip(x.astype(FLOAT64), *finite_range(dtype)))
     if x.dtype == FLOAT64 and dtype not in (FLOAT16, FLOAT32, FLOAT64):
@@ -82,12 +82,16 @@ def _truncate(x: Array, dtype: DType) -> Array:
     """Floats toward zero, in int32, or in 64 bits where `dtype` needs them.
 
     What does not fit there (NaN and infinity too) becomes that type's lowest value. C leaves this
-    undefined; it is what x86 does, spelled out so that every platform gives it.
+    undefined; it is what x86 does, spelled out so that every platform gives it. In a type of less
+    than a byte, what does not fit becomes 0, as the official test cases expect.
     """
-    x = np.trunc(x.astype(FLOAT64))
+    x = np.trunc(x if x.dtype == FLOAT32 else x.astype(FLOAT64, copy=False))
+    low, high = finite_range(dtype)
+    if high - low < 255:
+        return np.where((x >= low) & (x <= high), x, 0).astype(INT32)
     if dtype == UINT64:
         x = np.where((x >= 2.0**63) & (x < 2.0**64), x - 2.0**64, x)
-    carrier = INT64 if finite_range(dtype)[1] >= 2**31 else INT32
+    carrier = INT64 if high >= 2**31 else INT32
     lowest = float(finite_range(carrier)[0])
     return np.where((x >= lowest) & (x < -lowest), x, lowest).astype(carrier)
 
@@ -103,9 +107,10 @@ def _to_odd_float32(x: Array) -> Array:
     return np.asarray(toward_zero | (np.abs(error) > 0)).view(FLOAT32)
 
 
-def _integer_to_odd_float64(x: Array) -> Array:
-    if x.dtype.itemsize < 8:
-        return x.astype(FLOAT64)
+def to_odd_float64(x: Array) -> Array:
+    """Any real tensor as float64. Only 64-bit integers can need the rounding."""
+    if x.dtype not in (INT64, UINT64):
+        return _as_native(x).astype(FLOAT64, copy=False)
     dropped = x & x.dtype.type(0x7FF)
     odd = (x - dropped) | ((dropped != 0) * x.dtype.type(0x800))
     return np.where(np.abs(x.astype(FLOAT64)) < 2.0**53, x, odd).astype(FLOAT64)
