@@ -8,6 +8,7 @@ import numpy as np
 
 from refonnx.errors import FeedError
 from refonnx.values.dtypes import STRING, Array, DType, Value, dtype_name, is_float
+from refonnx.values.maps import TypedMap
 from refonnx.values.rounding import round_to
 from refonnx.values.tensors import read_only
 from refonnx.values.types import ValueInfo, ValueType, describe_shape
@@ -46,7 +47,7 @@ def _accept(value: Any, declared: ValueType, what: str) -> Value:
             raise FeedError(f"{what} must be a dict for {declared}, not {type(value).__name__}")
         keys = _tensor(list(value), declared.dtype, f"a key of {what}").tolist()
         entries = [_accept(x, item, f"a value of {what}") for x in value.values()]
-        return dict(zip(keys, entries, strict=True))
+        return TypedMap(zip(keys, entries, strict=True), item.dtype)
     tensor = _tensor(value, declared.dtype, what)
     _check_shape(tensor, declared, what)
     return read_only(tensor)
