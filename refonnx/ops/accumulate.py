@@ -69,11 +69,16 @@ def scaled_norm(x: Array, axes: Axes) -> tuple[Array, Array | float]:
     return np.sqrt(total(np.square(x / scale), axes)), scale
 
 
-def running_product(x: Array, axis: int) -> Array:
-    """Prefix products. Each factor is scaled so that the running product stays near 1."""
+def balanced_factors(x: Array, axis: int) -> tuple[Array, Array]:
+    """`x` scaled so that its running product stays near 1, and that product's lost exponents."""
     logs = np.log2(np.abs(x))
     exponents = np.rint(np.cumsum(np.where(np.isfinite(logs), logs, 0.0), axis)).astype(INT64)
-    factors = np.ldexp(x, -np.diff(exponents, axis=axis, prepend=0))
+    return np.ldexp(x, -np.diff(exponents, axis=axis, prepend=0)), exponents
+
+
+def running_product(x: Array, axis: int) -> Array:
+    """Prefix products."""
+    factors, exponents = balanced_factors(x, axis)
     return np.asarray(np.ldexp(np.cumprod(factors, axis), exponents))
 
 

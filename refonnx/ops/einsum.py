@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 
+from refonnx.errors import ExecutionError
 from refonnx.ops.checks import require
 from refonnx.ops.context import CURRENT_RUN, reserve
 from refonnx.ops.define import accumulating
@@ -16,8 +17,9 @@ _TERM = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
 def _parts(term: str) -> tuple[str, str, str]:
     """The letters before the ellipsis, the ellipsis if there is one, and the letters after."""
     match = _TERM.fullmatch(term)
-    require(match, f"{term!r} is not a valid term of an equation")
-    before, ellipsis, after = match.groups("") if match else ("", "", "")
+    if match is None:
+        raise ExecutionError(f"{term!r} is not a valid term of an equation")
+    before, ellipsis, after = match.groups("")
     return before, ellipsis, after
 
 

@@ -10,7 +10,7 @@ from refonnx.ops.checks import normalize_axis, require, require_broadcasts_to
 from refonnx.ops.context import check_deadline
 from refonnx.ops.define import accumulating
 from refonnx.ops.reductions import reduction_axes
-from refonnx.values.dtypes import Array, DType
+from refonnx.values.dtypes import Array, DType, is_float
 
 # FLOAT, FLOAT16, DOUBLE, BFLOAT16. It is the least precision allowed; float64 satisfies them all.
 StashType = Literal[1, 10, 11, 16]
@@ -146,6 +146,7 @@ def layer_normalization(
     epsilon: float,
     stash_type: DType | None,
 ) -> tuple[Array, Array, Array]:
+    require(stash_type is not None and is_float(stash_type), "stash_type must name a float type")
     layer = moments(x, tuple(range(normalize_axis(axis, x.ndim), x.ndim)))
     require_broadcasts_to(scale, x.shape, "Scale")
     y = layer.standardized(epsilon)
