@@ -1,6 +1,6 @@
 """Operators that pick elements by index, by position or by a mask."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -65,7 +65,8 @@ def gather(data: Array, indices: Array, *, axis: int) -> Array:
     axis = normalize_axis(axis, data.ndim)
     require_in_bounds(indices, data.shape[axis], axis)
     if indices.ndim == 0:
-        return data[*[slice(None)] * axis, int(indices), ...]
+        index: list[Any] = [*[slice(None)] * axis, int(indices), ...]
+        return data[tuple(index)]
     shape = (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
     reserve(shape, data.dtype)
     return np.empty(shape, data.dtype) if 0 in shape else data.take(indices, axis)
@@ -81,7 +82,7 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = tuple_coordinates(data, indices, batch_dims)
     require(coordinates, "index tuples cannot be empty")
     reserve(indices.shape[:-1] + data.shape[len(coordinates) :], data.dtype)
-    return data[*coordinates, ...]
+    return np.asarray(data[coordinates], data.dtype)
 
 
 @exact("Compress")

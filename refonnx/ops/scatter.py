@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from refonnx.errors import ExecutionError
+from refonnx.ops.accumulate import balanced_factors
 from refonnx.ops.checks import normalize_axis, require
 from refonnx.ops.define import exact
 from refonnx.ops.indexing import element_coordinates, tuple_coordinates
@@ -134,10 +135,9 @@ def _floor_means(terms: Array, starts: Array, counts: Array) -> Array:
 
 def _products(terms: Array, starts: Array) -> Array:
     """Powers of two are taken out of the factors, so that every partial product stays near 1."""
-    logs = np.nan_to_num(np.log2(np.abs(terms)), nan=0, posinf=0, neginf=0)
-    shifts = np.diff(np.rint(np.cumsum(logs, axis=0)), axis=0, prepend=0).astype(INT64)
-    near_one = np.multiply.reduceat(np.ldexp(terms, -shifts), starts)
-    products: Array = np.ldexp(near_one, np.add.reduceat(shifts, starts))
+    factors, exponents = balanced_factors(terms, 0)
+    shifts = np.add.reduceat(np.diff(exponents, axis=0, prepend=0), starts)
+    products: Array = np.ldexp(np.multiply.reduceat(factors, starts), shifts)
     return products
 
 

@@ -1,6 +1,6 @@
 """Operators that cut tensors along their axes, join them, and pad them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Literal, TypeAlias
 
@@ -110,7 +110,7 @@ def slice_(
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Python clamps as ONNX does, but for a backward start before the first element.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[*index, ...]
+    return _part(x, index)
 
 
 @exact("Slice")
@@ -118,6 +118,11 @@ def slice_1(
     x: Array, *, starts: tuple[int, ...], ends: tuple[int, ...], axes: tuple[int, ...] | None = None
 ) -> Array:
     return slice_(x, starts, ends, axes)
+
+
+def _part(x: Array, slices: Iterable[slice]) -> Array:
+    """A view, at rank 0 too, where numpy would give a scalar."""
+    return x[tuple(slices)] if x.ndim else x
 
 
 def _chosen_axes(axes: Integers | None, rank: int, count: int) -> tuple[int, ...]:
@@ -143,7 +148,7 @@ def pad(
         shape[axis], offsets[axis] = begin + size + end, max(begin, 0)
         require(shape[axis] >= 0, f"pads remove more than the {size} elements of axis {axis}")
         kept[axis] = slice(max(-begin, 0), max(size + end, 0))
-    x = x[*kept, ...]
+    x = _part(x, kept)
     reserve(shape, x.dtype)
     if mode == "constant":
         if value is None:
@@ -151,7 +156,7 @@ def pad(
         else:
             result = np.full(shape, scalar(value, "constant_value"), x.dtype)
         inside = (slice(at, at + size) for at, size in zip(offsets, x.shape, strict=True))
-        result[*inside, ...] = x
+        _part(result, inside)[...] = x
         return result
     if 0 in shape:
         return np.empty(shape, x.dtype)
