@@ -45,7 +45,9 @@ def _accept(value: Any, declared: ValueType, what: str) -> Value:
     if declared.kind == "map":
         if not isinstance(value, Mapping):
             raise FeedError(f"{what} must be a dict for {declared}, not {type(value).__name__}")
-        keys = _tensor(list(value), declared.dtype, f"a key of {what}").tolist()
+        keys = _tensor(list(value), declared.dtype, f"a key of {what}").tolist() if value else []
+        if item.shape == (1,):  # How exporters declare a map of scalars.
+            item = ValueType(item.kind, item.dtype)
         entries = [_accept(x, item, f"a value of {what}") for x in value.values()]
         return TypedMap(zip(keys, entries, strict=True), item.dtype)
     tensor = _tensor(value, declared.dtype, what)
