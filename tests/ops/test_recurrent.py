@@ -52,8 +52,19 @@ def test_attributes_against_the_peer(op, direction):
 @pytest.mark.parametrize("op", GATES)
 @pytest.mark.parametrize(
     "name",
-    "Relu Tanh Sigmoid Affine LeakyRelu ThresholdedRelu ScaledTanh HardSigmoid Elu Softsign "
-    "Softplus".split(),
+    [
+        "Relu",
+        "Tanh",
+        "Sigmoid",
+        "Affine",
+        "LeakyRelu",
+        "ThresholdedRelu",
+        "ScaledTanh",
+        "HardSigmoid",
+        "Elu",
+        "Softsign",
+        "Softplus",
+    ],
 )
 def test_activations_against_the_peer(op, name):
     count = 2 * FUNCTIONS[op]

@@ -42,7 +42,7 @@ def test_optimiser_inputs_come_in_groups():
 
 
 def gradient_model(nodes, kind="double", attributes='xs = ["a", "b"]', given="a, b", opset=21):
-    model = parse(
+    return parse(
         f"""g ({kind}[] a, {kind}[] b) => ({kind}[] da, {kind}[] db, {kind}[] y)
         <int64[1] zero = {{0}}, int64[1] last = {{-1}}, int64[3] picks = {{1, 1, 0}},
          int64[4] pads = {{1, 0, 0, 1}}, int64[2] twice = {{2, 1}}, int64[1,2] at = {{1, 0}}> {{
@@ -52,7 +52,6 @@ def gradient_model(nodes, kind="double", attributes='xs = ["a", "b"]', given="a,
         opset,
         f'"{DOMAIN}" : 1',
     )
-    return model
 
 
 M = (2, 3)
@@ -70,7 +69,8 @@ GRAPHS = [
     ("e = Exp(a) t = Pow(e, b)", M, (3,)),
     ("t = Gemm<transA = 1, alpha = 0.5>(a, a, b)", M, (3,)),
     ("t = Gemm<transB = 1, beta = 2.0>(a, a, b)", M, (2, 1)),
-    ("t = Conv<group = 2, strides = [2], dilations = [2], pads = [2, 1]>(a, b)", (2, 4, 6), (2, 2, 2)),
+    ("t = Conv<group = 2, strides = [2], dilations = [2], pads = [2, 1]>(a, b)",
+     (2, 4, 6), (2, 2, 2)),
     ('t = Conv<auto_pad = "SAME_LOWER">(a, b)', (1, 1, 3, 3), (2, 1, 2, 2)),
     ("w = Mul(a, a) t = Conv(a, w, b)", (2, 1, 2), (2,)),
     ("t = Gather(a, picks)", M, ()),
