@@ -74,7 +74,8 @@ def _specialise(
                 return finish(result), label
         return finish(reference(operands)), "numpy"
 
-    return call, result_types
+    # Without a schema, `result_types` only says what a float64 result would be rounded to.
+    return call, result_types if site.signature else [None] * len(result_types)
 
 
 def _result_types(site: Site, types: Sequence[TypeKey], declared: bool) -> list[DType | None]:

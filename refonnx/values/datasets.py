@@ -93,7 +93,7 @@ def read_proto(path: Path, declared: ValueType) -> tuple[str, Value]:
 
 
 def read_data_set(folder: Path, prefix: str, infos: Sequence[ValueInfo]) -> dict[str, Value]:
-    """The `input_N.pb` or `output_N.pb` files of a folder, by the name each holds or by position."""
+    """A folder's `input_N.pb` or `output_N.pb` files, by the name each holds or by position."""
     numbered = {
         int(match[1]): path
         for path in folder.iterdir()
