@@ -27,7 +27,7 @@ def top_k(
 
 @exact("TopK")
 def top_k_1(x: Array, *, axis: int, k: int) -> tuple[Array, Array]:
-    return top_k(x, np.array(k), axis=axis)  # type: ignore[no-any-return]
+    return top_k(x, np.array(k), axis=axis)
 
 
 def _slice_ranks(x: Array, axis: int) -> Array:
