@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.checks import integers, require, scalar
 from refonnx.ops.context import reserve, tolerate
 from refonnx.ops.define import accumulating, exact
+from refonnx.ops.quantization import requantize
 from refonnx.ops.sampling import sample, taps_at, zeroed
 from refonnx.ops.windows import (
     AutoPad,
@@ -92,12 +94,13 @@ def _filter_windows(filters: Array, windows: Array, rank: int) -> Array:
         windows.shape[-rank:],
     )
     windows = windows.reshape(*kernel, batch, group, -1, *steps)
-    windows = np.moveaxis(windows, range(rank), range(3, 3 + rank))  # [N, group, C, *kernel, ...]
+    # To [N, group, C, *kernel, *steps].
+    patches: Any = np.moveaxis(windows, range(rank), range(3, 3 + rank))
     y = np.empty((batch, group, maps, *steps))
     # BLAS repacks the filters for each block, so many filters call for many columns.
     width = max(_CACHED // depth, min(4 * maps, 1024))
     for items, groups, *region in blocks((batch, group, *steps), width):
-        columns = np.ascontiguousarray(windows[items, groups, ..., *region])
+        columns = np.ascontiguousarray(patches[items, groups, ..., *region])
         target = y[items, groups, :, *region]
         np.matmul(
             filters[groups],
@@ -143,6 +146,42 @@ def conv_integer(
         pads=pads,
         strides=strides,
     ).astype(INT64)
+
+
+@accumulating("QLinearConv")
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero_point: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    sums = conv_integer(
+        x,
+        w,
+        x_zero_point,
+        w_zero_point,
+        auto_pad=auto_pad,
+        group=group,
+        dilations=dilations,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    scale = scalar(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")
+    real = _add_bias(sums, b) * scale.reshape(-1, *[1] * (x.ndim - 2))
+    return requantize(real / scalar(y_scale, "y_scale"), scalar(y_zero_point, "y_zero_point"))
 
 
 @accumulating("ConvTranspose")
@@ -286,8 +325,9 @@ def col2im(
     shape = (len(x), x.shape[1] // taps, *sizes)
     dtype = np.dtype(np.complex128) if x.dtype.kind == "c" else x.dtype
     reserve(shape, dtype)
-    columns = x.reshape(*shape[:2], *kernel, *steps)
+    taps_first = np.moveaxis(x.reshape(*shape[:2], taps, x.shape[2]), 2, 0)
+    columns = taps_first.reshape(*kernel, *shape[:2], *steps)
     if dtype == STRING:
-        hits = overlap_add(np.zeros(shape, INT64), slides, lambda tap: columns[:, :, *tap] != "")
+        hits = overlap_add(np.zeros(shape, INT64), slides, lambda tap: columns[tap] != "")
         require(hits.max(initial=0) <= 1, "overlapping strings cannot be added")
-    return overlap_add(zeros(shape, dtype), slides, lambda tap: columns[:, :, *tap])
+    return overlap_add(zeros(shape, dtype), slides, lambda tap: columns[tap])

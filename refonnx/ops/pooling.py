@@ -1,11 +1,12 @@
 """Pools. A maximum or a sum over a box is taken one axis at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
+from refonnx.ops.accumulate import mean
 from refonnx.ops.checks import integers, require
 from refonnx.ops.context import check_deadline, reserve
 from refonnx.ops.define import accumulating, exact
@@ -91,13 +92,6 @@ def max_pool(
     return y, np.where(found, indices, -1)
 
 
-def _mean(x: Array, total: Callable[[Array], Array], count: Array | int) -> Array:
-    """`total(x) / count`, also where the total is too large for float64."""
-    y = total(x) / count
-    finite = np.isfinite(y)
-    return y if finite.all() else np.where(finite, y, total(x * 2.0**-64) / count * 2.0**64)
-
-
 @accumulating("AveragePool")
 def average_pool(
     x: Array,
@@ -122,7 +116,13 @@ def average_pool(
         reserve([s.size])
         taps = window_view(np.ones(s.size), [s], first=0)
         count = np.multiply.outer(count, _combine_taps(taps, np.add))
-    return _mean(x, lambda x: _pool(x, slides, np.add, 0), np.maximum(count, 1))
+    count = np.maximum(count, 1)
+    y = _pool(x, slides, np.add, 0) / count
+    finite = np.isfinite(y)
+    if finite.all():
+        return y
+    # A sum may be too large for float64 where the mean is not.
+    return np.where(finite, y, _pool(x * 2.0**-64, slides, np.add, 0) / count * 2.0**64)
 
 
 def _lp_norm(x: Array, axes: tuple[int, ...], p: float) -> Array:
@@ -171,7 +171,7 @@ def global_max_pool(x: Array) -> Array:
 
 @accumulating("GlobalAveragePool")
 def global_average_pool(x: Array) -> Array:
-    return _mean(x, lambda x: x.sum(_spatial_axes(x), keepdims=True), math.prod(x.shape[2:]))
+    return mean(x, _spatial_axes(x))
 
 
 @accumulating("GlobalLpPool")

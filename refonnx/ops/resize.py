@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -115,7 +115,7 @@ def _lines(
     for axis, scale, length, crop in zip(axes, scales, lengths, crops, strict=True):
         size = x.shape[axis]
         start, step = _transform(mode, size, length, scale, crop)
-        if (start, step, length) == (0, 1, size) and scale >= 1:
+        if start == 0 and step == 1 and length == size and scale >= 1:
             continue
         denominator = math.lcm(start.denominator, step.denominator)
         small = (abs(start) + abs(step) * length + size + 4 / scale + 4) * denominator < 2**53
@@ -145,7 +145,7 @@ def _taps(
     line: _Line, *, cubic: float | None, antialias: int, exclude_outside: int, rational: bool
 ) -> Taps:
     """`cubic` is the cubic filter's coefficient. `rational` asks for Fractions as weights."""
-    number: Callable[[Fraction | float], Fraction | float] = Fraction if rational else float
+    number: Any = Fraction if rational else float
     squeeze = min(line.scale, Fraction(1)) if antialias else Fraction(1)
     radius = math.ceil((1 if cubic is None else 2) / squeeze)
     reserve([2 * radius, len(line.numerators), 4])
