@@ -1,0 +1,1 @@
+"""RE2's regular expressions. Python's differ in meaning, and can take exponential time."""
