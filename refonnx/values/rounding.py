@@ -15,6 +15,7 @@ from refonnx.values.dtypes import (
     Array,
     DType,
     Value,
+    bit_width,
     finite_range,
     is_float,
     is_integer,
@@ -64,6 +65,8 @@ def round_to(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
         return x.astype(dtype, copy=False)
     if not is_float(x.dtype):
         x = to_odd_float64(x)
+    if dtype.itemsize == 1 and bit_width(dtype) < 8:
+        x = np.where(np.isnan(x), 0, x)  # these have no NaN, and would keep its arbitrary sign
     if saturate:
         x = np.asarray(np.clip(x.astype(FLOAT64), *finite_range(dtype)))
     if x.dtype == FLOAT64 and dtype not in (FLOAT16, FLOAT32, FLOAT64):

@@ -124,23 +124,42 @@ def test_float_mod(dtype):
     ("op", "operands", "attributes", "expected"),
     [
         ("Pow", [np.array([-0.0, -INF, 4]), np.array(0.5)], {}, np.array([0.0, INF, 2])),
-        ("Pow", [np.float32([-1, -2, -0.5]), np.int64(2**60 + 1)], {}, np.float32([-1, -INF, -0.0])),
-        ("Pow", [np.float32([-1, -2, 0.5]), np.int64(-(2**60) - 1)], {}, np.float32([-1, -0.0, INF])),
+        (
+            "Pow",
+            [np.float32([-1, -2, -0.5]), np.int64(2**60 + 1)],
+            {},
+            np.float32([-1, -INF, -0.0]),
+        ),
+        (
+            "Pow",
+            [np.float32([-1, -2, 0.5]), np.int64(-(2**60) - 1)],
+            {},
+            np.float32([-1, -0.0, INF]),
+        ),
         ("Pow", [np.int64([3, 4, 2]), np.float32([39, 1.5, -1])], {}, np.int64([3**39, 8, 0])),
         ("Pow", [np.int32([-1, 2]), np.uint64(2**64 - 1)], {}, np.int32([-1, 0])),
         ("Mean", [np.array([1.5e308, 5e-324])] * 3, {}, np.array([1.5e308, 5e-324])),
         ("Sum", [np.array(v) for v in (1e308, 1e308, -1e308)], {}, np.array(1e308)),
         ("Sum", [np.float16(2048), np.float16([1]), np.float16([[1]])], {}, np.float16([[2050]])),
         ("Clip", [np.float32([-INF, INF])], {}, np.float32([-INF, INF])),
-        ("Shrink", [np.int64([2**60 + 1, -5, 0, 1])], {"bias": 1.5}, np.int64([2**60 - 1, -3, 0, 0])),
+        (
+            "Shrink",
+            [np.int64([2**60 + 1, -5, 0, 1])],
+            {"bias": 1.5},
+            np.int64([2**60 - 1, -3, 0, 0]),
+        ),
         ("Shrink", [np.uint8([255, 2, 3])], {"lambd": 2.5, "bias": 1.0}, np.uint8([254, 0, 2])),
         ("ThresholdedRelu", [np.float16([0.3, NAN])], {"alpha": 0.3}, np.float16([0.3, 0])),
         ("IsInf", [np.array([INF, -INF], float8_e5m2)], {"detect_positive": 0}, np.bool_([0, 1])),
         ("IsNaN", [np.array([NAN, 1], float8_e4m3fnuz)], {}, np.bool_([1, 0])),
-        ("Where", [np.bool_([1, 0]), np.array("a", object), np.array("b", object)], {},
-         np.array(["a", "b"], object)),
+        (
+            "Where",
+            [np.bool_([1, 0]), np.array("a", object), np.array("b", object)],
+            {},
+            np.array(["a", "b"], object),
+        ),
     ],
-)  # fmt: skip
+)
 def test_exact_answers(op, operands, attributes, expected):
     assert_same(run_node(op, *operands, **attributes), expected)
 

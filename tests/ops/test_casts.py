@@ -31,7 +31,10 @@ def test_every_pair_of_types(source):
 @pytest.mark.parametrize(
     ("x", "expected"),
     [
-        (strings("+INF", "-inf", "nAn", "1E8", "-0", ".5"), np.float32([INF, -INF, NAN, 1e8, -0.0, 0.5])),
+        (
+            strings("+INF", "-inf", "nAn", "1E8", "-0", ".5"),
+            np.float32([INF, -INF, NAN, 1e8, -0.0, 0.5]),
+        ),
         (strings("1e99999999999999999999", "1e-99999999999999999999"), np.float32([INF, 0])),
         (strings("16777217.0000000000000000001", "16777217"), np.float32([16777218, 16777216])),
         (strings("-2050.9999999999999999999", "2051"), np.float16([-2050, 2052])),
@@ -43,7 +46,7 @@ def test_every_pair_of_types(source):
         (np.uint64([2**64 - 1]), strings("18446744073709551615")),
         (np.float32([NAN, -0.0, 1e-45]), np.bool_([1, 0, 1])),
     ],
-)  # fmt: skip
+)
 def test_cast_and_cast_like(x, expected):
     assert_same(run_node("Cast", x, to=code_of(expected.dtype)), expected)
     assert_same(run_node("CastLike", x, expected[:0]), expected)

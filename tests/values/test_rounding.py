@@ -26,7 +26,7 @@ def quiet_as_in_a_run():
 def nearest(value, dtype, saturate=False):
     info, name = ml_dtypes.finfo(dtype), dtype.name
     if value != value:
-        return math.nan
+        return math.nan if info.bits >= 8 else 0.0
     size = math.inf
     if math.isfinite(value):
         exact = abs(Fraction(value))
@@ -66,7 +66,7 @@ def test_floats_at_and_beside_ties(dtype, source, saturate):
     binade = np.frexp(np.maximum(x, float(info.smallest_normal)))[1] - 1
     ties = (x + np.ldexp(0.5, binade - info.nmant)).astype(source)
     x = np.r_[x, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), 1e300, 1e-300, np.inf]
-    x = np.r_[x, -x, [np.nan] * (info.bits >= 8)].astype(source)
+    x = np.r_[x, -x, np.nan, -np.nan].astype(source)
     check(x, dtype, [nearest(v, dtype, saturate) for v in x.tolist()], saturate=saturate)
 
 
