@@ -7,13 +7,13 @@ import numpy as np
 
 from refonnx.ops.checks import require
 from refonnx.ops.context import check_deadline
-from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array
+from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Strings: TypeAlias = tuple[str, ...]
 
-_LIST_TYPES = {int: INT64, float: FLOAT32, str: STRING}
+_LIST_TYPES: dict[type, DType] = {int: INT64, float: FLOAT32, str: STRING}
 _BATCH_ELEMENTS = 1 << 16
 
 
