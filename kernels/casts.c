@@ -1,0 +1,102 @@
+// Conversions, each as refonnx/values/rounding.py defines it. Python chains them into the rest.
+#include "loops.h"
+
+// What does not fit, and NaN, becomes the lowest value. C leaves these undefined.
+#define TRUNCATE(x, T, limit) ((x) > -(T)(limit) && (x) < (T)(limit) ? (x) : -(T)(limit))
+
+// Rounding to odd keeps, in the last bit, whether anything was dropped. A second rounding to a
+// 16-bit type then gives what one direct rounding would.
+INLINE float32 to_odd_float32(float64 x) {
+    float32 nearest = (float32)x;
+    float64 error = fabs((float64)nearest) - fabs(x);
+    return float32_of_bits((bits_of_float32(nearest) - (error > 0)) | (fabs(error) > 0));
+}
+
+INLINE float32 from_bfloat16(bfloat16 x) { return float32_of_bits((uint32)x << 16); }
+
+INLINE bfloat16 to_bfloat16(float32 x) {
+    uint32 bits = bits_of_float32(x);
+    return (x != x ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+#ifdef __F16C__
+#include <immintrin.h>
+
+LOOP_HEAD(cast_float16_float32) {
+    for (int64_t i = 0; i < n / 8; i++)
+        _mm256_storeu_ps((float *)out + 8 * i, _mm256_cvtph_ps(_mm_loadu_si128((__m128i *)as + i)));
+}
+
+LOOP_HEAD(cast_float32_float16) {
+    for (int64_t i = 0; i < n / 8; i++) {
+        __m256 x = _mm256_loadu_ps((const float *)as + 8 * i);
+        _mm_storeu_si128((__m128i *)out + i, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+    }
+}
+#else
+enum { REBIAS = (127 - 15) << 23 };
+
+INLINE float32 from_float16(float16 x) {
+    int32 size = x & 0x7FFF;
+    uint32 normal = ((uint32)size << 13) + (size >= 0x7C00 ? 2 * REBIAS : REBIAS);
+    uint32 subnormal = bits_of_float32((float32)size * 0x1p-24f);
+    return float32_of_bits((size < 0x400 ? subnormal : normal) | (uint32)(x & 0x8000) << 16);
+}
+
+INLINE float16 to_float16(float32 x) {
+    float32 size = fabsf(x);
+    uint32 bits = bits_of_float32(size);
+    uint32 normal = (bits - REBIAS + 0xFFF + (bits >> 13 & 1)) >> 13;
+    // The spacing of float32 above 0.5 is that of the subnormals, so the addition rounds.
+    uint32 subnormal = bits_of_float32(size + 0.5f) - bits_of_float32(0.5f);
+    uint32 finite = size < 0x1p-14f ? subnormal : normal, other = x != x ? 0x7E00 : 0x7C00;
+    return (size < 0x1p16f ? finite : other) | (bits_of_float32(x) >> 16 & 0x8000);
+}
+
+UNARY(cast_float16_float32, float32, float16, from_float16(a))
+UNARY(cast_float32_float16, float16, float32, to_float16(a))
+#endif
+
+// Between float64 and a 16-bit float: two loops, with a group of float32 between them.
+#define THROUGH_FLOAT32(From, To, first, second)                        \
+    LOOP_HEAD(cast_##From##_##To) {                                     \
+        float32 between[GROUP];                                         \
+        for (int64_t i = 0; i < n; i += GROUP) {                        \
+            first(between, (const From *)as + i, NULL, NULL, GROUP);    \
+            second((To *)out + i, between, NULL, NULL, GROUP);          \
+        }                                                               \
+    }
+
+#define CAST(X, From, To, expression) X(UNARY, cast_##From##_##To, To, From, expression)
+#define FROM_FLOAT(X, T)                     \
+    CAST(X, T, int32, TRUNCATE(a, T, 0x1p31)) \
+    CAST(X, T, int64, TRUNCATE(a, T, 0x1p63)) \
+    CAST(X, T, boolean, a != 0)
+#define FROM_INTEGER(X, T) CAST(X, T, float32, a) CAST(X, T, float64, a) CAST(X, T, boolean, a != 0)
+#define BOTH_WAYS(X, A, B) CAST(X, A, B, a) CAST(X, B, A, a)
+
+#define LOOPS(X)                                  \
+    FROM_FLOAT(X, float32)                        \
+    FROM_FLOAT(X, float64)                        \
+    FROM_INTEGER(X, int32)                        \
+    FROM_INTEGER(X, int64)                        \
+    BOTH_WAYS(X, float32, float64)                \
+    BOTH_WAYS(X, int32, int64)                    \
+    BOTH_WAYS(X, int32, int16)                    \
+    BOTH_WAYS(X, int32, uint16)                   \
+    BOTH_WAYS(X, int32, int8)                     \
+    BOTH_WAYS(X, int32, uint8)                    \
+    CAST(X, boolean, int32, a != 0)               \
+    CAST(X, bfloat16, float32, from_bfloat16(a))  \
+    CAST(X, float32, bfloat16, to_bfloat16(a))
+
+LOOPS(DEFINE_LOOP)
+UNARY(round_to_odd, float32, float64, to_odd_float32(a))
+THROUGH_FLOAT32(float16, float64, cast_float16_float32, cast_float32_float64)
+THROUGH_FLOAT32(bfloat16, float64, cast_bfloat16_float32, cast_float32_float64)
+THROUGH_FLOAT32(float64, float16, round_to_odd, cast_float32_float16)
+THROUGH_FLOAT32(float64, bfloat16, round_to_odd, cast_float32_bfloat16)
+
+#define HALF_ENTRIES(T) ENTRY(cast_##T##_float64) ENTRY(cast_float64_##T)
+TABLE(casts, LOOPS(LIST_LOOP) HALF_ENTRIES(float16) HALF_ENTRIES(bfloat16)
+      ENTRY(cast_float16_float32) ENTRY(cast_float32_float16))

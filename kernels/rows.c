@@ -1,0 +1,92 @@
+// Functions of a whole row: Softmax and the normalisations. Each works in float64 and rounds once.
+#include "exponential.h"
+
+// Each function is written once. `single` is a constant that says whether the row is float32.
+#define ROW_PARAMETERS                                                                       \
+    void *restrict out, const void *x, double *restrict work, int64_t n,                     \
+        MAYBE_UNUSED const Norm *norm, MAYBE_UNUSED int64_t row
+#define FOR_BOTH_TYPES(name)                                                                 \
+    static bool name##_float32(ROW_PARAMETERS) { return name(true, out, x, work, n, norm, row); } \
+    static bool name##_float64(ROW_PARAMETERS) { return name(false, out, x, work, n, norm, row); }
+
+INLINE float64 load(bool single, const void *x, int64_t i) {
+    return single ? ((const float32 *)x)[i] : ((const float64 *)x)[i];
+}
+
+INLINE void store(bool single, void *out, int64_t i, float64 value) {
+    if (single) ((float32 *)out)[i] = (float32)value;
+    else ((float64 *)out)[i] = value;
+}
+
+// May miss a NaN, which reaches the result through the sum in any case.
+INLINE float64 peak_of(bool single, const void *x, int64_t n) {
+    if (single) {
+        FOLD(float32, peak, -INFINITY, LARGER, n, ((const float32 *)x)[i])
+        return peak;
+    }
+    FOLD(float64, peak, -INFINITY, LARGER, n, ((const float64 *)x)[i])
+    return peak;
+}
+
+// Exponentials run on whole vectors, at any level's width, and not on whole groups.
+INLINE int64_t whole_vectors(int64_t n) { return (n + 15) & -16; }
+
+INLINE bool softmax(bool single, ROW_PARAMETERS) {
+    float64 peak = peak_of(single, x, n);
+    for (int64_t i = 0; i < whole_vectors(n); i++) {
+        float64 gap = load(single, x, i) - peak;
+        work[i] = single ? bounded_exp(LARGER(-200.0, gap)) : full_exp(gap);
+    }
+    FOLD(float64, total, 0, PLUS, n, work[i])
+    for (int64_t i = 0; i < n; i++)
+        store(single, out, i, single ? work[i] * (1 / total) : work[i] / total);
+    return true;
+}
+
+// The peak's own term, 1, stays out of the sum, so that a result near 0 keeps its digits.
+INLINE bool log_softmax(bool single, ROW_PARAMETERS) {
+    float64 peak = peak_of(single, x, n);
+    for (int64_t i = 0; i < whole_vectors(n); i++) work[i] = full_exp(load(single, x, i) - peak);
+    FOLD(float64, ones, 0, PLUS, n, work[i] == 1)
+    FOLD(float64, rest, 0, PLUS, n, work[i] == 1 ? 0 : work[i])
+    float64 log_total = log1p(ones - 1 + rest);
+    if (norm->centres) norm->centres[row] = peak + log_total;
+    for (int64_t i = 0; i < n; i++) store(single, out, i, load(single, x, i) - peak - log_total);
+    return true;
+}
+
+// Scales `work`, less `centre`, to a mean square of 1. Squares near the ends of the range are
+// left to numpy, which rescales them.
+INLINE bool normalize(bool single, float64 centre, ROW_PARAMETERS) {
+    (void)x;
+    FOLD(float64, squares, 0, PLUS, n, (work[i] - centre) * (work[i] - centre))
+    float64 variance = squares / (float64)n + norm->epsilon, inverse = 1 / sqrt(variance);
+    const float64 *scale = norm->scale, *bias = norm->bias;
+    if (bias)
+        for (int64_t i = 0; i < n; i++)
+            store(single, out, i, (work[i] - centre) * inverse * scale[i] + bias[i]);
+    else
+        for (int64_t i = 0; i < n; i++) store(single, out, i, (work[i] - centre) * inverse * scale[i]);
+    if (norm->inverses) norm->inverses[row] = inverse;
+    return variance > 0x1p-800 && variance < 0x1p800;
+}
+
+// Measured from the first element, so that a large offset costs the deviations no digits.
+INLINE bool layer_norm(bool single, ROW_PARAMETERS) {
+    float64 origin = load(single, x, 0);
+    FOLD(float64, total, 0, PLUS, n, work[i] = load(single, x, i) - origin)
+    float64 centre = total / (float64)n;
+    if (norm->centres) norm->centres[row] = origin + centre;
+    return normalize(single, centre, out, x, work, n, norm, row);
+}
+
+INLINE bool rms_norm(bool single, ROW_PARAMETERS) {
+    for (int64_t i = 0; i < n; i++) work[i] = load(single, x, i);
+    return normalize(single, 0, out, x, work, n, norm, row);
+}
+
+#define FUNCTIONS(X) X(softmax) X(log_softmax) X(layer_norm) X(rms_norm)
+#define LIST_BOTH_TYPES(name) ENTRY(name##_float32) ENTRY(name##_float64)
+
+FUNCTIONS(FOR_BOTH_TYPES)
+TABLE(rows, FUNCTIONS(LIST_BOTH_TYPES))

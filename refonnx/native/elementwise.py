@@ -1,0 +1,138 @@
+"""The elementwise kernels: when each is worth calling, and with which recipe."""
+
+from functools import partial
+
+import numpy as np
+
+from refonnx.native import recipes
+from refonnx.native.library import FLOAT_TYPES, HALVES, Result, c_kernel, settings
+from refonnx.native.programs import Recipe, run
+from refonnx.ops import activations
+from refonnx.ops.elementary import erf
+from refonnx.values.dtypes import BOOL, Array, DType, finite_range, is_float
+
+INTEGER_TYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+NUMBER_TYPES = (*FLOAT_TYPES, *INTEGER_TYPES)
+
+
+def _binary(name: str, recipe: Recipe) -> None:
+    @c_kernel(name, NUMBER_TYPES, since=7)  # Earlier versions broadcast in another way.
+    def binary(a: Array, b: Array) -> Result:
+        if a.size < settings.least_cheap > b.size:
+            return NotImplemented
+        return run(recipe, a, b)
+
+
+_binary("Add", recipes.add)
+_binary("Sub", recipes.subtract)
+_binary("Mul", recipes.multiply)
+_binary("Div", recipes.divide)
+_binary("Equal", recipes.equal)
+_binary("Less", recipes.less)
+_binary("LessOrEqual", recipes.less_or_equal)
+_binary("Greater", recipes.greater)
+_binary("GreaterOrEqual", recipes.greater_or_equal)
+
+
+def _variadic(recipe: Recipe, *operands: Array) -> Result:
+    if not 1 < len(operands) <= 8 or max([x.size for x in operands]) < settings.least_cheap:
+        return NotImplemented
+    return run(recipe, *operands)
+
+
+c_kernel("Max", NUMBER_TYPES, since=8)(partial(_variadic, recipes.largest))
+c_kernel("Min", NUMBER_TYPES, since=8)(partial(_variadic, recipes.smallest))
+
+
+@c_kernel("Sum", FLOAT_TYPES, since=8)
+def total(*operands: Array) -> Result:
+    """Only a sum of two is rounded once by Add's loop."""
+    return _variadic(recipes.add, *operands) if len(operands) == 2 else NotImplemented
+
+
+def _cheap(recipe: Recipe, x: Array) -> Result:
+    return NotImplemented if x.size < settings.least_cheap else run(recipe, x)
+
+
+c_kernel("Relu", NUMBER_TYPES)(partial(_cheap, recipes.relu))
+c_kernel("Sqrt", FLOAT_TYPES)(partial(_cheap, recipes.sqrt))
+
+
+@c_kernel("Cast", (*NUMBER_TYPES, BOOL), since=6)
+def cast(x: Array, *, to: DType) -> Result:
+    return NotImplemented if x.size < settings.least_cheap else run(recipes.cast_to(to), x)
+
+
+@c_kernel("CastLike", (*NUMBER_TYPES, BOOL))
+def cast_like(x: Array, like: Array) -> Result:
+    return cast(x, to=like.dtype)
+
+
+@c_kernel("Clip", NUMBER_TYPES, since=11)
+def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Result:
+    if x.size < settings.least_cheap:
+        return NotImplemented
+    if low is None or high is None:
+        lowest, highest = (-np.inf, np.inf) if is_float(x.dtype) else finite_range(x.dtype)
+        low = np.array(lowest, x.dtype) if low is None else low
+        high = np.array(highest, x.dtype) if high is None else high
+    if low.size != 1 or high.size != 1:
+        return NotImplemented
+    return run(recipes.clip, x, low.reshape(()), high.reshape(()))
+
+
+@c_kernel("Where", [BOOL])
+def where(condition: Array, x: Array, y: Array) -> Result:
+    if max(condition.size, x.size, y.size) < settings.least_cheap:
+        return NotImplemented
+    return run(recipes.where, condition, x, y)
+
+
+@c_kernel("Trilu", (*NUMBER_TYPES, BOOL))
+def trilu(x: Array, k: Array | None = None, *, upper: int) -> Result:
+    if x.size < settings.least_cheap or x.ndim < 2 or (k is not None and k.size != 1):
+        return NotImplemented
+    rows, columns = x.shape[-2:]
+    diagonal = 0 if k is None else k.item()
+    # The mask depends on column minus row alone, so it is a view of one line.
+    offsets = np.arange(1 - rows, columns)
+    line = offsets >= diagonal if upper else offsets <= diagonal
+    mask = np.ndarray((rows, columns), BOOL, line, rows - 1, (-1, 1))
+    return run(recipes.where, mask, x, np.zeros((), x.dtype))
+
+
+@c_kernel("Pow", FLOAT_TYPES, since=7)
+def power(x: Array, y: Array) -> Result:
+    if x.size < settings.least_costly > y.size:
+        return NotImplemented
+    if y.size == 1 and y.ndim <= x.ndim and y.item() == 2:
+        return run(recipes.square, x)
+    return run(recipes.power, x, y)
+
+
+def _costly(recipe: Recipe, x: Array) -> Result:
+    # A table for a 16-bit type takes milliseconds to fill, which a small model would notice.
+    if x.size < settings.least_costly or (x.size < settings.least_cheap and x.dtype in HALVES):
+        return NotImplemented
+    return run(recipe, x)
+
+
+for _name, _meaning in {
+    "Exp": np.exp,
+    "Log": np.log,
+    "Tanh": np.tanh,
+    "Erf": erf,
+    "Sigmoid": activations.sigmoid,
+    "Softplus": activations.softplus,
+}.items():
+    c_kernel(_name, FLOAT_TYPES)(partial(_costly, recipes.elementary(_name.lower(), _meaning)))
+
+_GELUS = {
+    "none": recipes.elementary("gelu", activations.gelu),
+    "tanh": recipes.elementary("gelu_tanh", partial(activations.gelu, approximate="tanh")),
+}
+
+
+@c_kernel("Gelu", FLOAT_TYPES)
+def gelu(x: Array, *, approximate: str = "none") -> Result:
+    return _costly(_GELUS[approximate], x) if approximate in _GELUS else NotImplemented

@@ -1,0 +1,117 @@
+"""The compiled module: its CPU levels, its functions by name, and arrays as it sees them."""
+
+import importlib
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import count, takewhile
+from typing import Any, TypeAlias, TypeVar, cast
+
+from refonnx.ops.define import KNOWN_OPSETS
+from refonnx.ops.registry import BUILT_IN, Function, kernel
+from refonnx.values.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, Array, DType
+
+_module = importlib.import_module("refonnx.native._kernels")
+ffi, lib = _module.ffi, _module.lib
+
+Pointer: TypeAlias = Any  # cffi's data has no static type
+Result: TypeAlias = Any  # of a kernel: its outputs, or NotImplemented
+Layout: TypeAlias = tuple[DType, tuple[int, ...], tuple[int, ...]]  # type, shape and strides
+Planner = TypeVar("Planner", bound=Callable[..., Any])
+
+HALVES = (FLOAT16, BFLOAT16)
+FLOAT_TYPES = (FLOAT32, FLOAT64, *HALVES)
+LEVELS: list[str] = [
+    ffi.string(name).decode() for name in takewhile(bool, map(lib.level_name, count()))
+]
+
+
+@dataclass(slots=True)
+class Settings:
+    level: int = len(LEVELS) - 1
+    # numpy is quicker below these sizes: for what it does in one pass, and in several.
+    least_cheap: int = 2048
+    least_costly: int = 128
+    # The elements, of the cheapest kind, that are worth waking another thread for.
+    per_thread: int = 1 << 16
+
+
+settings = Settings()
+_planners: list[Any] = []
+
+
+def planner(function: Planner) -> Planner:
+    """Cache a function of layouts, so that checks and geometry cost a repeated call nothing."""
+    cached = lru_cache(maxsize=2048)(function)
+    _planners.append(cached)
+    return cast(Planner, cached)
+
+
+def use_level(name: str) -> None:
+    """Run the loops built for this level from now on, in every session."""
+    if name not in LEVELS:
+        raise ValueError(f"CPU level {name!r} is not one of this machine's: {', '.join(LEVELS)}")
+    settings.level = LEVELS.index(name)
+    for cached in _planners:
+        cached.cache_clear()
+
+
+def c_kernel(name: str, dtypes: Iterable[DType], since: int = 1) -> Callable[[Function], Function]:
+    until = KNOWN_OPSETS[""]
+    return kernel(name, dtypes=dtypes, since=since, until=until, label="C", registry=BUILT_IN)
+
+
+class DeclinedError(Exception):
+    """There is no loop for these types, or no view of this layout."""
+
+
+def function(*parts: str | DType) -> Pointer:
+    """The C function whose name is made of these words and types."""
+    found = _find(settings.level, parts)
+    if not found:
+        raise DeclinedError
+    return found
+
+
+@cache
+def _find(level: int, parts: tuple[str | DType, ...]) -> Pointer:
+    words = [part if isinstance(part, str) else _type_name(part) for part in parts]
+    return lib.find_function(level, "_".join(words).encode())
+
+
+def _type_name(dtype: DType) -> str:
+    return "boolean" if dtype == BOOL else dtype.name if dtype.isnative else "swapped"
+
+
+def view(dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> dict[str, Any]:
+    """The fields of a C `View`. Axes that run on from one another become one."""
+    axes: list[tuple[int, int]] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if axes and axes[-1][1] == size * stride:
+            axes[-1] = (axes[-1][0] * size, stride)
+        elif size != 1:
+            axes.append((size, stride))
+    if len(axes) > lib.MAX_RANK or not 0 < math.prod(shape) < 2**56:
+        raise DeclinedError
+    if not dtype.isnative or dtype.hasobject or dtype.itemsize not in (1, 2, 4, 8):
+        raise DeclinedError
+    sizes, steps = zip(*axes or [(1, 0)], strict=True)
+    return {"itemsize": dtype.itemsize, "rank": len(sizes), "shape": sizes, "strides": steps}
+
+
+def permuted_view(layout: Layout, order: Sequence[int]) -> dict[str, Any]:
+    dtype, shape, strides = layout
+    return view(dtype, [shape[axis] for axis in order], [strides[axis] for axis in order])
+
+
+def address(x: Array) -> Pointer:
+    """Where the first element is. The caller keeps `x` alive while C reads it."""
+    flags = x.flags
+    if not flags.aligned:
+        raise DeclinedError
+    return ffi.from_buffer(x) if flags.c_contiguous else ffi.cast("char *", x.ctypes.data)
+
+
+def thread_count(work: int, allowed: int) -> int:
+    return min(allowed, work // settings.per_thread, 256) or 1

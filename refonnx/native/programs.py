@@ -1,0 +1,117 @@
+"""Elementwise programs: loops that C runs one after another on each block of the operands.
+
+A recipe says which loops make an operator. It takes and gives terms of the declared types, so
+recipes compose: a chain of them is a recipe too, with the same bits as its parts run apart.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from refonnx.errors import ExecutionError
+from refonnx.native.buffers import allocate
+from refonnx.native.library import (
+    DeclinedError,
+    Layout,
+    Pointer,
+    Result,
+    address,
+    ffi,
+    lib,
+    planner,
+    thread_count,
+    view,
+)
+from refonnx.ops.checks import broadcast_shapes
+from refonnx.ops.context import CURRENT_RUN
+from refonnx.values.dtypes import Array, DType
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Term:
+    """An operand of a program, or the result of a loop on other terms."""
+
+    dtype: DType
+    loop: Pointer = None
+    inputs: tuple["Term", ...] = ()
+    table: Array | None = None
+    cost: int = 1  # roughly, in additions
+
+
+Recipe: TypeAlias = Callable[..., Term]
+
+
+class _Plan(NamedTuple):
+    program: Pointer
+    shape: tuple[int, ...]
+    dtype: DType
+    size: int  # in bytes
+    work: int
+    referents: object  # what `program` points to
+
+
+def run(recipe: Recipe, *operands: Array) -> Result:
+    """The recipe on broadcast operands. Whatever is invalid is declined, for numpy to explain."""
+    plan = _plan(recipe, *[(x.dtype, x.shape, x.strides) for x in operands])
+    current = CURRENT_RUN.get()
+    if plan is None or plan.size > current.memory:
+        return NotImplemented
+    try:
+        addresses = list(map(address, operands))
+    except DeclinedError:
+        return NotImplemented
+    result, target = allocate(plan.shape, plan.dtype, plan.size)
+    lib.run_program(plan.program, target, addresses, thread_count(plan.work, current.threads))
+    return result
+
+
+@planner
+def _plan(recipe: Recipe, *layouts: Layout) -> _Plan | None:
+    operands = [Term(dtype) for dtype, _, _ in layouts]
+    try:
+        shape = broadcast_shapes(*(shape for _, shape, _ in layouts))
+        views = ffi.new("View[]", [_broadcast_view(layout, shape) for layout in layouts])
+        result = recipe(*operands)
+        terms = _in_order(result, {})
+        fields, register_count = _steps(operands, terms)
+    except (DeclinedError, ExecutionError):
+        return None
+    size, itemsize, steps = math.prod(shape), result.dtype.itemsize, ffi.new("Step[]", fields)
+    counts = len(views), len(steps), register_count
+    program = ffi.new("Program *", (size, itemsize, *counts, views, steps))
+    work = size * sum(term.cost for term in terms)
+    return _Plan(program, shape, result.dtype, size * itemsize, work, (views, steps, terms))
+
+
+def _broadcast_view(layout: Layout, shape: tuple[int, ...]) -> dict[str, Any]:
+    dtype, own_shape, strides = layout
+    kept = [stride if size != 1 else 0 for size, stride in zip(own_shape, strides, strict=True)]
+    return view(dtype, shape, [0] * (len(shape) - len(kept)) + kept)
+
+
+def _in_order(term: Term, done: dict[Term, None]) -> dict[Term, None]:
+    """The computed terms, each after its inputs."""
+    if term.inputs and term not in done:
+        for source in term.inputs:
+            _in_order(source, done)
+        done[term] = None
+    return done
+
+
+def _steps(operands: Sequence[Term], terms: dict[Term, None]) -> tuple[list[Any], int]:
+    """The fields of each C `Step`, and how many registers they use between them."""
+    last_reader = {source: term for term in terms for source in term.inputs if source.inputs}
+    registers = {operand: index for index, operand in enumerate(operands)}
+    free = list(reversed(range(len(operands), lib.MAX_REGISTERS)))
+    steps = []
+    for term in terms:
+        if not free:
+            raise DeclinedError
+        registers[term] = free.pop()
+        table = ffi.NULL if term.table is None else address(term.table)
+        steps.append((term.loop, registers[term], [registers[x] for x in term.inputs], table))
+        free += {registers[x] for x in term.inputs if last_reader.get(x) is term}
+    if not steps:
+        raise DeclinedError
+    return steps, max(registers.values()) + 1

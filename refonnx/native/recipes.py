@@ -1,0 +1,115 @@
+"""Which loops make each elementwise operator, for operands of any type."""
+
+from collections.abc import Callable
+from functools import cache, reduce
+
+import numpy as np
+
+from refonnx.native.library import HALVES, DeclinedError, function
+from refonnx.native.programs import Recipe, Term
+from refonnx.values.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from refonnx.values.rounding import round_to, widen
+
+_ELEMENTARY_COST = 6
+
+
+def cast(x: Term, to: DType) -> Term:
+    """By one loop, or by way of a type that changes nothing about the rounding."""
+    if x.dtype == to:
+        return x
+    try:
+        return Term(to, function("cast", x.dtype, to), (x,))
+    except DeclinedError:
+        if x.dtype in HALVES:
+            between = FLOAT32
+        elif x.dtype.kind in "biu" and x.dtype.itemsize < 4:
+            between = INT32
+        elif to in HALVES and x.dtype == INT32:
+            between = FLOAT64
+        elif to.kind in "iu" and to.itemsize < 4 and x.dtype in (FLOAT32, FLOAT64, INT64):
+            between = INT32
+        else:
+            raise
+    return cast(Term(between, function("cast", x.dtype, between), (x,)), to)
+
+
+@cache
+def cast_to(to: DType) -> Recipe:
+    return lambda x: cast(x, to)
+
+
+def _common_type(*terms: Term) -> DType:
+    if any(term.dtype != terms[0].dtype for term in terms):
+        raise DeclinedError
+    return terms[0].dtype
+
+
+def _exact(name: str, gives: DType | None = None) -> Recipe:
+    """A loop on operands of one type. 16-bit floats go through float32."""
+
+    def recipe(*terms: Term) -> Term:
+        dtype = _common_type(*terms)
+        wide = FLOAT32 if dtype in HALVES else dtype
+        inputs = tuple(cast(term, wide) for term in terms)
+        if gives is not None:
+            return Term(gives, function(name, wide), inputs)
+        return cast(Term(wide, function(name, wide), inputs), dtype)
+
+    return recipe
+
+
+add, subtract, multiply, divide = map(_exact, ("add", "subtract", "multiply", "divide"))
+clip, relu, sqrt, _max, _min = map(_exact, ("clip", "relu", "sqrt", "max", "min"))
+equal, less, less_or_equal = (_exact(name, BOOL) for name in ("equal", "less", "less_or_equal"))
+
+
+def greater(a: Term, b: Term) -> Term:
+    return less(b, a)
+
+
+def greater_or_equal(a: Term, b: Term) -> Term:
+    return less_or_equal(b, a)
+
+
+def largest(*terms: Term) -> Term:
+    return reduce(_max, terms)
+
+
+def smallest(*terms: Term) -> Term:
+    return reduce(_min, terms)
+
+
+def where(condition: Term, a: Term, b: Term) -> Term:
+    dtype = _common_type(a, b)
+    if condition.dtype != BOOL:
+        raise DeclinedError
+    return Term(dtype, function("where", str(8 * dtype.itemsize)), (condition, a, b))
+
+
+def square(x: Term) -> Term:
+    return multiply(x, x)
+
+
+def power(x: Term, y: Term) -> Term:
+    """For types that float32 holds exactly."""
+    if not {x.dtype, y.dtype} <= {FLOAT32, *HALVES}:
+        raise DeclinedError
+    inputs = cast(x, FLOAT32), cast(y, FLOAT32)
+    wide = Term(FLOAT64, function("power", FLOAT32), inputs, cost=_ELEMENTARY_COST)
+    return cast(wide, x.dtype)
+
+
+def elementary(name: str, meaning: Callable[[Array], Array]) -> Recipe:
+    """A 16-bit float is looked up in a table of what `meaning`, in numpy, gives for each."""
+
+    @cache
+    def table(dtype: DType) -> Array:
+        with np.errstate(all="ignore"):
+            return round_to(meaning(widen(np.arange(1 << 16, dtype=np.uint16).view(dtype))), dtype)
+
+    def recipe(x: Term) -> Term:
+        if x.dtype in HALVES:
+            return Term(x.dtype, function("look_up"), (x,), table(x.dtype), cost=2)
+        return Term(x.dtype, function(name, x.dtype), (x,), cost=_ELEMENTARY_COST)
+
+    return recipe
