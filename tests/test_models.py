@@ -33,6 +33,12 @@ def test_minilm(kernels):
     assert_close(actual, run_onnxruntime(path, tokens())[0], 1e-5)
 
 
+def test_quantized_minilm():
+    path = hf_hub_download(MINILM, "onnx/model_quantized.onnx")
+    (actual,) = refonnx.run(path, tokens(8))
+    assert_close(actual, run_onnxruntime(path, tokens(8))[0], 1e-5)
+
+
 def test_minilm_from_the_command(tmp_path, capsys):
     path, saved = hf_hub_download(MINILM, "onnx/model.onnx"), tmp_path / "out.npy"
     np.savez(tmp_path / "in.npz", **tokens(128))

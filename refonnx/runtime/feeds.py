@@ -15,8 +15,9 @@ from refonnx.values.types import ValueInfo, ValueType, describe_shape
 
 
 def unknown_name(what: str, name: object, known: Collection[str]) -> FeedError:
-    near = difflib.get_close_matches(str(name), [name for name in known if name], n=1)
-    hint = f": did you mean {near[0]!r}?" if near else ""
+    spellings = {spelling.casefold(): spelling for spelling in known if spelling}
+    near = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
+    hint = f": did you mean {spellings[near[0]]!r}?" if near else ""
     return FeedError(f"unknown {what} {name!r}{hint}")
 
 
