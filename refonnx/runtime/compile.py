@@ -9,9 +9,10 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
+from refonnx.ops.context import tolerate
 from refonnx.ops.registry import Kernel, Operator, Registry, canonical_domain, find, qualified_name
 from refonnx.ops.signature import NOTHING, Signature, TypeKey, digest, standard_signature, type_key
-from refonnx.runtime import functions, validate
+from refonnx.runtime import functions, validate, violations
 from refonnx.runtime.bind import Site, bind
 from refonnx.runtime.cut import cut
 from refonnx.runtime.execute import Body, at_node
@@ -50,7 +51,37 @@ def compile_model(model: ModelProto, compiler: Compiler) -> Graph:
     if model.functions:
         compiler.local_functions = functions.index_functions(model.functions)
         functions.check_expansion(model.graph, compiler.local_functions)
-    return compile_graph(model.graph, compiler)
+    violations.check_imports(model, compiler.opsets, compiler.registries)
+    try:
+        graph = compile_graph(model.graph, compiler)
+    except UnsupportedError as error:
+        if len(unknown := _unknown_operators(model, compiler)) < 2:
+            raise
+        raise UnsupportedError(f"unknown operators {', '.join(unknown)}") from error
+    violations.check_signal_ranks(graph.steps, graph.inputs)
+    return graph
+
+
+def _unknown_operators(model: ModelProto, compiler: Compiler) -> list[str]:
+    """Those of the graph, of its subgraphs and of the functions that it calls."""
+    unknown: dict[str, None] = {}
+    uncalled = dict(compiler.local_functions)
+    pending = [(model.graph.node, compiler)]
+    while pending:
+        nodes, scope = pending.pop()
+        for node in functions.all_nodes(nodes):
+            key = functions.callee(node)
+            if function := uncalled.pop(key, None):
+                opsets = compiler.opsets | validate.decode_opsets(function.opset_import)
+                pending.append((function.node, replace(compiler, opsets=opsets)))
+            elif key not in compiler.local_functions:
+                try:
+                    known = _lookup(node, scope)[0] is not None
+                except RefOnnxError:
+                    continue  # The fault is not the operator's.
+                if not known:
+                    unknown[qualified_name(*key[:2])] = None
+    return list(unknown)
 
 
 def compile_graph(
@@ -60,7 +91,7 @@ def compile_graph(
     input_types: Sequence[TypeKey | None] = (),
 ) -> Graph:
     """`outer` is None for the main graph, whose inputs alone are held to their declared types."""
-    inputs = tuple(map(decode_value_info, proto.input))
+    inputs = tuple([decode_value_info(value, tolerate) for value in proto.input])
     constants = _constants(proto, compiler.external)
     captures = tuple(name for name in free_names(proto) if name in outer) if outer else ()
     types = {name: type_key(value) for name, value in constants.items()}
@@ -76,7 +107,10 @@ def compile_graph(
     if compiler.unrounded:
         constants = {name: _frozen(unrounded(value)) for name, value in constants.items()}
     steps = [_compile_node(node, proto, compiler, types) for node in in_order(proto.node, types)]
-    outputs = [_output(decode_value_info(value), types, outer is None) for value in proto.output]
+    declared = [decode_value_info(value, tolerate) for value in proto.output]
+    outputs = [_output(info, types, outer is None) for info in declared]
+    if proto.value_info:
+        violations.check_value_info(proto, steps, constants, types)
     if compiler.unrounded and outer is not None:
         outputs = [_unrounded_info(info) for info in outputs]
     return Graph(inputs, tuple(outputs), constants, captures, steps, types)
@@ -113,6 +147,8 @@ def _output(info: ValueInfo, types: Types, main: bool) -> ValueInfo:
     """The output's declaration, with its element type filled in if the model leaves that out."""
     if info.name not in types or not info.name:
         raise ModelError(f"undefined name {info.name!r}, listed as an output")
+    if main and info.shape is None and info.declared.kind in ("tensor", None):
+        tolerate(f"output {info.name!r} declares no shape")
     computed = types[info.name]
     if not isinstance(computed, np.dtype):
         return info
@@ -181,8 +217,22 @@ def _resolve(
     node: NodeProto, compiler: Compiler
 ) -> tuple[Operator, list[Kernel], Signature | None, int]:
     """The operator that the model's opset selects, its kernels, its signature and its version."""
-    domain, name = canonical_domain(node.domain), node.op_type
-    opset = validate.opset_of(domain, compiler.opsets)
+    operator, kernels, signature, version = _lookup(node, compiler)
+    if operator is None:
+        shown = qualified_name(canonical_domain(node.domain), node.op_type)
+        if signature is not None:
+            raise UnsupportedError(f"version {version} of operator {shown} is not implemented")
+        raise UnsupportedError(f"unknown operator {shown} in opset {version}")
+    if signature is not None:
+        validate.check_arity(node, signature)
+    return operator, kernels if compiler.kernels else [], signature, version
+
+
+def _lookup(
+    node: NodeProto, compiler: Compiler, opset: int | None = None
+) -> tuple[Operator | None, list[Kernel], Signature | None, int]:
+    domain, name = validate.domain_of(node), node.op_type
+    opset = opset or validate.opset_of(domain, compiler.opsets)
     signature = standard_signature(domain, name, opset)
     version = signature.version if signature else opset
     operator, kernels = find(compiler.registries, domain, name, opset, version)
@@ -192,14 +242,10 @@ def _resolve(
         operator = None  # The opset is from before the operator existed.
     elif operator is None and signature and functions.has_function_body(signature.schema):
         operator = _defined_by_body(node, signature, opset, compiler)
-    if operator is None:
-        shown = qualified_name(domain, name)
-        if signature is not None:
-            raise UnsupportedError(f"version {version} of operator {shown} is not implemented")
-        raise UnsupportedError(f"unknown operator {shown} in opset {opset}")
-    if signature is not None:
-        validate.check_arity(node, signature)
-    return operator, kernels if compiler.kernels else [], signature, version
+    if operator is None and opset < (first := violations.EARLY_OPERATORS.get((domain, name), 0)):
+        tolerate(f"{name} is used in opset {opset}, but exists only from opset {first}")
+        return _lookup(node, compiler, first)
+    return operator, kernels, signature, version
 
 
 @cache

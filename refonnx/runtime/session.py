@@ -1,13 +1,11 @@
 """A model, compiled once and run many times."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from refonnx.errors import ModelError, ModelWarning
 from refonnx.ops.context import Run
 from refonnx.ops.registry import BUILT_IN, GLOBAL, Registry
 from refonnx.runtime.compile import Compiler, check_output_type, compile_model
@@ -18,6 +16,7 @@ from refonnx.runtime.load import ModelSource, load_model
 from refonnx.runtime.outputs import Outputs, TraceStep
 from refonnx.runtime.plan import Graph, Plan, plan_for
 from refonnx.runtime.plugins import load_implementations
+from refonnx.runtime.violations import Violations, check_output_shape
 from refonnx.values.dtypes import Value
 from refonnx.values.rounding import unrounded
 from refonnx.values.types import ValueInfo
@@ -57,9 +56,8 @@ class Session:
         self._unrounded = precision == "float64"
         self._threads = threads or available_cores()
         self._seed = seed
-        self._strict = strict
         self._limits = limits or Limits()
-        self._violations: set[str] = set()
+        self._violations = Violations(strict=strict)
         registries = [GLOBAL, BUILT_IN] if registry is None else [registry, GLOBAL, BUILT_IN]
         with active(self._new_run()):
             proto, external = load_model(model)
@@ -69,6 +67,7 @@ class Session:
         self._required = [name for name in self._feedable if name not in graph.constants]
         self._plan = plan_for(graph, [info.name for info in graph.outputs])
         self._partial_plans: dict[tuple[str, ...], Plan] = {}
+        self._violations.loaded()
 
     @property
     def inputs(self) -> list[ValueInfo]:
@@ -94,6 +93,7 @@ class Session:
         for step, dead in plan_for(self._graph, (), every_step=True).steps:
             with active(run):
                 event = observe(step, dead, values)
+            self._violations.report()
             node = step.node
             inputs = [*event.inputs[: len(node.input)], *[None] * len(node.input)]
             yield TraceStep(
@@ -113,11 +113,20 @@ class Session:
             required = [name for name in required if name in plan.needs]
         with active(self._new_run(hook)):
             results = execute(plan, self._start(feeds, required))
-        if outputs is None and not self._unrounded:
-            for info, value in zip(self._graph.outputs, results, strict=True):
-                if isinstance(value, np.ndarray):
+            if outputs is None:
+                self._check_outputs(results)
+            results = release(results)
+        if self._violations.pending:
+            self._violations.report()
+        return Outputs(plan.results, results)
+
+    def _check_outputs(self, results: Sequence[Value]) -> None:
+        for info, value in zip(self._graph.outputs, results, strict=True):
+            if isinstance(value, np.ndarray):
+                if value.dtype is not info.declared.dtype and not self._unrounded:
                     check_output_type(info, value.dtype)
-        return Outputs(plan.results, release(results))
+                if value.shape != info.declared.shape:
+                    check_output_shape(info, value)
 
     def _plan_for(self, names: tuple[str, ...]) -> Plan:
         if names not in self._partial_plans:
@@ -135,14 +144,8 @@ class Session:
 
     def _new_run(self, hook: Hook | None = None) -> Run:
         memory = self._limits.memory or available_memory()
-        return Run(self._threads, self._seed, memory, self._limits.seconds, self._tolerate, hook)
-
-    def _tolerate(self, violation: str) -> None:
-        if self._strict:
-            raise ModelError(violation)
-        if violation not in self._violations:
-            self._violations.add(violation)
-            warnings.warn(violation, ModelWarning, stacklevel=2)
+        tolerate = self._violations.tolerate
+        return Run(self._threads, self._seed, memory, self._limits.seconds, tolerate, hook)
 
 
 # For the layers above, which need more of a session than its users do.

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs
 
 from refonnx.errors import ModelError, UnsupportedError
+from refonnx.ops.context import tolerate
 from refonnx.ops.parameters import Parameters
 from refonnx.ops.registry import canonical_domain
 from refonnx.ops.signature import Signature
@@ -16,13 +17,21 @@ from refonnx.values.external import ExternalData
 # An in-place hint in the first opset. It never changed a result.
 IGNORED_ATTRIBUTES = frozenset({"consumed_inputs"})
 
-_NEWEST_OPSETS = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
+NEWEST_OPSETS = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
+
+
+def domain_of(proto: NodeProto | OperatorSetIdProto) -> str:
+    domain = proto.domain
+    if domain and not canonical_domain(domain):
+        tolerate(f"the default domain is spelled {domain!r}, and not as the empty string")
+        return ""
+    return domain
 
 
 def decode_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     opsets: dict[str, int] = {}
     for entry in imports:
-        domain = canonical_domain(entry.domain)
+        domain = domain_of(entry)
         # Of several imports of one domain, the specification binds nodes to the highest.
         opsets[domain] = max(entry.version, opsets.get(domain, entry.version))
     return opsets
@@ -35,10 +44,10 @@ def opset_of(domain: str, opsets: dict[str, int]) -> int:
     opset = opsets[domain]
     if opset < 1:
         raise ModelError(f"opset {opset} of {shown} does not exist")
-    if opset > _NEWEST_OPSETS.get(domain, opset):
+    if opset > NEWEST_OPSETS.get(domain, opset):
         raise UnsupportedError(
             f"opset {opset} of {shown} is newer than the installed onnx, "
-            f"which ends at opset {_NEWEST_OPSETS[domain]}"
+            f"which ends at opset {NEWEST_OPSETS[domain]}"
         )
     return opset
 

@@ -1,16 +1,18 @@
 """The declared type of a value, and how a value reads in a message."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
-from onnx import TypeProto, ValueInfoProto
+from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
 from refonnx.errors import UnsupportedError
 from refonnx.values.dtypes import DType, Value, dtype_name, dtype_of, onnx_name
 
 # A dimension is a size, the name of a symbolic size, or unknown.
 Shape: TypeAlias = tuple[int | str | None, ...]
+Tolerate: TypeAlias = Callable[[str], None]  # told of each harmless violation
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,32 +61,51 @@ class ValueInfo:
         return f"ValueInfo(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
-def decode_value_info(proto: ValueInfoProto) -> ValueInfo:
-    return ValueInfo(proto.name, decode_type(proto.type))
+def decode_value_info(proto: ValueInfoProto, tolerate: Tolerate | None = None) -> ValueInfo:
+    return ValueInfo(proto.name, decode_type(proto.type, tolerate))
 
 
-def decode_type(proto: TypeProto) -> ValueType:
+def decode_type(proto: TypeProto, tolerate: Tolerate | None = None) -> ValueType:
     match kind := proto.WhichOneof("value"):
         case "tensor_type" | "sparse_tensor_type":
             tensor = getattr(proto, kind)
             dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
             if not tensor.HasField("shape"):
                 return ValueType("tensor", dtype)
-            shape = tuple(
-                dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None
-                for dim in tensor.shape.dim
-            )
-            return ValueType("tensor", dtype, shape)
+            return ValueType("tensor", dtype, _decode_shape(tensor.shape, tolerate))
         case "sequence_type":
-            return ValueType("seq", item=decode_type(proto.sequence_type.elem_type))
+            return ValueType("seq", item=decode_type(proto.sequence_type.elem_type, tolerate))
         case "optional_type":
-            return ValueType("optional", item=decode_type(proto.optional_type.elem_type))
+            return ValueType("optional", item=decode_type(proto.optional_type.elem_type, tolerate))
         case "map_type":
             key, item = proto.map_type.key_type, proto.map_type.value_type
-            return ValueType("map", dtype_of(key), item=decode_type(item))
+            return ValueType("map", dtype_of(key), item=decode_type(item, tolerate))
         case None:
             return ValueType()
     raise UnsupportedError(f"values of {kind} are not supported")
+
+
+def _decode_shape(proto: TensorShapeProto, tolerate: Tolerate | None) -> Shape:
+    shape: list[int | str | None] = []
+    for dim in proto.dim:
+        size = dim.dim_value
+        if size > 0 or (size == 0 and dim.HasField("dim_value")):
+            shape.append(size)
+            continue
+        if size < 0 and tolerate:
+            tolerate(f"a declared shape has dim_value {size}, which is read as unknown")
+        shape.append(dim.dim_param or None)
+    return tuple(shape)
+
+
+def fits(sizes: tuple[int, ...], shape: Shape) -> bool:
+    """Whether a tensor's sizes agree with the rank and the fixed sizes of a declared shape."""
+    if len(sizes) != len(shape):
+        return False
+    for size, declared in zip(sizes, shape, strict=True):
+        if size != declared and isinstance(declared, int):
+            return False
+    return True
 
 
 def describe_shape(shape: Shape) -> str:

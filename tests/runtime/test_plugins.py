@@ -104,7 +104,7 @@ def unary_schema(name, domain, version):
 
 
 def test_a_schema_version_never_seen_is_refused(monkeypatch):
-    monkeypatch.setitem(validate._NEWEST_OPSETS, "", 99)
+    monkeypatch.setitem(validate.NEWEST_OPSETS, "", 99)
     with registered(unary_schema("Neg", "", 99)):
         assert_same(run_node("Abs", np.float32(-1), opset=99), np.float32(1))
         with pytest.raises(refonnx.UnsupportedError, match="version 99 of operator Neg"):

@@ -1,0 +1,131 @@
+"""The rules that real models break without harm, and the one warning that a session gives."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from types import FrameType
+
+import numpy as np
+from onnx import GraphProto, ModelProto
+
+from refonnx.errors import ModelError, ModelWarning
+from refonnx.ops.context import tolerate
+from refonnx.ops.registry import Registry, entries
+from refonnx.ops.signature import TypeKey
+from refonnx.runtime.functions import all_nodes
+from refonnx.runtime.plan import Call, Step
+from refonnx.runtime.validate import NEWEST_OPSETS
+from refonnx.values.dtypes import Value, dtype_name
+from refonnx.values.types import Shape, ValueInfo, decode_value_info, describe_shape, fits
+
+# Operators that tools emit before the opset that introduced them, and that opset.
+EARLY_OPERATORS = {("", "LayerNormalization"): 17}
+
+_MOST_LISTED = 5
+
+
+class Violations:
+    """What one session has tolerated. It warns once, as soon as a load or a run has met any."""
+
+    def __init__(self, *, strict: bool) -> None:
+        self._strict = strict
+        self._loading = True
+        self._told = threading.Lock()  # Taken for good by the thread that warns.
+        self.pending: dict[str, None] = {}
+
+    def tolerate(self, violation: str) -> None:
+        if self._strict and not self._loading:
+            raise ModelError(violation)
+        if not self._told.locked():
+            self.pending[violation] = None
+
+    def loaded(self) -> None:
+        """A load reports all its violations together, and only if nothing worse is wrong."""
+        self._loading = False
+        if self.pending:
+            self.report()
+
+    def report(self) -> None:
+        met, self.pending = list(self.pending), {}
+        more = f"; and {len(met) - _MOST_LISTED} more" if len(met) > _MOST_LISTED else ""
+        message = "; ".join(met[:_MOST_LISTED]) + more
+        if met and self._strict:
+            raise ModelError(message)
+        if met and self._told.acquire(blocking=False):
+            warnings.warn(message, ModelWarning, _callers_level())
+
+
+def _callers_level() -> int:
+    """The `stacklevel`, for our caller, of the nearest frame outside refonnx."""
+    frame: FrameType | None = sys._getframe(1)
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "refonnx":
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def check_imports(model: ModelProto, imported: Iterable[str], known: Sequence[Registry]) -> None:
+    if not (unused := {domain for domain in imported if domain not in NEWEST_OPSETS}):
+        return
+    unused -= {function.domain for function in model.functions}
+    unused -= {entry.domain for registry in known for entry in entries(registry)}
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        if unused:
+            unused -= {node.domain for node in all_nodes(nodes)}
+    for domain in sorted(unused, key=str):
+        tolerate(f"the unknown domain {domain!r} is imported but not used")
+
+
+def check_value_info(
+    graph: GraphProto,
+    steps: Sequence[Step],
+    constants: Mapping[str, Value],
+    types: Mapping[str, TypeKey | None],
+) -> None:
+    """No result depends on `value_info`. Names and types are checked now, shapes as nodes run."""
+    shapes: dict[str, Shape] = {}
+    for proto in graph.value_info:
+        info = decode_value_info(proto, tolerate)
+        name, computed = info.name, types.get(info.name)
+        if name not in types:
+            tolerate(f"stale value_info: the graph has no value {name!r}")
+        elif isinstance(computed, np.dtype) and info.dtype is not None and info.dtype != computed:
+            declared, actual = dtype_name(info.dtype), dtype_name(computed)
+            tolerate(f"stale value_info: {name!r} is declared {declared}, but is {actual}")
+        elif info.shape is not None:
+            shapes[name] = info.shape
+            _check_shape("value_info", name, info.shape, constants.get(name))
+    for step in steps:
+        watched = [(i, name, shapes[name]) for i, name in enumerate(step.outputs) if name in shapes]
+        if watched:
+            step.call = _watching(step.call, watched)
+
+
+def _watching(call: Call, watched: Sequence[tuple[int, str, Shape]]) -> Call:
+    def watching(operands: Sequence[Value]) -> tuple[Sequence[Value], str]:
+        results = call(operands)
+        for index, name, shape in watched:
+            _check_shape("value_info", name, shape, results[0][index])
+        return results
+
+    return watching
+
+
+def check_output_shape(info: ValueInfo, value: Value) -> None:
+    if info.shape is not None:
+        _check_shape("output shape", info.name, info.shape, value)
+
+
+def _check_shape(what: str, name: str, shape: Shape, value: Value) -> None:
+    if isinstance(value, np.ndarray) and value.shape != shape and not fits(value.shape, shape):
+        declared, actual = describe_shape(shape), describe_shape(value.shape)
+        tolerate(f"stale {what}: {name!r} is declared {declared}, but is {actual}")
+
+
+def check_signal_ranks(steps: Sequence[Step], inputs: Sequence[ValueInfo]) -> None:
+    """STFT notices this itself, but only when it runs."""
+    matrices = {info.name for info in inputs if info.shape is not None and len(info.shape) == 2}
+    for step in steps:
+        if step.inputs and step.inputs[0] in matrices and step.node.op_type == "STFT":
+            tolerate("STFT's signal has rank 2, not 3; it is read as real")
