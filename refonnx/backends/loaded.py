@@ -1,0 +1,188 @@
+"""A backend that lives in this process: finding it, checking its options and calling it."""
+
+import copy
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from typing import Any, Literal, get_args, get_origin
+from unittest import SkipTest
+
+import numpy as np
+import onnx
+
+from refonnx.backends import source
+from refonnx.backends.catalog import BUILT_IN, ENTRY_POINT_GROUP, BuiltIn
+from refonnx.backends.outcome import Outcome
+from refonnx.backends.portable import call_backend, import_object
+from refonnx.errors import RefOnnxError, UnsupportedError
+from refonnx.runtime.feeds import unknown_name
+from refonnx.values.dtypes import Value
+
+# BackendIsNotSupposedToImplementIt is a SkipTest, in a module that is slow to import.
+_REFUSALS = (NotImplementedError, UnsupportedError, SkipTest)
+_MESSAGE_LENGTH = 4000
+
+
+@dataclass(frozen=True)
+class Loaded:
+    backend: Any  # a callable, or something with `prepare`
+    name: str
+    path: str | None  # the `module:attribute` that imports it
+    built_in: BuiltIn | None = None
+
+    def run(
+        self, model: onnx.ModelProto, feeds: Mapping[str, Value], options: Mapping[str, Any]
+    ) -> Outcome:
+        """The backend may change the model. It gets its own copy of the feeds."""
+        feeds = {name: _own(value) for name, value in feeds.items()}
+        try:
+            return Outcome("ok", call_backend(self.backend, model, feeds, **options))
+        except (Exception, SystemExit) as error:
+            message = describe_error(error)
+            refusal = self.built_in and self.built_in.refusal
+            if isinstance(error, _REFUSALS) or (refusal and re.search(refusal, message, re.I)):
+                return Outcome("unsupported", message=message)
+            frames = traceback.format_tb(error.__traceback__, limit=-5)
+            return Outcome("error", message=message, log="" if self.built_in else "".join(frames))
+
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        if not options:
+            return
+        prepares = hasattr(self.backend, "prepare")
+        try:
+            signature = inspect.signature(self.backend.prepare if prepares else self.backend)
+        except ValueError:  # Compiled functions have none.
+            return
+        parameters = list(signature.parameters.values())
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return
+        known = {parameter.name: parameter for parameter in parameters[1 if prepares else 2 :]}
+        for key, value in options.items():
+            if key not in known:
+                raise unknown(f"{self.name} option", key, known)
+            _check_value(known[key], value)
+        if self.built_in and (check := getattr(inspect.getmodule(self.backend), "check", None)):
+            try:
+                check(**options)
+            except ValueError as error:
+                raise RefOnnxError(str(error)) from error
+
+    def versions(self) -> dict[str, str]:
+        own = self.built_in.module if self.built_in else _module_name(self.backend, self.path)
+        package = self.built_in.package if self.built_in else own
+        version = _version(own, package)
+        found = {package: version} if version else {}
+        return found | {"onnx": onnx.__version__, "numpy": np.__version__}
+
+    def standalone_source(self, options: Mapping[str, Any]) -> str | None:
+        if self.path is None:
+            return None
+        return source.standalone_source(self.path, options, inline=self.built_in is not None)
+
+
+def load_target(target: str) -> Loaded:
+    """Imports a name or a `module:attribute`."""
+    built_in = BUILT_IN.get(target)
+    if built_in:
+        path = f"refonnx.backends.adapters.{built_in.adapter}:run"
+    elif ":" in target:
+        path = target
+    else:
+        entry = metadata.entry_points(group=ENTRY_POINT_GROUP)[target]
+        path = f"{entry.module}:{entry.attr or ''}"
+    try:
+        backend = import_object(path)
+    except (Exception, SystemExit) as error:
+        if built_in and isinstance(error, ModuleNotFoundError) and error.name == built_in.module:
+            install = f"pip install {built_in.package}"
+            raise RefOnnxError(f"the backend {target} is not installed: {install}") from error
+        cause = describe_error(error)
+        raise RefOnnxError(f"cannot load the backend {target!r}: {cause}") from error
+    return Loaded(_usable(backend, target), target, path, built_in)
+
+
+def load_object(backend: Any) -> Loaded:
+    if inspect.ismodule(backend):
+        return Loaded(_usable(backend, backend.__name__), backend.__name__, f"{backend.__name__}:")
+    name = getattr(backend, "__name__", None) or type(backend).__name__
+    return Loaded(_usable(backend, name), name, _import_path(backend))
+
+
+def unknown(what: str, name: object, known: Collection[str]) -> RefOnnxError:
+    choices = f"Choose from: {', '.join(known)}" if known else "There are none."
+    return RefOnnxError(f"{unknown_name(what, name, known)}\n{choices}")
+
+
+def describe_error(error: BaseException) -> str:
+    """The exception and its causes, since a wrapper often says nothing itself."""
+    parts: list[str] = []
+    link: BaseException | None = error
+    while link is not None and len(parts) < 5:
+        text, kind = str(link).strip(), type(link).__name__
+        parts.append(f"{kind}: {text}" if text else kind)
+        link = link.__cause__
+    message, half = "\nCaused by ".join(parts), _MESSAGE_LENGTH // 2
+    return message if len(message) <= 2 * half else f"{message[:half]}\n...\n{message[-half:]}"
+
+
+def _usable(backend: Any, name: str) -> Any:
+    if inspect.isclass(backend) and hasattr(backend, "prepare"):
+        # `prepare` is meant to be a class method, but some backends make it an ordinary one.
+        method = inspect.getattr_static(backend, "prepare")
+        if inspect.isfunction(method) and "self" in inspect.signature(method).parameters:
+            raise RefOnnxError(f"{name}.prepare needs an instance: pass one, not the class")
+    if not (hasattr(backend, "prepare") or callable(backend)):
+        raise RefOnnxError(
+            f"{name!r} is not a backend: it cannot be called and has no `prepare`\n"
+            "Pass a name, 'module:attribute', an onnx Backend or a function (model, feeds)."
+        )
+    return backend
+
+
+def _import_path(backend: Any) -> str | None:
+    module, name = getattr(backend, "__module__", None), getattr(backend, "__qualname__", None)
+    if module not in sys.modules or module == "__main__" or not name:
+        return None
+    try:
+        return f"{module}:{name}" if import_object(f"{module}:{name}") == backend else None
+    except AttributeError:
+        return None
+
+
+def _check_value(parameter: inspect.Parameter, value: Any) -> None:
+    wanted = parameter.annotation
+    if get_origin(wanted) is Literal and value not in get_args(wanted):
+        raise unknown(parameter.name, value, [str(choice) for choice in get_args(wanted)])
+    if wanted in (bool, int, str) and not isinstance(value, wanted):
+        raise RefOnnxError(f"option {parameter.name!r} takes {wanted.__name__}, not {value!r}")
+
+
+def _module_name(backend: Any, path: str | None) -> str:
+    module = path or getattr(backend, "__module__", None) or ""
+    return module.partition(":")[0].partition(".")[0]
+
+
+@cache
+def _version(module: str, package: str) -> str | None:
+    # The module knows best: a local build may shadow the installed package.
+    if isinstance(version := getattr(sys.modules.get(module), "__version__", None), str):
+        return version
+    try:
+        return metadata.version(package)
+    except (metadata.PackageNotFoundError, ValueError):
+        return None
+
+
+def _own(value: Value) -> Value:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.array(value, order="C")
+    if isinstance(value, list):
+        return [_own(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _own(item) for key, item in value.items()}
+    return copy.copy(value)

@@ -1,0 +1,31 @@
+"""What the rest of refonnx sees of a backend."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from onnx import ModelProto
+
+from refonnx.values.dtypes import Value
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["ok", "unsupported", "error", "crash", "timeout"]
+    outputs: list[Value] | None = None  # in the graph's order
+    message: str = ""  # the cause; for a crash it names the signal
+    log: str = ""  # the tail of what the backend printed
+
+
+class Runner(Protocol):
+    name: str  # for people
+    spec: str | None  # the string that opens it again, options included; None for an object
+
+    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        """Whatever the backend does is an outcome; only failing to start it raises."""
+
+    def versions(self) -> dict[str, str]:
+        """By package name."""
+
+    def standalone_source(self) -> str | None:
+        """Python that defines `run(model, feeds) -> list` with onnx, numpy and the backend."""

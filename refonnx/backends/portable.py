@@ -1,0 +1,99 @@
+"""How a backend is called. Reproducers copy from this file, so it needs only onnx and numpy."""
+
+import functools
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+
+def import_object(path: str) -> Any:
+    """What `module:attribute` names, or the module itself if nothing follows the colon."""
+    module, _, attributes = path.partition(":")
+    names = attributes.split(".") if attributes else []
+    return functools.reduce(getattr, names, importlib.import_module(module))
+
+
+def call_backend(
+    backend: Any, model: onnx.ModelProto, feeds: Mapping[str, Any], /, **options: Any
+) -> list[Any]:
+    """Runs a callable, or anything with the `prepare` of `onnx.backend.base.Backend`."""
+    outputs = list(model.graph.output)
+    if not hasattr(backend, "prepare"):
+        return in_graph_order(backend(model, feeds, **options), outputs)
+    model, feeds = bake_overrides(model, feeds)
+    prepared = backend.prepare(model, **options)
+    return in_graph_order(prepared.run([feeds[x.name] for x in fed_inputs(model)]), outputs)
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that have no default."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    defaults |= {tensor.values.name for tensor in model.graph.sparse_initializer}
+    return [info for info in model.graph.input if info.name not in defaults]
+
+
+def bake_overrides(
+    model: onnx.ModelProto, feeds: Mapping[str, Any]
+) -> tuple[onnx.ModelProto, Mapping[str, Any]]:
+    """For interfaces that cannot feed an input that has a default: the feed becomes the default."""
+    if not any(tensor.name in feeds for tensor in model.graph.initializer):
+        return model, feeds
+    baked, feeds = onnx.ModelProto(), dict(feeds)
+    baked.CopyFrom(model)
+    for tensor in baked.graph.initializer:
+        if tensor.name in feeds:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(feeds.pop(tensor.name), tensor.name))
+    return baked, feeds
+
+
+def in_graph_order(results: Any, outputs: list[onnx.ValueInfoProto]) -> list[Any]:
+    """A list, a tuple, a dict by name or one array, as one value for each output."""
+    if isinstance(results, Mapping):
+        if missing := [info.name for info in outputs if info.name not in results]:
+            raise ValueError(f"the backend returned no output {missing[0]!r}")
+        results = [results[info.name] for info in outputs]
+    elif results is None:
+        raise ValueError("the backend returned None instead of its outputs")
+    elif not isinstance(results, list | tuple):
+        results = [results]
+    if len(results) != len(outputs):
+        raise ValueError(f"the model has {len(outputs)} outputs, but {len(results)} came back")
+    return [as_value(value, info.type) for value, info in zip(results, outputs, strict=True)]
+
+
+def as_value(value: Any, declared: onnx.TypeProto) -> Any:
+    """A fresh array, list, dict or None. Only what has no element type takes the declared one."""
+    if value is None:
+        return None
+    if declared.HasField("optional_type"):
+        declared = declared.optional_type.elem_type
+    if isinstance(value, Mapping):
+        return {
+            key.item() if isinstance(key, np.generic) else key: as_value(
+                item, declared.map_type.value_type
+            )
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        of_arrays = any(isinstance(item, np.ndarray) for item in value)
+        if of_arrays or not declared.HasField("tensor_type"):
+            return [as_value(item, declared.sequence_type.elem_type) for item in value]
+    tensor = np.array(value, order="C")
+    if tensor.dtype.kind in "OSUT":
+        return np.array([as_text(x) for x in tensor.ravel().tolist()], object).reshape(tensor.shape)
+    if type(value) in (int, float, list, tuple) and declared.tensor_type.elem_type:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
+        if dtype.kind != "O" and np.array_equal(tensor.astype(dtype), tensor, equal_nan=True):
+            return tensor.astype(dtype)
+    return tensor if tensor.dtype.isnative else tensor.astype(tensor.dtype.newbyteorder("="))
+
+
+def as_text(element: Any) -> str:
+    if isinstance(element, bytes):
+        return element.decode(errors="replace")
+    if not isinstance(element, str):
+        raise TypeError(f"the backend returned {type(element).__name__} where a tensor belongs")
+    return str(element)

@@ -1,0 +1,111 @@
+"""Opening a backend: strings run in a worker process, objects in the caller's."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from google.protobuf.message import EncodeError
+from onnx import ModelProto
+
+from refonnx.backends.catalog import BUILT_IN, backend_names
+from refonnx.backends.loaded import load_object, unknown
+from refonnx.backends.outcome import Outcome, Runner
+from refonnx.backends.pool import borrow
+from refonnx.backends.spec import format_spec, parse_spec
+from refonnx.backends.worker import Launch, WorkerDied
+from refonnx.errors import LimitError, RefOnnxError
+from refonnx.values.dtypes import Value
+
+_RUNNER_MEMBERS = ("name", "spec", "run", "versions", "standalone_source")
+
+
+def open_backend(
+    backend: Any, *, options: Mapping[str, Any] | None = None, timeout: float | None = 60
+) -> Runner:
+    """A runner for a name, a `module:attribute`, an onnx `Backend` or a callable.
+
+    `options` win over those written in the string. `timeout` is in seconds for each run, and
+    holds for strings only. Raises `RefOnnxError` if the backend cannot be used.
+    """
+    if timeout is not None and not timeout > 0:
+        raise RefOnnxError(f"the time limit must be positive, not {timeout!r}")
+    if isinstance(backend, str):
+        target, written = parse_spec(backend)
+        return WorkerRunner(target, written | dict(options or {}), timeout)
+    if not all(hasattr(backend, member) for member in _RUNNER_MEMBERS):
+        return ObjectRunner(backend, dict(options or {}))
+    if options:
+        raise RefOnnxError(f"the backend {backend.name} is already open: it takes no more options")
+    return backend
+
+
+class ObjectRunner:
+    def __init__(self, backend: Any, options: dict[str, Any]) -> None:
+        self._loaded, self._options = load_object(backend), options
+        self._loaded.check_options(options)
+        self.name = self._loaded.name
+        self.spec: str | None = None
+
+    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        own = ModelProto()
+        own.CopyFrom(model)
+        return self._loaded.run(own, feeds, self._options)
+
+    def versions(self) -> dict[str, str]:
+        return self._loaded.versions()
+
+    def standalone_source(self) -> str | None:
+        return self._loaded.standalone_source(self._options)
+
+
+class WorkerRunner:
+    """Holds no process of its own, so it needs no closing and can be pickled."""
+
+    def __init__(self, target: str, options: dict[str, Any], timeout: float | None) -> None:
+        self.name = format_spec(target, options)
+        self.spec: str | None = self.name
+        self._options, self._timeout = options, timeout
+        path = tuple(entry for entry in sys.path if isinstance(entry, str))
+        self._launch = Launch(target, path, None if target in BUILT_IN else os.getcwd())
+        self._versions, self._source = _describe(self._launch, self.name)
+
+    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        try:
+            request = "run", self._options, model.SerializeToString(), dict(feeds)
+        except (EncodeError, ValueError) as error:
+            raise LimitError(f"a model over 2 GB cannot be sent to a worker: {error}") from error
+        with borrow(self._launch) as worker:
+            try:
+                outcome = worker.ask(request, self._timeout)
+            except TimeoutError:
+                outcome = Outcome("timeout", message=f"no result after {self._timeout or 0:g} s")
+            except WorkerDied as death:
+                outcome = Outcome("crash", message=str(death))
+            log = worker.take_log()
+        return replace(outcome, log=log + outcome.log) if log else outcome
+
+    def versions(self) -> dict[str, str]:
+        return dict(self._versions)
+
+    def standalone_source(self) -> str | None:
+        return self._source
+
+
+@lru_cache(maxsize=256)
+def _describe(launch: Launch, spec: str) -> tuple[dict[str, str], str | None]:
+    """Versions and source. Asking for them proves that the backend loads and takes the options."""
+    target, options = parse_spec(spec)
+    if target not in BUILT_IN and ":" not in target and target not in backend_names():
+        raise unknown("backend", target, [*backend_names(), "module:attribute"])
+    if target.startswith("__main__:"):
+        raise RefOnnxError(f"a worker cannot import {target!r}: pass the object, or move it")
+    if os.name != "posix":
+        raise RefOnnxError("worker processes need Linux or macOS: pass the backend as an object")
+    with borrow(launch) as worker:
+        try:
+            return worker.ask(("describe", options), None)
+        except WorkerDied as death:
+            raise RefOnnxError(f"cannot load the backend {target!r}: {death}") from None
