@@ -81,7 +81,7 @@ def _fit(old: Sequence[int], new: list[int], policy: str) -> tuple[list[Fraction
     return [scale] * len(old), [math.floor(scale * size + _HALF) for size in old]
 
 
-def _transform(
+def first_and_step(
     mode: Transformation, size: int, length: int, scale: Fraction, crop: Crop
 ) -> tuple[Fraction, Fraction]:
     """Where the first output element lies in the input, and the step to the next."""
@@ -114,7 +114,7 @@ def _lines(
     lines = []
     for axis, scale, length, crop in zip(axes, scales, lengths, crops, strict=True):
         size = x.shape[axis]
-        start, step = _transform(mode, size, length, scale, crop)
+        start, step = first_and_step(mode, size, length, scale, crop)
         if start == 0 and step == 1 and length == size and scale >= 1:
             continue
         denominator = math.lcm(start.denominator, step.denominator)
