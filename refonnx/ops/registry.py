@@ -154,7 +154,7 @@ def kernel(
     call by returning `NotImplemented`. It is not tried on a node that gives an attribute that it
     does not take a value other than the default. Traces and profiles show `label`.
     """
-    served = None if dtypes is None else frozenset(map(_as_dtype, dtypes))
+    served = None if dtypes is None else frozenset(map(as_dtype, dtypes))
 
     def decorate(function: Function) -> Function:
         entry = Kernel(
@@ -172,6 +172,6 @@ def kernel(
     return decorate
 
 
-def _as_dtype(dtype: Any) -> DType:
+def as_dtype(dtype: Any) -> DType:
     known = isinstance(dtype, str) and dtype in DTYPES_BY_NAME
     return DTYPES_BY_NAME[dtype] if known else np.dtype(dtype)
