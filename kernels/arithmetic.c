@@ -5,31 +5,31 @@
 // A NaN input stays, a NaN bound is no bound, and the upper bound wins.
 #define CLIP(x, low, high) SMALLER(high, LARGER(low, x))
 
-#define ORDERED(X, T)                                   \
-    X(BINARY, equal_##T, boolean, T, a == b)            \
-    X(BINARY, less_##T, boolean, T, a < b)              \
-    X(BINARY, less_or_equal_##T, boolean, T, a <= b)    \
-    X(TERNARY, clip_##T, T, T, CLIP(a, b, c))           \
+#define ORDERED(X, T)                                \
+    X(BINARY, equal_##T, boolean, T, a == b)         \
+    X(BINARY, less_##T, boolean, T, a < b)           \
+    X(BINARY, less_or_equal_##T, boolean, T, a <= b) \
+    X(TERNARY, clip_##T, T, T, CLIP(a, b, c))        \
     X(UNARY, relu_##T, T, T, a <= 0 ? 0 : a)
 
-#define FLOAT(X, T, root)                               \
-    ORDERED(X, T)                                       \
-    X(BINARY, add_##T, T, T, a + b)                     \
-    X(BINARY, subtract_##T, T, T, a - b)                \
-    X(BINARY, multiply_##T, T, T, TIMES(a, b))          \
-    X(BINARY, divide_##T, T, T, a / b)                  \
-    X(BINARY, max_##T, T, T, maximum_##T(a, b))         \
-    X(BINARY, min_##T, T, T, minimum_##T(a, b))         \
+#define FLOAT(X, T, root)                       \
+    ORDERED(X, T)                               \
+    X(BINARY, add_##T, T, T, a + b)             \
+    X(BINARY, subtract_##T, T, T, a - b)        \
+    X(BINARY, multiply_##T, T, T, TIMES(a, b))  \
+    X(BINARY, divide_##T, T, T, a / b)          \
+    X(BINARY, max_##T, T, T, maximum_##T(a, b)) \
+    X(BINARY, min_##T, T, T, minimum_##T(a, b)) \
     X(UNARY, sqrt_##T, T, T, root(a))
 
 // Arithmetic runs in the unsigned type U, where it wraps.
-#define INTEGER(X, T, U, quotient)                      \
-    ORDERED(X, T)                                       \
-    X(BINARY, add_##T, T, T, (U)a + (U)b)               \
-    X(BINARY, subtract_##T, T, T, (U)a - (U)b)          \
-    X(BINARY, multiply_##T, T, T, TIMES((U)a, (U)b))    \
-    X(BINARY, divide_##T, T, T, quotient)               \
-    X(BINARY, max_##T, T, T, LARGER(a, b))              \
+#define INTEGER(X, T, U, quotient)                   \
+    ORDERED(X, T)                                    \
+    X(BINARY, add_##T, T, T, (U)a + (U)b)            \
+    X(BINARY, subtract_##T, T, T, (U)a - (U)b)       \
+    X(BINARY, multiply_##T, T, T, TIMES((U)a, (U)b)) \
+    X(BINARY, divide_##T, T, T, quotient)            \
+    X(BINARY, max_##T, T, T, LARGER(a, b))           \
     X(BINARY, min_##T, T, T, SMALLER(a, b))
 
 // Division by 0 gives 0, and the lowest value over -1 wraps: the CPU would trap on both.

@@ -58,36 +58,36 @@ UNARY(cast_float32_float16, float16, float32, to_float16(a))
 #endif
 
 // Between float64 and a 16-bit float: two loops, with a group of float32 between them.
-#define THROUGH_FLOAT32(From, To, first, second)                        \
-    LOOP_HEAD(cast_##From##_##To) {                                     \
-        float32 between[GROUP];                                         \
-        for (int64_t i = 0; i < n; i += GROUP) {                        \
-            first(between, (const From *)as + i, NULL, NULL, GROUP);    \
-            second((To *)out + i, between, NULL, NULL, GROUP);          \
-        }                                                               \
+#define THROUGH_FLOAT32(From, To, first, second)                     \
+    LOOP_HEAD(cast_##From##_##To) {                                  \
+        float32 between[GROUP];                                      \
+        for (int64_t i = 0; i < n; i += GROUP) {                     \
+            first(between, (const From *)as + i, NULL, NULL, GROUP); \
+            second((To *)out + i, between, NULL, NULL, GROUP);       \
+        }                                                            \
     }
 
 #define CAST(X, From, To, expression) X(UNARY, cast_##From##_##To, To, From, expression)
-#define FROM_FLOAT(X, T)                     \
+#define FROM_FLOAT(X, T)                      \
     CAST(X, T, int32, TRUNCATE(a, T, 0x1p31)) \
     CAST(X, T, int64, TRUNCATE(a, T, 0x1p63)) \
     CAST(X, T, boolean, a != 0)
 #define FROM_INTEGER(X, T) CAST(X, T, float32, a) CAST(X, T, float64, a) CAST(X, T, boolean, a != 0)
 #define BOTH_WAYS(X, A, B) CAST(X, A, B, a) CAST(X, B, A, a)
 
-#define LOOPS(X)                                  \
-    FROM_FLOAT(X, float32)                        \
-    FROM_FLOAT(X, float64)                        \
-    FROM_INTEGER(X, int32)                        \
-    FROM_INTEGER(X, int64)                        \
-    BOTH_WAYS(X, float32, float64)                \
-    BOTH_WAYS(X, int32, int64)                    \
-    BOTH_WAYS(X, int32, int16)                    \
-    BOTH_WAYS(X, int32, uint16)                   \
-    BOTH_WAYS(X, int32, int8)                     \
-    BOTH_WAYS(X, int32, uint8)                    \
-    CAST(X, boolean, int32, a != 0)               \
-    CAST(X, bfloat16, float32, from_bfloat16(a))  \
+#define LOOPS(X)                                 \
+    FROM_FLOAT(X, float32)                       \
+    FROM_FLOAT(X, float64)                       \
+    FROM_INTEGER(X, int32)                       \
+    FROM_INTEGER(X, int64)                       \
+    BOTH_WAYS(X, float32, float64)               \
+    BOTH_WAYS(X, int32, int64)                   \
+    BOTH_WAYS(X, int32, int16)                   \
+    BOTH_WAYS(X, int32, uint16)                  \
+    BOTH_WAYS(X, int32, int8)                    \
+    BOTH_WAYS(X, int32, uint8)                   \
+    CAST(X, boolean, int32, a != 0)              \
+    CAST(X, bfloat16, float32, from_bfloat16(a)) \
     CAST(X, float32, bfloat16, to_bfloat16(a))
 
 LOOPS(DEFINE_LOOP)
@@ -99,4 +99,4 @@ THROUGH_FLOAT32(float64, bfloat16, round_to_odd, cast_float32_bfloat16)
 
 #define HALF_ENTRIES(T) ENTRY(cast_##T##_float64) ENTRY(cast_float64_##T)
 TABLE(casts, LOOPS(LIST_LOOP) HALF_ENTRIES(float16) HALF_ENTRIES(bfloat16)
-      ENTRY(cast_float16_float32) ENTRY(cast_float32_float16))
+                 ENTRY(cast_float16_float32) ENTRY(cast_float32_float16))

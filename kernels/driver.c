@@ -154,7 +154,8 @@ static void reduction_task(void *context, int64_t task) {
 
 void run_reduction(const Reduction *r, void *results, void *indices, const void *x, int threads) {
     int64_t strips = r->parts * r->outer * divide_up(r->inner, BLOCK);
-    ReductionCall call = {r, results, indices, x, strips, batch_of(r->span * least(r->inner, BLOCK))};
+    ReductionCall call = {r, results, indices,
+                          x, strips,  batch_of(r->span * least(r->inner, BLOCK))};
     parallel_for(reduction_task, &call, divide_up(strips, call.batch), threads);
 }
 
@@ -169,25 +170,31 @@ typedef struct {
     atomic_bool failed;
 } RowsCall;
 
+// `scratch` is four rows of float64, each `room` long.
+static bool map_row(const RowsCall *call, int64_t row, double *scratch, int64_t room) {
+    const Rows *rows = call->rows;
+    RowFunction *function = (RowFunction *)rows->function;
+    double *work = scratch, *gathered = work + room, *widened = work + 2 * room;
+    double *unrounded = work + 3 * room;
+    int64_t n = rows->length, bytes = n * rows->view.itemsize;
+    char *result = call->result + row * bytes;
+
+    const void *x = fetch(&rows->view, call->x, row * n, n, (char *)gathered);
+    if (!rows->widen) return function(result, x, work, n, call->norm, row);
+    bool done = function(unrounded, convert(rows->widen, x, n, widened), work, n, call->norm, row);
+    memset(unrounded + n, 0, (room - n) * sizeof(double));
+    memcpy(result, convert(rows->narrow, unrounded, n, gathered), bytes);
+    return done;
+}
+
 static void rows_task(void *context, int64_t task) {
     RowsCall *call = context;
-    const Rows *rows = call->rows;
-    int64_t n = rows->length, bytes = n * rows->view.itemsize, room = padded(n) * sizeof(double);
-    char *work = aligned_alloc(64, (rows->widen ? 4 : 2) * room);
-    bool done = work;
-    int64_t end = least((task + 1) * call->batch, rows->count);
-    for (int64_t row = task * call->batch; done && row < end; row++) {
-        char *gathered = work + room, *result = call->result + row * bytes;
-        char *widened = rows->widen ? work + 2 * room : NULL, *out = widened ? widened + room : result;
-        const void *x = convert(rows->widen, fetch(&rows->view, call->x, row * n, n, gathered), n, widened);
-        done = ((RowFunction *)rows->function)(out, x, (double *)work, n, call->norm, row);
-        if (done && widened) {
-            memset(out + n * sizeof(double), 0, room - n * sizeof(double));
-            memcpy(result, convert(rows->narrow, out, n, gathered), bytes);
-        }
-    }
-    if (!done) call->failed = true;
-    free(work);
+    int64_t room = padded(call->rows->length);
+    int64_t end = least((task + 1) * call->batch, call->rows->count);
+    double *scratch = aligned_alloc(64, 4 * room * sizeof(double));
+    for (int64_t row = task * call->batch; row < end && !call->failed; row++)
+        if (!scratch || !map_row(call, row, scratch, room)) call->failed = true;
+    free(scratch);
 }
 
 bool run_rows(const Rows *rows, void *result, const void *x, const Norm *norm, int threads) {

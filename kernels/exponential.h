@@ -21,8 +21,25 @@ INLINE float64 horner(const float64 *coefficients, int count, float64 x) {
     return sum;
 }
 
+// `condition ? a : b`, by masks. Where it sees a branch with a constant side, gcc splits the code
+// that follows into cases, and then vectorises all of them.
+#define SELECT(T, Bits)                                                         \
+    INLINE T select_##T(bool condition, T a, T b) {                             \
+        Bits mask = -(Bits)condition;                                           \
+        return T##_of_bits((bits_of_##T(a) & mask) | (bits_of_##T(b) & ~mask)); \
+    }
+SELECT(float32, uint32)
+SELECT(float64, uint64)
+#define CHOOSE(condition, a, b) \
+    _Generic((b), float32: select_float32, float64: select_float64)(condition, a, b)
+
 // NaN stays.
-#define CLAMP(x, low, high) SMALLER(high, LARGER(low, x))
+#define AT_LEAST(x, low) CHOOSE((x) < (low), low, x)
+#define AT_MOST(x, high) CHOOSE((x) > (high), high, x)
+#define CLAMP(x, low, high) AT_MOST(AT_LEAST(x, low), high)
+INLINE float32 within(float32 x, float32 limit) {
+    return CHOOSE(fabsf(x) > limit, copysignf(limit, x), x);
+}
 
 static const float64 LOG2_E = 1.4426950408889634, LN_2 = 0.6931471805599453;
 // ln 2 in two parts. The first is short enough that its multiples are exact.

@@ -5,17 +5,17 @@
     X(arithmetic, level) X(casts, level) X(elementary, level) X(reductions, level) X(rows, level)
 #define DECLARE(family, level) extern const Entry family##_##level[];
 #define LIST(family, level) family##_##level,
-#define LEVEL(level)         \
+#define TABLES_OF(level)     \
     FAMILIES(DECLARE, level) \
     static const Entry *const level[] = {FAMILIES(LIST, level) NULL};
 
-LEVEL(baseline)
+TABLES_OF(baseline)
 
 #ifdef X86_LEVELS
 #include <cpuid.h>
 
-LEVEL(avx2)
-LEVEL(avx512)
+TABLES_OF(avx2)
+TABLES_OF(avx512)
 static const Entry *const *const TABLES[] = {baseline, avx2, avx512};
 
 // __builtin_cpu_supports also asks whether the system saves the wide registers.

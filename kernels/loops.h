@@ -42,7 +42,8 @@ typedef uint64_t uint64;
 #define LOOP(name, Out, reads, expression)           \
     LOOP_HEAD(name) {                                \
         for (int64_t i = 0; i < (n & -GROUP); i++) { \
-            reads((Out *)out)[i] = (Out)(expression); \
+            Out *ys = out;                           \
+            reads ys[i] = (Out)(expression);         \
         }                                            \
     }
 
@@ -51,11 +52,11 @@ typedef uint64_t uint64;
 #define AT_LEVEL(family, level) JOIN(family, level)
 #define TABLE(family, ...) const Entry AT_LEVEL(family, LEVEL)[] = {__VA_ARGS__{NULL, NULL}};
 
-#define BIT_CAST(name, To, From)    \
-    INLINE To name(From x) {        \
-        To y;                       \
-        memcpy(&y, &x, sizeof y);   \
-        return y;                   \
+#define BIT_CAST(name, To, From)  \
+    INLINE To name(From x) {      \
+        To y;                     \
+        memcpy(&y, &x, sizeof y); \
+        return y;                 \
     }
 BIT_CAST(bits_of_float32, uint32, float32)
 BIT_CAST(bits_of_float64, uint64, float64)
@@ -68,13 +69,13 @@ BIT_CAST(float64_of_bits, float64, uint64)
 
 // IEEE 754's maximum and minimum: NaN propagates, and -0 is below +0. The two orders of the
 // operands differ only for zeros and NaN, and a NaN stays one when more of its bits are set.
-#define EXTREMES(T, Bits)                                                                      \
-    INLINE T minimum_##T(T a, T b) {                                                           \
-        return T##_of_bits(bits_of_##T(SMALLER(a, b)) | bits_of_##T(SMALLER(b, a)));           \
-    }                                                                                          \
-    INLINE T maximum_##T(T a, T b) {                                                           \
-        Bits one = bits_of_##T(LARGER(a, b)), other = bits_of_##T(LARGER(b, a));               \
-        return T##_of_bits((one | other) ^ ((one ^ other) & bits_of_##T(-(T)0)));              \
+#define EXTREMES(T, Bits)                                                            \
+    INLINE T minimum_##T(T a, T b) {                                                 \
+        return T##_of_bits(bits_of_##T(SMALLER(a, b)) | bits_of_##T(SMALLER(b, a))); \
+    }                                                                                \
+    INLINE T maximum_##T(T a, T b) {                                                 \
+        Bits one = bits_of_##T(LARGER(a, b)), other = bits_of_##T(LARGER(b, a));     \
+        return T##_of_bits((one | other) ^ ((one ^ other) & bits_of_##T(-(T)0)));    \
     }
 EXTREMES(float32, uint32)
 EXTREMES(float64, uint64)
@@ -82,19 +83,19 @@ EXTREMES(float64, uint64)
 // Declares `T name`: `combine` over `term`, an expression of `i`, for each `i` below `n`. The order
 // is fixed by LANES, and not by the vector width, so a sum is the same on every level.
 enum { LANES = 32 };
-#define FOLD(T, name, identity, combine, n, term)                                  \
-    T name;                                                                        \
-    {                                                                              \
-        T lanes[LANES];                                                            \
-        int64_t whole = (n) & -LANES;                                              \
-        for (int j = 0; j < LANES; j++) lanes[j] = identity;                       \
-        for (int64_t base = 0; base < whole; base += LANES)                        \
-            FOLD_LANES(T, combine, LANES, base, term)                              \
-        FOLD_LANES(T, combine, (n) - whole, whole, term)                           \
-        FOLD_LANES(T, combine, 16, 16, lanes[i])                                   \
-        FOLD_LANES(T, combine, 8, 8, lanes[i])                                     \
-        FOLD_LANES(T, combine, 4, 4, lanes[i])                                     \
-        name = combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));  \
+#define FOLD(T, name, identity, combine, n, term)                                 \
+    T name;                                                                       \
+    {                                                                             \
+        T lanes[LANES];                                                           \
+        int64_t whole = (n) & -LANES;                                             \
+        for (int j = 0; j < LANES; j++) lanes[j] = identity;                      \
+        for (int64_t base = 0; base < whole; base += LANES)                       \
+            FOLD_LANES(T, combine, LANES, base, term)                             \
+        FOLD_LANES(T, combine, (n) - whole, whole, term)                          \
+        FOLD_LANES(T, combine, 16, 16, lanes[i])                                  \
+        FOLD_LANES(T, combine, 8, 8, lanes[i])                                    \
+        FOLD_LANES(T, combine, 4, 4, lanes[i])                                    \
+        name = combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3])); \
     }
 #define FOLD_LANES(T, combine, count, base, term) \
     for (int64_t j = 0; j < (count); j++) {       \

@@ -2,10 +2,10 @@
 #include "exponential.h"
 
 // Each function is written once. `single` is a constant that says whether the row is float32.
-#define ROW_PARAMETERS                                                                       \
-    void *restrict out, const void *x, double *restrict work, int64_t n,                     \
+#define ROW_PARAMETERS                                                   \
+    void *restrict out, const void *x, double *restrict work, int64_t n, \
         MAYBE_UNUSED const Norm *norm, MAYBE_UNUSED int64_t row
-#define FOR_BOTH_TYPES(name)                                                                 \
+#define FOR_BOTH_TYPES(name)                                                                      \
     static bool name##_float32(ROW_PARAMETERS) { return name(true, out, x, work, n, norm, row); } \
     static bool name##_float64(ROW_PARAMETERS) { return name(false, out, x, work, n, norm, row); }
 
@@ -35,7 +35,7 @@ INLINE bool softmax(bool single, ROW_PARAMETERS) {
     float64 peak = peak_of(single, x, n);
     for (int64_t i = 0; i < whole_vectors(n); i++) {
         float64 gap = load(single, x, i) - peak;
-        work[i] = single ? bounded_exp(LARGER(-200.0, gap)) : full_exp(gap);
+        work[i] = single ? bounded_exp(AT_LEAST(gap, -200.0)) : full_exp(gap);
     }
     FOLD(float64, total, 0, PLUS, n, work[i])
     for (int64_t i = 0; i < n; i++)
@@ -66,7 +66,8 @@ INLINE bool normalize(bool single, float64 centre, ROW_PARAMETERS) {
         for (int64_t i = 0; i < n; i++)
             store(single, out, i, (work[i] - centre) * inverse * scale[i] + bias[i]);
     else
-        for (int64_t i = 0; i < n; i++) store(single, out, i, (work[i] - centre) * inverse * scale[i]);
+        for (int64_t i = 0; i < n; i++)
+            store(single, out, i, (work[i] - centre) * inverse * scale[i]);
     if (norm->inverses) norm->inverses[row] = inverse;
     return variance > 0x1p-800 && variance < 0x1p800;
 }

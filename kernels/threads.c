@@ -82,8 +82,13 @@ static void hire(int wanted) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; workers < wanted && !pthread_create(&thread, NULL, work, NULL); workers++)
-        pthread_detach(thread);
+    pthread_attr_t options;
+    pthread_attr_init(&options);
+    pthread_attr_setdetachstate(&options, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&options, 1 << 20);  // A program's blocks outgrow musl's default.
+    pthread_t thread;
+    while (workers < wanted && pthread_create(&thread, &options, work, NULL) == 0) workers++;
+    pthread_attr_destroy(&options);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 

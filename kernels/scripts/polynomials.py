@@ -3,7 +3,8 @@
     python kernels/scripts/polynomials.py > kernels/polynomials.h
 
 Each is a polynomial, or a ratio of two, of close to the least relative error. A float32 result is
-within 0.501 ULP if the float64 value behind it is within 0.001 * 2^-24 = 6e-11 of the truth.
+within 0.501 ULP if the float64 value behind it is within 0.001 * 2^-24 = 6e-11 of the truth. Where a
+kernel multiplies two approximations, their errors add.
 """
 
 from collections.abc import Callable
@@ -47,7 +48,7 @@ TARGETS = [
     Target("LOG_WIDE", LOG, log_ratio, 0, 0.11112, (6, 0)),
     Target("TANH", "tanh(x) / x, of z = x^2", odd(mp.tanh), 0, 9.125**2, (5, 5)),
     Target("ERF", "erf(x) / x, of z = x^2", odd(mp.erf), 0, 16, (7, 7)),
-    Target("NORMAL_TAIL", "Phi(-a) * exp(a^2 / 2)", mills, 0, 15, (6, 6)),
+    Target("NORMAL_TAIL", "Phi(-a) * exp(a^2 / 2)", mills, 0, 15, (6, 7)),
 ]
 
 

@@ -1,5 +1,6 @@
 """The elementwise kernels: when each is worth calling, and with which recipe."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from refonnx.ops.elementary import erf
 from refonnx.values.dtypes import BOOL, Array, DType, finite_range, is_float
 
 INTEGER_TYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
-NUMBER_TYPES = (*FLOAT_TYPES, *INTEGER_TYPES)
+NUMBER_TYPES: tuple[DType, ...] = (*FLOAT_TYPES, *INTEGER_TYPES)
 
 
 def _binary(name: str, recipe: Recipe) -> None:
@@ -117,14 +118,15 @@ def _costly(recipe: Recipe, x: Array) -> Result:
     return run(recipe, x)
 
 
-for _name, _meaning in {
+_MEANINGS: dict[str, Callable[[Array], Array]] = {
     "Exp": np.exp,
     "Log": np.log,
     "Tanh": np.tanh,
     "Erf": erf,
     "Sigmoid": activations.sigmoid,
     "Softplus": activations.softplus,
-}.items():
+}
+for _name, _meaning in _MEANINGS.items():
     c_kernel(_name, FLOAT_TYPES)(partial(_costly, recipes.elementary(_name.lower(), _meaning)))
 
 _GELUS = {

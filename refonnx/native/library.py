@@ -21,7 +21,7 @@ Layout: TypeAlias = tuple[DType, tuple[int, ...], tuple[int, ...]]  # type, shap
 Planner = TypeVar("Planner", bound=Callable[..., Any])
 
 HALVES = (FLOAT16, BFLOAT16)
-FLOAT_TYPES = (FLOAT32, FLOAT64, *HALVES)
+FLOAT_TYPES: tuple[DType, ...] = (FLOAT32, FLOAT64, *HALVES)
 LEVELS: list[str] = [
     ffi.string(name).decode() for name in takewhile(bool, map(lib.level_name, count()))
 ]
@@ -84,10 +84,11 @@ def _type_name(dtype: DType) -> str:
     return "boolean" if dtype == BOOL else dtype.name if dtype.isnative else "swapped"
 
 
-def view(dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> dict[str, Any]:
-    """The fields of a C `View`. Axes that run on from one another become one."""
+def permuted_view(layout: Layout, order: Sequence[int]) -> dict[str, Any]:
+    """The fields of a C `View` with the axes in this order. Those that run on become one."""
+    dtype, shape, strides = layout
     axes: list[tuple[int, int]] = []
-    for size, stride in zip(shape, strides, strict=True):
+    for size, stride in ((shape[axis], strides[axis]) for axis in order):
         if axes and axes[-1][1] == size * stride:
             axes[-1] = (axes[-1][0] * size, stride)
         elif size != 1:
@@ -98,11 +99,6 @@ def view(dtype: DType, shape: Sequence[int], strides: Sequence[int]) -> dict[str
         raise DeclinedError
     sizes, steps = zip(*axes or [(1, 0)], strict=True)
     return {"itemsize": dtype.itemsize, "rank": len(sizes), "shape": sizes, "strides": steps}
-
-
-def permuted_view(layout: Layout, order: Sequence[int]) -> dict[str, Any]:
-    dtype, shape, strides = layout
-    return view(dtype, [shape[axis] for axis in order], [strides[axis] for axis in order])
 
 
 def address(x: Array) -> Pointer:

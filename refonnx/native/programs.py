@@ -19,9 +19,9 @@ from refonnx.native.library import (
     address,
     ffi,
     lib,
+    permuted_view,
     planner,
     thread_count,
-    view,
 )
 from refonnx.ops.checks import broadcast_shapes
 from refonnx.ops.context import CURRENT_RUN
@@ -44,7 +44,8 @@ Recipe: TypeAlias = Callable[..., Term]
 
 class _Plan(NamedTuple):
     program: Pointer
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # in the order of iteration
+    back: tuple[int, ...] | None  # the permutation that undoes that order
     dtype: DType
     size: int  # in bytes
     work: int
@@ -63,7 +64,7 @@ def run(recipe: Recipe, *operands: Array) -> Result:
         return NotImplemented
     result, target = allocate(plan.shape, plan.dtype, plan.size)
     lib.run_program(plan.program, target, addresses, thread_count(plan.work, current.threads))
-    return result
+    return result if plan.back is None else result.transpose(plan.back)
 
 
 @planner
@@ -71,7 +72,9 @@ def _plan(recipe: Recipe, *layouts: Layout) -> _Plan | None:
     operands = [Term(dtype) for dtype, _, _ in layouts]
     try:
         shape = broadcast_shapes(*(shape for _, shape, _ in layouts))
-        views = ffi.new("View[]", [_broadcast_view(layout, shape) for layout in layouts])
+        stretched = [_broadcast(layout, shape) for layout in layouts]
+        order = _memory_order(stretched)
+        views = ffi.new("View[]", [permuted_view(layout, order) for layout in stretched])
         result = recipe(*operands)
         terms = _in_order(result, {})
         fields, register_count = _steps(operands, terms)
@@ -81,13 +84,31 @@ def _plan(recipe: Recipe, *layouts: Layout) -> _Plan | None:
     counts = len(views), len(steps), register_count
     program = ffi.new("Program *", (size, itemsize, *counts, views, steps))
     work = size * sum(term.cost for term in terms)
-    return _Plan(program, shape, result.dtype, size * itemsize, work, (views, steps, terms))
+    back = None if order == sorted(order) else tuple(map(order.index, range(len(order))))
+    shape = tuple(shape[axis] for axis in order)
+    return _Plan(program, shape, back, result.dtype, size * itemsize, work, (views, steps, terms))
 
 
-def _broadcast_view(layout: Layout, shape: tuple[int, ...]) -> dict[str, Any]:
+def _broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
     dtype, own_shape, strides = layout
     kept = [stride if size != 1 else 0 for size, stride in zip(own_shape, strides, strict=True)]
-    return view(dtype, shape, [0] * (len(shape) - len(kept)) + kept)
+    return dtype, shape, (0,) * (len(shape) - len(kept)) + tuple(kept)
+
+
+def _memory_order(layouts: Sequence[Layout]) -> list[int]:
+    """The axes, slowest first, as the operands that are not broadcast have them if they agree."""
+    _, shape, _ = layouts[0]
+    order = list(range(len(shape)))
+    long = [axis for axis in order if shape[axis] > 1]
+    orders = {
+        tuple(sorted(long, key=lambda axis: -abs(strides[axis])))
+        for _, _, strides in layouts
+        if all(strides[axis] for axis in long)
+    }
+    if len(orders) == 1:
+        for place, axis in zip(long, orders.pop(), strict=True):
+            order[place] = axis
+    return order
 
 
 def _in_order(term: Term, done: dict[Term, None]) -> dict[Term, None]:

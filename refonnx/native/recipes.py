@@ -15,6 +15,7 @@ _ELEMENTARY_COST = 6
 
 def cast(x: Term, to: DType) -> Term:
     """By one loop, or by way of a type that changes nothing about the rounding."""
+    between: DType
     if x.dtype == to:
         return x
     try:

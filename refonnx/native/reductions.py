@@ -69,7 +69,7 @@ def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
     dtype, shape, _ = layout
     read = FLOAT32 if dtype in HALVES else INT32 if dtype.itemsize == 1 else dtype
     result = read if name not in _JOINED_BY else FLOAT64 if is_float(dtype) else INT64
-    outer_axes, inner_axes = _split_kept_axes(shape, axes)
+    outer_axes, inner_axes = _split_kept_axes(layout, axes)
     order = outer_axes, axes, inner_axes
     outer, length, inner = (math.prod(shape[axis] for axis in group) for group in order)
     try:
@@ -87,13 +87,22 @@ def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
     return _Plan(ffi.new("Reduction *", fields), parts, kept, result, size)
 
 
-def _split_kept_axes(shape: tuple[int, ...], axes: Axes) -> tuple[list[int], list[int]]:
+def _split_kept_axes(layout: Layout, axes: Axes) -> tuple[list[int], list[int]]:
     """Those to step through, and those whose results are worked on side by side."""
+    _, shape, strides = layout
     kept = [axis for axis in range(len(shape)) if axis not in axes]
-    trailing = [axis for axis in kept if axis > axes[-1]]
-    if math.prod(shape[axis] for axis in trailing) >= _SHORT:
-        return kept[: -len(trailing)], trailing
-    return ([], kept) if math.prod(shape[axis] for axis in axes) < _SHORT else (kept, [])
+    if math.prod(shape[axis] for axis in axes) < _SHORT:
+        return [], kept
+    # Side by side go the last axes, if their elements lie closer than those that are folded.
+    pitch = min(abs(strides[axis]) for axis in axes if shape[axis] > 1)
+    inner: list[int] = []
+    for axis in reversed(kept):
+        if shape[axis] > 1 and abs(strides[axis]) >= pitch:
+            break
+        inner.insert(0, axis)
+    if math.prod(shape[axis] for axis in inner) < _SHORT:
+        return kept, []
+    return kept[: -len(inner)], inner
 
 
 def _span(outer: int, length: int, inner: int) -> int:

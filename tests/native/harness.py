@@ -43,7 +43,7 @@ def special_values(dtype):
 
 
 def random_values(rng, shape, dtype, kind):
-    """ "plain": moderate. "bits": any bit pattern. "special": edge cases. "mixed": a few of them."""
+    """Moderate numbers (plain), edge cases (special), both (mixed), zeros, or any bits."""
     if kind == "special" or dtype == np.bool_:
         return np.asarray(rng.choice(special_values(dtype), shape))
     if kind == "zeros":

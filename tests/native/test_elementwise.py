@@ -147,3 +147,10 @@ def test_pow(dtype):
 @pytest.mark.parametrize("two", [np.float32(2), np.array([2])], ids=repr)
 def test_a_square_is_exact(dtype, two):
     assert_exact("Pow", edge_and_random_values(dtype), two)
+
+
+@pytest.mark.parametrize(("op", "attributes"), ELEMENTARY)
+def test_approximations_leave_room_for_the_rounding(op, attributes):
+    """The worst cases are rare: results just below a power of two, and near a tie."""
+    x = np.random.default_rng(0).uniform(0 if op == "Log" else -13, 4, 300_000)
+    assert_rounded(op, x.astype(FLOAT32), **attributes)
