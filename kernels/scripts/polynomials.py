@@ -3,8 +3,8 @@
     python kernels/scripts/polynomials.py > kernels/polynomials.h
 
 Each is a polynomial, or a ratio of two, of close to the least relative error. A float32 result is
-within 0.501 ULP if the float64 value behind it is within 0.001 * 2^-24 = 6e-11 of the truth. Where a
-kernel multiplies two approximations, their errors add.
+within 0.501 ULP if the float64 value behind it is within 0.001 * 2^-24 = 6e-11 of the truth.
+Where a kernel multiplies two approximations, their errors add.
 """
 
 from collections.abc import Callable
