@@ -7,13 +7,14 @@ from onnx.defs import OpSchema
 
 from refonnx.ops.registry import BUILT_IN, Function, Numerics, Operator, register
 
+MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
 PREVIEW = "ai.onnx.preview"
 TRAINING = "ai.onnx.preview.training"
 
 # The newest specification that the operators were written from. A later schema may have changed
 # an operator's meaning, so none of them serves it.
-KNOWN_OPSETS = {"": 29, ML: 5, PREVIEW: 1, TRAINING: 1}
+KNOWN_OPSETS = {"": 29, ML: 5, PREVIEW: 1, TRAINING: 1, MICROSOFT: 1}
 
 
 def _define(

@@ -55,6 +55,6 @@ def _flattening(along_rows: Callable[[Array], Array]) -> Callable[..., Array]:
     return operator
 
 
-accumulating("Softmax")(_flattening(softmax))
+flattened_softmax = accumulating("Softmax")(_flattening(softmax))
 accumulating("LogSoftmax")(_flattening(log_softmax))
 exact("Hardmax")(_flattening(hardmax))

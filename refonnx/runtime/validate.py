@@ -8,6 +8,7 @@ from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs
 
 from refonnx.errors import ModelError, UnsupportedError
 from refonnx.ops.context import tolerate
+from refonnx.ops.define import MICROSOFT
 from refonnx.ops.parameters import Parameters
 from refonnx.ops.registry import canonical_domain
 from refonnx.ops.signature import Signature
@@ -91,6 +92,8 @@ def node_attributes(
 def _check_attribute_type(attribute: AttributeProto, operator: str, signature: Signature) -> None:
     expected = signature.attribute_types.get(attribute.name)
     if expected is None:
+        if signature.schema.domain == MICROSOFT:  # Its schemas grow without a new version.
+            raise UnsupportedError(f"attribute {attribute.name!r} is not implemented")
         raise ModelError(f"{operator}-{signature.version} has no attribute {attribute.name!r}")
     if attribute.type != expected:
         wanted, got = map(AttributeProto.AttributeType.Name, (expected, attribute.type))
