@@ -1,7 +1,52 @@
-"""How each runtime says "I do not implement this", as patterns searched for in its message."""
+"""How each runtime says "I do not implement this", as patterns searched for in its message.
 
-ONNXRUNTIME = r"NOT_IMPLEMENTED|not supported|unsupported|official support|not a registered"
-TVM = r"not supported|unsupported"
-TRACT = r"unimplemented|not supported|unsupported"
-OPENVINO = r"No conversion rule|not supported|unsupported"
-REFERENCE = r"not implemented"
+A refusal states a limit: an operator, type, mode or version that is missing, or an operand that
+must be constant. A failed internal check states none, so it stays an error. Case is ignored.
+"""
+
+_PLAIN_WORDS = (
+    r"\b(unsupported|unimplemented)\b",
+    r"\bnot (yet |currently |been )?(supported|implemented)\b",
+    r"(\bnot|n't) (yet |currently )?support\b",
+    r"\bonly\b[^\n]{0,120}\bsupport(s|ed)?\b",
+    r"\bsupport(s|ed)? only\b",
+)
+
+
+def _any_of(*patterns: str) -> str:
+    return "|".join([*_PLAIN_WORDS, *patterns])
+
+
+ONNXRUNTIME = _any_of(
+    r": NOT_IMPLEMENTED :",
+    r"Current official support for domain",
+    r"is not a registered function/op",
+    r"No Op registered for",
+    r"Failed to construct locale",  # The machine lacks it.
+)
+TVM = _any_of(
+    r"must be (a )?(compile-time )?constant",
+    r"cannot handle ShapeExpr inputs",
+    r"no value in Constant",  # It reads `value` alone, not `value_int` and the like.
+    r"datatype should be one of",
+    r"requires the input indices to have int64 dtype",
+    r"power only applies to float",
+    r"CodeGenVM cannot emit this Relax operator",
+    r"Missing outputs during conversion",
+)
+TRACT = _any_of(
+    r"\b(must|to) be (an? )?(const|known|determined)",
+    r"\bexpect(s|ed)? (\w+ as )?(an? )?const",
+    r"are not const|only if stride is a const",
+    r"shape input is variable",
+    r"scale: None, sizes: None",  # Resize by an operand that is not constant.
+    r"can not be typed",
+    r"Unknown scatter reduction",
+    r"Wrong number of outputs\. Op says",
+)
+OPENVINO = _any_of(
+    r"No conversion rule found",
+    r"Check 'is_supported_type' failed",
+    r"`fmod` attribute must be set to 1",
+)
+REFERENCE = _any_of(r"No (registered )?implementation for", r"^(ModuleNotFound|Import)Error")

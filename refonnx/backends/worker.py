@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import signal
 import socket
@@ -16,7 +17,10 @@ from refonnx.backends import channel
 from refonnx.errors import RefOnnxError
 
 _START_SECONDS = 600
-_LOG_BYTES = 4000
+_LOG_LENGTH = 4000
+_PIPE_BYTES = 1 << 16
+# A Rust backtrace is long enough to push the reason for a panic out of the log.
+_NATIVE_FRAME = re.compile(r"^ +\d+: +0x[0-9a-f]+ - .*\n( +at .*\n)?", re.MULTILINE)
 _BOOTSTRAP = (
     "import sys; control, caller, target, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
     "from refonnx.backends.supervisor import main; main(int(control), int(caller), target)"
@@ -27,6 +31,7 @@ _DEFAULT_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "TVM_NUM_THREADS": "1",
 }
+_FORCED_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Worker:
                 stderr=far_noise,
                 pass_fds=[far_control.fileno()],
                 cwd=launch.directory,
-                env=_DEFAULT_ENVIRONMENT | dict(os.environ) | {"ORT_DISABLE_TELEMETRY": "1"},
+                env=_DEFAULT_ENVIRONMENT | dict(os.environ) | _FORCED_ENVIRONMENT,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         except OSError as error:
@@ -86,7 +91,7 @@ class Worker:
     def take_log(self) -> str:
         self._read_noise()
         log, self._log = self._log, b""
-        return log.decode(errors="replace")
+        return _NATIVE_FRAME.sub("", log.decode(errors="replace"))[-_LOG_LENGTH:]
 
     def close(self) -> None:
         self._close_descriptors()  # The supervisor takes this as the order to end.
@@ -161,7 +166,7 @@ class Worker:
             self._requests = None
 
     def _read_noise(self) -> None:
-        self._log = (self._log + (self._noise.read(1 << 16) or b""))[-_LOG_BYTES:]
+        self._log = (self._log + (self._noise.read(_PIPE_BYTES) or b""))[-_PIPE_BYTES:]
 
     def _close_descriptors(self) -> None:
         for end in (self._control, self._noise, self._requests):

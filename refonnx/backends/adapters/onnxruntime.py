@@ -1,16 +1,22 @@
 """ONNX Runtime."""
 
+import ctypes
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import numpy as np
 import onnx
 import onnxruntime
 
+from refonnx.backends.adapters.carrying import from_bytes, is_narrow, to_bytes
 from refonnx.backends.portable import in_graph_order
 
+# The binding refuses these, or hands them back as plain bytes.
+NARROW_TYPES = r"bfloat16|float[468]|int[24]\b"
 LEVELS = {
     "none": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
@@ -35,7 +41,55 @@ def run(
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=[provider], enable_fallback=False
     )
-    return in_graph_order(session.run(None, dict(feeds)), list(model.graph.output))
+    names = [info.name for info in model.graph.output]
+    for value in feeds.values():
+        if isinstance(value, list) and any(
+            is_narrow(item.dtype) for item in value if isinstance(item, np.ndarray)
+        ):
+            raise NotImplementedError(
+                f"onnxruntime's Python binding cannot carry sequences of {value[0].dtype}"
+            )
+    fed_narrow = any(isinstance(x, np.ndarray) and is_narrow(x.dtype) for x in feeds.values())
+    gives_narrow = any(re.search(NARROW_TYPES, info.type) for info in session.get_outputs())
+    values = {
+        name: to_ort_value(x) if fed_narrow or gives_narrow else x for name, x in feeds.items()
+    }
+    if not gives_narrow:
+        return in_graph_order(session.run(names, values), list(model.graph.output))
+    if not all(isinstance(x, onnxruntime.OrtValue) for x in values.values()):
+        raise NotImplementedError(
+            "onnxruntime's Python binding cannot return a type that numpy lacks from a model "
+            "that takes strings, sequences or maps"
+        )
+    return [from_ort_value(x) for x in session.run_with_ort_values(names, values)]
+
+
+def to_ort_value(value: Any) -> Any:
+    """Leaves as they are the values that an `OrtValue` cannot be made of."""
+    if not isinstance(value, np.ndarray) or value.dtype == object:
+        return value
+    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    result = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), code)
+    if data := to_bytes(value):
+        if len(data) != result.tensor_size_in_bytes():
+            raise NotImplementedError(f"onnxruntime lays out {value.dtype} in an unknown way")
+        ctypes.memmove(result.data_ptr(), data, len(data))
+    return result
+
+
+def from_ort_value(value: Any) -> Any:
+    if not value.has_value():
+        return None
+    if not value.is_tensor():
+        raise NotImplementedError(
+            "onnxruntime's Python binding cannot return sequences or maps with a type that "
+            "numpy lacks"
+        )
+    if not re.search(NARROW_TYPES, value.data_type()):
+        return value.numpy().copy()
+    size = value.tensor_size_in_bytes()
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return from_bytes(data, value.element_type(), value.shape())
 
 
 def check(provider: str = "CPUExecutionProvider", **others: Any) -> None:

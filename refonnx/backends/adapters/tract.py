@@ -1,0 +1,44 @@
+"""tract."""
+
+import tempfile
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+import tract
+
+from refonnx.backends.adapters.carrying import is_narrow, require_tensors, with_fed_shapes
+from refonnx.backends.portable import bake_overrides, fed_inputs
+
+
+def run(
+    model: onnx.ModelProto, feeds: Mapping[str, Any], *, shapes: Literal["fed", "declared"] = "fed"
+) -> list[Any]:
+    infos = [*fed_inputs(model), *model.graph.output]
+    require_tensors(infos, "tract")
+    if shapes == "fed":
+        model = with_fed_shapes(model, feeds)
+    model, feeds = bake_overrides(model, feeds)
+    for code in (info.type.tensor_type.elem_type for info in infos):
+        dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code or onnx.TensorProto.FLOAT))
+        if is_narrow(dtype) or dtype.kind in "Oc":
+            name = onnx.TensorProto.DataType.Name(code).lower()
+            raise NotImplementedError(f"tract's Python binding cannot carry {name}")
+    # tract reads only files. One without a name leaves nothing behind when tract aborts.
+    with tempfile.TemporaryFile() as file:
+        file.write(model.SerializeToString())
+        file.seek(0)
+        loaded = tract.onnx().load(f"/dev/fd/{file.fileno()}")
+    results = loaded.into_model().into_runnable().run([feeds[x.name] for x in fed_inputs(model)])
+    return [from_tract(tensor) for tensor in results]
+
+
+def from_tract(tensor: Any) -> Any:
+    try:
+        tensor.datum_type()
+    except tract.TractError as error:
+        if "TDim" not in str(error):
+            raise
+        tensor = tensor.convert_to(tract.DatumType.I64)  # tract's own type for sizes
+    return tensor.to_numpy()
