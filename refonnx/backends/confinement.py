@@ -8,12 +8,11 @@ import signal
 import sys
 from pathlib import Path
 
-from refonnx.runtime.limits import available_memory
+from refonnx.values.memory import available_memory
 
 MEMORY_VARIABLE = "REFONNX_WORKER_MEMORY"  # bytes that a worker may allocate
 _RECYCLE_GROWTH = 512 << 20
 _PR_SET_PDEATHSIG = 1
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def confine(supervisor: int) -> None:
@@ -59,8 +58,4 @@ def _allowance() -> int:
         if not chosen.isdecimal():
             raise ValueError(f"{MEMORY_VARIABLE} must be a number of bytes, not {chosen!r}")
         return int(chosen)
-    total = available_memory()
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            total = min(total, int(Path(path).read_text()))
-    return total // 2
+    return available_memory() // 2

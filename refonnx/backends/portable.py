@@ -71,11 +71,13 @@ def as_value(value: Any, declared: onnx.TypeProto) -> Any:
     if declared.HasField("optional_type"):
         declared = declared.optional_type.elem_type
     if isinstance(value, Mapping):
+        item = declared.map_type.value_type
+        # A map's plain numbers stay plain, as ZipMap gives them.
         return {
-            key.item() if isinstance(key, np.generic) else key: as_value(
-                item, declared.map_type.value_type
+            key.item() if isinstance(key, np.generic) else key: (
+                x if type(x) in (int, float) else as_value(x, item)
             )
-            for key, item in value.items()
+            for key, x in value.items()
         }
     if isinstance(value, list | tuple):
         of_arrays = any(isinstance(item, np.ndarray) for item in value)

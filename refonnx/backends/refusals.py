@@ -22,6 +22,7 @@ ONNXRUNTIME = _any_of(
     r"Current official support for domain",
     r"is not a registered function/op",
     r"No Op registered for",
+    r"is not currently registered or supported",
     r"Failed to construct locale",  # The machine lacks it.
 )
 TVM = _any_of(
@@ -33,6 +34,8 @@ TVM = _any_of(
     r"power only applies to float",
     r"CodeGenVM cannot emit this Relax operator",
     r"Missing outputs during conversion",
+    r"unknown dtype",
+    r"Reshape requires the input new shape to be Shape",  # It is not constant.
 )
 TRACT = _any_of(
     r"\b(must|to) be (an? )?(const|known|determined)",

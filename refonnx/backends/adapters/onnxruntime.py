@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 
 from refonnx.backends.adapters.carrying import from_bytes, is_narrow, to_bytes
-from refonnx.backends.portable import in_graph_order
+from refonnx.backends.portable import bake_overrides, in_graph_order
 
 # The binding refuses these, or hands them back as plain bytes.
 NARROW_TYPES = r"bfloat16|float[468]|int[24]\b"
@@ -33,6 +33,9 @@ def run(
     provider: str = "CPUExecutionProvider",
     threads: int = 1,
 ) -> list[Any]:
+    if model.ir_version < 4:  # Here it takes every initializer for a constant.
+        model, feeds = bake_overrides(model, feeds)
+    feeds = {name: to_binding(value) for name, value in feeds.items()}
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = LEVELS[optimization]
@@ -42,13 +45,6 @@ def run(
         model.SerializeToString(), options, providers=[provider], enable_fallback=False
     )
     names = [info.name for info in model.graph.output]
-    for value in feeds.values():
-        if isinstance(value, list) and any(
-            is_narrow(item.dtype) for item in value if isinstance(item, np.ndarray)
-        ):
-            raise NotImplementedError(
-                f"onnxruntime's Python binding cannot carry sequences of {value[0].dtype}"
-            )
     fed_narrow = any(isinstance(x, np.ndarray) and is_narrow(x.dtype) for x in feeds.values())
     gives_narrow = any(re.search(NARROW_TYPES, info.type) for info in session.get_outputs())
     values = {
@@ -62,6 +58,17 @@ def run(
             "that takes strings, sequences or maps"
         )
     return [from_ort_value(x) for x in session.run_with_ort_values(names, values)]
+
+
+def to_binding(value: Any) -> Any:
+    """The binding guesses the type of a map from its first entry, which must be a Python value."""
+    if isinstance(value, list) and value and is_narrow(dtype := np.asarray(value[0]).dtype):
+        raise NotImplementedError(f"onnxruntime's Python binding cannot carry sequences of {dtype}")
+    if not isinstance(value, dict):
+        return value
+    if not value or any(getattr(x, "dtype", np.float32) == np.float64 for x in value.values()):
+        raise NotImplementedError("onnxruntime's Python binding cannot carry empty or double maps")
+    return {key: np.asarray(x).item() for key, x in value.items()}
 
 
 def to_ort_value(value: Any) -> Any:

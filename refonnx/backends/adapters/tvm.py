@@ -26,8 +26,9 @@ def run(
         model = with_fed_shapes(model, feeds)
     model, feeds = bake_overrides(model, feeds)
     for info in [*model.graph.input, *model.graph.output]:
-        if info.type.tensor_type.elem_type == onnx.TensorProto.STRING:
-            raise NotImplementedError("TVM has no tensors of strings")
+        name = onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type).lower()
+        if name in ("string", "int4", "uint4", "int2", "uint2"):
+            raise NotImplementedError(f"TVM's Python binding cannot carry {name}")
     module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
     device = tvm.device(tvm.target.Target(target).get_target_device_type())
     machine = relax.VirtualMachine(tvm.compile(module, target=target), device)
