@@ -9,11 +9,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from refonnx.values.text import printable
+
 FINE, BACKEND_AT_FAULT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -8,16 +8,18 @@ import numpy as np
 
 from refonnx.ops.context import Run
 from refonnx.ops.registry import BUILT_IN, GLOBAL, Registry
+from refonnx.ops.signature import type_key
 from refonnx.runtime.compile import Compiler, check_output_type, compile_model
 from refonnx.runtime.execute import Hook, active, execute, observe
 from refonnx.runtime.feeds import accept_feeds, lend, release, unknown_name
-from refonnx.runtime.limits import Limits, available_cores, available_memory
+from refonnx.runtime.limits import Limits, available_cores
 from refonnx.runtime.load import ModelSource, load_model
 from refonnx.runtime.outputs import Outputs, TraceStep
 from refonnx.runtime.plan import Graph, Plan, plan_for
 from refonnx.runtime.plugins import load_implementations
 from refonnx.runtime.violations import Violations, check_output_shape
 from refonnx.values.dtypes import Value
+from refonnx.values.memory import available_memory
 from refonnx.values.rounding import unrounded
 from refonnx.values.types import ValueInfo
 
@@ -56,13 +58,19 @@ class Session:
         self._unrounded = precision == "float64"
         self._threads = threads or available_cores()
         self._seed = seed
-        self._limits = limits or Limits()
+        self._seconds = limits.seconds if limits else None
+        self._memory = available_memory()
+        self._watch_memory = False
+        if limits and limits.memory:
+            self._memory, self._watch_memory = limits.memory, True
         self._violations = Violations(strict=strict)
         registries = [GLOBAL, BUILT_IN] if registry is None else [registry, GLOBAL, BUILT_IN]
         with active(self._new_run()):
             proto, external = load_model(model)
             compiler = Compiler(registries, kernels, self._unrounded, external)
             self._graph = graph = compile_model(proto, compiler)
+        if external and external.largest > self._memory:
+            self._watch_memory = True
         self._feedable = {info.name: info for info in graph.inputs}
         self._required = [name for name in self._feedable if name not in graph.constants]
         self._plan = plan_for(graph, [info.name for info in graph.outputs])
@@ -127,6 +135,8 @@ class Session:
                     check_output_type(info, value.dtype)
                 if value.shape != info.declared.shape:
                     check_output_shape(info, value)
+            elif not self._unrounded:
+                check_output_type(info, type_key(value))
 
     def _plan_for(self, names: tuple[str, ...]) -> Plan:
         if names not in self._partial_plans:
@@ -143,9 +153,8 @@ class Session:
         return self._graph.constants | values
 
     def _new_run(self, hook: Hook | None = None) -> Run:
-        memory = self._limits.memory or available_memory()
-        tolerate = self._violations.tolerate
-        return Run(self._threads, self._seed, memory, self._limits.seconds, tolerate, hook)
+        tolerate, watch = self._violations.tolerate, self._watch_memory
+        return Run(self._threads, self._seed, self._memory, self._seconds, tolerate, hook, watch)
 
 
 # For the layers above, which need more of a session than its users do.
@@ -159,6 +168,10 @@ def run_with_hook(
     session: Session, feeds: Feeds, outputs: Sequence[str] | None, hook: Hook | None
 ) -> Outputs:
     return session._run(feeds, outputs, hook)
+
+
+def accepted_feeds(session: Session, feeds: Feeds) -> dict[str, Value]:
+    return accept_feeds(feeds, session._feedable, session._required)
 
 
 def session_scope(session: Session) -> AbstractContextManager[None]:

@@ -10,3 +10,8 @@ def decode_text(data: bytes) -> str:
     """
     text = data.decode(json.detect_encoding(data))
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """Text that a terminal shows and does not obey."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
