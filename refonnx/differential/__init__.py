@@ -1,0 +1,1 @@
+"""Judging a backend: error budgets, open points, verdicts, the culprit, and its reproducer."""

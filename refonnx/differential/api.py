@@ -1,0 +1,78 @@
+"""`refonnx.diff` and `refonnx.compare`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from refonnx.backends import open_backend
+from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.progress import progress_bar
+from refonnx.differential.report import Report
+from refonnx.differential.settings import settings_from
+from refonnx.differential.submodels import self_contained
+from refonnx.errors import FeedError
+from refonnx.runtime.feeds import unknown_name
+from refonnx.runtime.limits import Limits
+from refonnx.runtime.load import ModelSource
+from refonnx.runtime.session import Feeds
+from refonnx.values.dtypes import Value
+
+
+def diff(
+    model: ModelSource,
+    feeds: Feeds | None = None,
+    backend: Any = "onnxruntime",
+    *,
+    options: Mapping[str, Any] | None = None,
+    timeout: float | None = 60,
+    limits: Limits | None = None,
+    progress: bool = False,
+    **tolerances: Any,
+) -> Report:
+    """Run `model` on a backend, and judge what it gives.
+
+    backend: a name, a "module:attribute" string, an `onnx.backend.base.Backend`, or a callable
+        `(model, feeds) -> outputs`. Strings run in a worker process, for `timeout` seconds at most.
+    options: for a named backend.
+    limits: for the oracle's own runs.
+    tolerances: `rtol`, `atol` and `ulps` replace the derived tolerances; `scale` multiplies the
+        budgets; `computes_in` names a narrower float type; `waive` names conventions.
+    """
+    settings = settings_from(**tolerances)
+    runner = open_backend(backend, options=options, timeout=timeout)
+    with progress_bar(progress) as bar:
+        examiner = Examiner(runner, settings, limits, progress=bar)
+        return examine(examiner, self_contained(model), {} if feeds is None else feeds)
+
+
+def compare(
+    model: ModelSource,
+    feeds: Feeds | None,
+    outputs: Sequence[Value] | Mapping[str, Value] | Value,
+    *,
+    limits: Limits | None = None,
+    progress: bool = False,
+    **tolerances: Any,
+) -> Report:
+    """Judge outputs that were recorded elsewhere: a list, a dict by name, or one array.
+
+    Takes the tolerances of `diff`.
+    """
+    settings, proto = settings_from(**tolerances), self_contained(model)
+    with progress_bar(progress) as bar:
+        examiner = Examiner(None, settings, limits, progress=bar)
+        return examine(examiner, proto, {} if feeds is None else feeds, in_order(outputs, proto))
+
+
+def in_order(outputs: Any, model: ModelProto) -> list[Value]:
+    names = [output.name for output in model.graph.output]
+    if isinstance(outputs, Mapping):
+        for name in outputs:
+            if name not in names:
+                raise unknown_name("output", name, names)
+        if missing := [name for name in names if name not in outputs]:
+            raise FeedError(f"no value is given for output {', '.join(map(repr, missing))}")
+        return [outputs[name] for name in names]
+    return list(outputs) if isinstance(outputs, list | tuple) else [np.asarray(outputs)]

@@ -1,0 +1,146 @@
+"""Open points with a settled answer. Each docstring is the rule."""
+
+from typing import Any
+
+import numpy as np
+
+from refonnx.differential import probes
+from refonnx.differential.families import ELEMENTWISE
+from refonnx.differential.observed import Observed, as_float64, is_float_tensor, is_integer_tensor
+from refonnx.differential.open_points import open_point
+from refonnx.differential.probes import nans
+
+
+@open_point("clip-nan", "convention", "Clip")
+def _clip_nan(node: Observed) -> Any:
+    """Clip keeps a NaN input as NaN, and a NaN bound sets no limit."""
+    bounds = [node.attribute("min", 0.0), node.attribute("max", 0.0), node.wide(1), node.wide(2)]
+    return nans(node.x) | any(np.isnan(bound).any() for bound in bounds)
+
+
+@open_point("nan-propagates", "convention", ELEMENTWISE - {"Clip", "Where", "Cast", "CastLike"})
+def _nan_propagates(node: Observed) -> Any:
+    """Relu, Max, Min, Sign and every other elementwise function of NaN is NaN."""
+    return any(nans(x).any() for x in node.inputs) and nans(node.y)
+
+
+@open_point("cast-truncates", "convention", "Cast CastLike")
+def _cast_truncates(node: Observed) -> Any:
+    """A fraction cast to an integer is truncated toward zero."""
+    return is_float_tensor(node.x) and is_integer_tensor(node.y) and as_float64(node.x) % 1 != 0
+
+
+@open_point("integer-wraps", "convention", "Add Sub Mul Neg Abs PRelu")
+def _integer_wraps(node: Observed) -> Any:
+    """Integer Add, Sub, Mul, Neg, Abs and PRelu wrap around."""
+    return probes.overflows(node)
+
+
+@open_point("integer-truncates", "convention", "ReduceMean Pow Resize Upsample GridSample")
+def _integer_truncates(node: Observed) -> Any:
+    """An inexact integer mean, power or interpolation is truncated toward zero."""
+    if node.operator in ("ReduceMean", "Pow"):
+        exact = probes.unrounded_result(node)
+        return exact is not None and exact % 1 != 0
+    return is_integer_tensor(node.y) and node.attribute("mode") != "nearest"
+
+
+@open_point("gemm-ignores-c", "convention", "Gemm")
+def _gemm_ignores_c(node: Observed) -> Any:
+    """With beta = 0, Gemm ignores a NaN or an infinity in C."""
+    return node.attribute("beta") == 0 and ~np.isfinite(node.wide(2))
+
+
+@open_point("quantize-saturates", "convention", "QuantizeLinear")
+def _quantize_saturates(node: Observed) -> Any:
+    """A finite quotient of any size saturates, also beyond the range of int32."""
+    return np.abs(node.wide(0)) >= 2.0**31 * np.abs(node.wide(1)).min(initial=np.inf)
+
+
+@open_point("resize-asymmetric", "convention", "Resize Upsample")
+def _resize_asymmetric(node: Observed) -> Any:
+    """Resize-10 and Upsample use asymmetric coordinates. Nearest takes the floor, or the ceiling
+    on an axis that shrinks."""
+    return node.version <= 10
+
+
+@open_point("resize-given-scale", "convention", "Resize")
+def _resize_given_scale(node: Observed) -> Any:
+    """Where length times scale is a fraction, coordinates use the given scale and not the ratio of
+    the lengths; align_corners uses the whole output length."""
+    return any(length * scale % 1 for length, scale in probes.resize_scales(node))
+
+
+@open_point("pool-overhang", "convention", "AveragePool")
+def _pool_overhang(node: Observed) -> Any:
+    """count_include_pad does not count what a ceil_mode window reaches beyond the pads."""
+    if not (node.attribute("ceil_mode") and node.attribute("count_include_pad")):
+        return False
+    overhangs = [s.reach > s.before + s.size + s.after for s in probes.slides(node)]
+    last = np.zeros(node.y.shape[2:], bool)
+    for axis in np.flatnonzero(overhangs):
+        np.moveaxis(last, axis, 0)[-1:] = True
+    return last
+
+
+@open_point("pool-first-index", "convention", "MaxPool")
+def _pool_first_index(node: Observed) -> Any:
+    """Of equal maxima, MaxPool gives the index of the first in row-major order."""
+    return len(node.outputs) > 1 and np.unique(as_float64(node.x)).size < node.x.size
+
+
+@open_point("pad-crops-first", "convention", "Pad")
+def _pad_crops_first(node: Observed) -> Any:
+    """Reflect, edge and wrap crop first, then pad from what is left, as often as it takes."""
+    pads = node.attribute("pads") or node.attribute("paddings") or node.input(1)
+    return node.attribute("mode") != "constant" and pads is not None and min(pads, default=0) < 0
+
+
+@open_point("transpose-same", "shape convention", "ConvTranspose")
+def _transpose_same(node: Observed) -> Any:
+    """ConvTranspose with SAME padding gives input times stride, whatever output_padding is."""
+    return node.attribute("auto_pad").startswith("SAME") and any(
+        node.attribute("output_padding", ())
+    )
+
+
+@open_point("unpool-indices", "convention", "MaxUnpool")
+def _unpool_indices(node: Observed) -> Any:
+    """With output_shape, MaxUnpool's indices address that shape."""
+    return node.input(2) is not None
+
+
+@open_point("roialign-max", "convention", "RoiAlign")
+def _roialign_max(node: Observed) -> Any:
+    """RoiAlign's max is that of the weighted corners, as in the official case."""
+    return node.attribute("mode") == "max"
+
+
+@open_point("suppression-order", "shape convention", "NonMaxSuppression")
+def _suppression_order(node: Observed) -> Any:
+    """Of boxes with equal scores, NonMaxSuppression takes the lower index first."""
+    return bool((np.diff(np.sort(node.inputs[1], axis=-1)) == 0).any())
+
+
+@open_point("recurrent-padding", "convention", "RNN GRU LSTM")
+def _recurrent_padding(node: Observed) -> Any:
+    """Past a sequence's length Y is zero and the state is kept."""
+    steps = node.x.shape[node.attribute("layout", 0)]
+    return bool((node.wide(4, default=steps) < steps).any())
+
+
+@open_point("lstm-cell", "convention", "LSTM")
+def _lstm_cell(node: Observed) -> Any:
+    """input_forget makes the forget gate 1 - i, and clip does not bound the cell state."""
+    return bool(node.attribute("input_forget")) or node.attribute("clip") is not None
+
+
+@open_point(
+    "classifier-scores",
+    "convention",
+    """ai.onnx.ml.LinearClassifier ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.SVMClassifier
+    ai.onnx.ml.SVMRegressor""",
+)
+def _classifier_scores(node: Observed) -> Any:
+    """A binary classifier's one score s becomes [1 - s, s] or [-s, s], and an SVM adds rho."""
+    return "SVM" in node.operator or node.outputs[-1].shape[-1] == 2

@@ -1,0 +1,54 @@
+"""Where the specification leaves a result open.
+
+At an undefined point any result is legal, so its elements are masked. At a convention, IEEE 754 or
+settled practice gives an answer: a backend that differs is told which, and a user can waive it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from refonnx.differential.families import names
+from refonnx.differential.observed import Observed
+
+# What is open: a truth value or a mask for all of a node's outputs, or a tuple with one for each.
+Test = Callable[[Observed], Any]
+# "refusable" is undefined, and a backend may also answer with an error.
+Kind = Literal["convention", "shape convention", "undefined", "undefined shape", "refusable"]
+
+
+@dataclass(frozen=True, slots=True)
+class OpenPoint:
+    name: str
+    kind: Kind
+    rule: str  # what refonnx returns
+    test: Test
+
+    @property
+    def is_convention(self) -> bool:
+        return self.kind.endswith("convention")
+
+    @property
+    def opens_shape(self) -> bool:
+        return "shape" in self.kind
+
+    @property
+    def allows_refusal(self) -> bool:
+        return self.kind == "refusable" or self.opens_shape
+
+
+BY_NAME: dict[str, OpenPoint] = {}
+BY_OPERATOR: dict[str, list[OpenPoint]] = defaultdict(list)
+
+
+def open_point(name: str, kind: Kind, operators: str | Iterable[str]) -> Callable[[Test], Test]:
+    """Register a test. Its docstring is the rule, as reports and the manual show it."""
+
+    def decorate(test: Test) -> Test:
+        point = BY_NAME[name] = OpenPoint(name, kind, " ".join((test.__doc__ or "").split()), test)
+        for operator in names(operators) if isinstance(operators, str) else operators:
+            BY_OPERATOR[operator].append(point)
+        return test
+
+    return decorate
