@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from refonnx.ops.checks import require
+from refonnx.ops.context import reserve
 from refonnx.ops.define import exact
 from refonnx.values.dtypes import (
     FLOAT32,
@@ -23,6 +24,7 @@ from refonnx.values.dtypes import (
     is_integer,
     onnx_name,
 )
+from refonnx.values.memory import FEW_ELEMENTS
 from refonnx.values.rounding import round_to, to_odd_float64
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
@@ -36,6 +38,8 @@ _NUMBER = re.compile(
 def cast(
     x: Array, *, to: DType, saturate: int = 1, round_mode: RoundMode = "up", version: int
 ) -> Array:
+    if to.itemsize > x.itemsize and x.size > FEW_ELEMENTS:
+        reserve(x.shape, to)
     if to == STRING:
         return x if x.dtype == STRING else _format(x)
     if x.dtype == STRING:

@@ -1,9 +1,8 @@
 """What operators and kernels may ask of the run that they are part of."""
 
-import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -12,6 +11,7 @@ import numpy as np
 
 from refonnx.errors import LimitError
 from refonnx.values.dtypes import FLOAT64, DType, Value
+from refonnx.values.memory import available_memory, require_room
 from refonnx.values.types import ValueInfo
 
 
@@ -26,6 +26,9 @@ class Subgraph(Protocol):
 
     def __call__(self, *inputs: Value) -> list[Value]: ...
 
+    def carries_privately(self, index: int) -> bool:
+        """Whether, as a Loop's body, it keeps no older state of the sequence in input `index`."""
+
 
 @dataclass(slots=True)
 class Run:
@@ -38,6 +41,9 @@ class Run:
     tolerate: Callable[[str], None] = lambda violation: None
     # Called after each node, at any depth: see `refonnx.runtime.execute.Hook`.
     hook: Callable[[Any], None] | None = None
+    # Whether to hold every operand and result to `memory`, and not only what operators reserve.
+    watch_memory: bool = False
+    allowance: Iterator[int] | None = None  # Each `check_deadline` takes one.
     started: float = field(default_factory=time.monotonic)
     generators: dict[object, "np.random.Generator"] = field(default_factory=dict)
 
@@ -47,13 +53,12 @@ CURRENT_RUN: ContextVar[Run] = ContextVar("run", default=Run())  # noqa: B039
 
 def reserve(shape: Iterable[int], dtype: DType = FLOAT64) -> None:
     """Call before making a tensor that can be far larger than the operands."""
-    dims = [int(size) for size in shape]
-    size, limit = math.prod(dims) * dtype.itemsize, CURRENT_RUN.get().memory
-    if size > limit:
-        raise LimitError(
-            f"a {dtype.name} tensor of shape {dims} needs {size:,} bytes, "
-            f"over the memory limit of {limit:,}"
-        )
+    require_room(shape, dtype, CURRENT_RUN.get().memory)
+
+
+def growth_limit() -> int:
+    """The bytes in a value that grows trip by trip: it needs room for a copy of itself too."""
+    return min(CURRENT_RUN.get().memory, available_memory() // 3)
 
 
 def check_deadline() -> None:
@@ -61,6 +66,8 @@ def check_deadline() -> None:
     run = CURRENT_RUN.get()
     if run.seconds is not None and time.monotonic() - run.started > run.seconds:
         raise LimitError(f"the run passed its time limit of {run.seconds:g} seconds")
+    if run.allowance is not None and next(run.allowance, None) is None:
+        raise LimitError("the run takes more steps than it was allowed")
 
 
 def tolerate(violation: str) -> None:

@@ -7,12 +7,13 @@ import numpy as np
 
 from refonnx.errors import ExecutionError
 from refonnx.ops.checks import normalize_axis, require, scalar
-from refonnx.ops.context import Subgraph, check_deadline, reserve
+from refonnx.ops.context import CURRENT_RUN, Subgraph, check_deadline, reserve
 from refonnx.ops.define import exact
 from refonnx.ops.indexing import require_lengths
 from refonnx.ops.scan_outputs import ScanOutput, without_trips
-from refonnx.ops.sequences import require_one_type
+from refonnx.ops.sequences import insert_in_place
 from refonnx.values.dtypes import BOOL, INT64, Array, Value, zeros
+from refonnx.values.sequences import PrivateSequence, TypedSequence
 from refonnx.values.types import ValueInfo, describe
 
 Directions: TypeAlias = tuple[Literal[0, 1], ...]
@@ -56,6 +57,9 @@ def loop(
         np.ones(_scalar_shape(body.inputs[1]), BOOL),
     )
     carried, first_scan = list(initial), 1 + len(initial)
+    private = [i for i, x in enumerate(initial) if _can_be_private(x, body, 2 + i)]
+    for index in private:
+        carried[index] = PrivateSequence(carried[index])
     scans = [ScanOutput(info.name) for info in body.outputs[first_scan:]]
     trip = 0
     while going and (trips is None or trip < trips):
@@ -66,10 +70,21 @@ def loop(
         for scan, value in zip(scans, results[first_scan:], strict=True):
             scan.append(value)
         trip += 1
-    if not trip:
-        inputs = np.zeros(counter_shape, INT64), true, *initial
+    if not trip and scans:
+        copies = [TypedSequence(x) if isinstance(x, PrivateSequence) else x for x in initial]
+        inputs = np.zeros(counter_shape, INT64), true, *copies
         return (*initial, *without_trips(body, first_scan, inputs))
+    for index in private:
+        carried[index] = TypedSequence(carried[index])
     return (*carried, *(scan.stacked() for scan in scans))
+
+
+def _can_be_private(value: Value, body: Subgraph, index: int) -> bool:
+    """One that is private already stays an outer Loop's. A hook may keep whatever it sees."""
+    if not isinstance(value, list) or isinstance(value, PrivateSequence):
+        return False
+    of_tensors = not value or isinstance(value[0], np.ndarray)
+    return of_tensors and CURRENT_RUN.get().hook is None and body.carries_privately(index)
 
 
 def _scalar_shape(info: ValueInfo) -> tuple[int, ...]:
@@ -185,7 +200,7 @@ def _scan_forward(
     require(all(len(x) == length for x in inputs), "the scan inputs differ in length")
     if not length:
         return states, without_trips(body, count, [*states, *(_blank(x, 1) for x in inputs)])
-    scans = [ScanOutput(info.name) for info in body.outputs[count:]]
+    scans = [ScanOutput(info.name, length) for info in body.outputs[count:]]
     for step in range(length):
         check_deadline()
         results = body(*states, *(x[step, ...] for x in inputs))
@@ -225,11 +240,10 @@ def sequence_map(
         all(len(x) == len(sequence) for x in others if isinstance(x, list)),
         "the input sequences differ in length",
     )
-    outputs: list[list[Array]] = [[] for _ in range(output_count)]
+    outputs = [TypedSequence([]) for _ in range(output_count)]
     for index, tensor in enumerate(sequence):
         results = body(tensor, *(x[index] if isinstance(x, list) else x for x in others))
         for output, value in zip(outputs, results, strict=True):
             require(isinstance(value, np.ndarray), "the body's outputs must be tensors")
-            output.append(value)
-            require_one_type([output[0].dtype, value.dtype])
+            insert_in_place(output, index, value)
     return tuple(outputs)

@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
-from refonnx.errors import ExecutionError, LimitError, RefOnnxError
-from refonnx.ops.context import CURRENT_RUN, Subgraph, reserve
+from refonnx.errors import ExecutionError, RefOnnxError
+from refonnx.ops.context import CURRENT_RUN, Subgraph, growth_limit
 from refonnx.values.dtypes import Array, Value
+from refonnx.values.memory import require_room
 from refonnx.values.types import ValueInfo, describe
 
 # A body that the model never runs may be one that never ends.
-_REHEARSAL_NODES = 10_000
+_REHEARSAL_STEPS = 10_000
 
 
 class ScanOutput:
     """One tensor per trip, in a buffer that doubles, so that the cost is linear in the trips."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, trips: int = 1) -> None:
+        """`trips` is how many are certain to come."""
         self.name = name
+        self._trips = trips
         self._buffer: Array = np.empty(0)
         self._length = 0
 
@@ -33,9 +35,10 @@ class ScanOutput:
                 f"to {describe(value)} between iterations"
             )
         if length == len(buffer):
-            reserve((length + 1, *value.shape), value.dtype)
-            most = CURRENT_RUN.get().memory // max(value.nbytes, 1)
-            room = max(min(2 * length, most), length + 1)
+            least = max(length + 1, self._trips)
+            limit = growth_limit() if length else CURRENT_RUN.get().memory
+            require_room((least, *value.shape), value.dtype, limit)
+            room = max(min(2 * length, limit // max(value.nbytes, 1)), least)
             self._buffer = np.empty((room, *value.shape), value.dtype)
             if length:
                 self._buffer[:length] = buffer
@@ -75,13 +78,14 @@ def _empty(info: ValueInfo, seen: Value) -> Array:
 
 def _rehearse(body: Subgraph, inputs: Sequence[Value]) -> list[Value] | None:
     """Run the body unobserved: no hook sees it, no random stream moves, and no error counts."""
-    nodes = count()
-
-    def limit(_event: object) -> None:
-        if next(nodes) > _REHEARSAL_NODES:
-            raise LimitError("the rehearsal is too long")
-
-    run = replace(CURRENT_RUN.get(), hook=limit, generators={}, tolerate=lambda violation: None)
+    outer = CURRENT_RUN.get()
+    run = replace(
+        outer,
+        hook=None,
+        generators={},
+        tolerate=lambda violation: None,
+        allowance=outer.allowance or iter(range(_REHEARSAL_STEPS)),
+    )
     token = CURRENT_RUN.set(run)
     try:
         return body(*inputs)

@@ -7,23 +7,14 @@ import numpy as np
 
 from refonnx.errors import ExecutionError
 from refonnx.ops.checks import normalize_axis, require, scalar
-from refonnx.ops.context import reserve
+from refonnx.ops.context import growth_limit, reserve
 from refonnx.ops.define import exact
 from refonnx.ops.shapes import sizes_of, unsqueeze
 from refonnx.ops.slicing import concat, cut
 from refonnx.values.dtypes import FLOAT32, INT64, Array, DType, Value, dtype_name, dtype_of
+from refonnx.values.memory import too_large
+from refonnx.values.sequences import ARRAY_HEADER, PrivateSequence, TypedSequence, cost
 from refonnx.values.types import ValueType
-
-# What an array costs before its first element: the bulk of a long sequence of small tensors.
-_ARRAY_HEADER = np.dtype((np.void, np.empty((0, 0)).__sizeof__()))
-
-
-class _Empty(list[Array]):
-    """An empty sequence that knows the type of the tensors that it may be given."""
-
-    def __init__(self, dtype: DType) -> None:
-        super().__init__()
-        self.dtype = dtype
 
 
 def require_one_type(dtypes: Sequence[DType]) -> None:
@@ -47,7 +38,7 @@ def _position(position: Array | None, length: int, highest: int) -> int:
 
 @exact("SequenceEmpty")
 def sequence_empty(*, dtype: int | None = None) -> list[Array]:
-    return _Empty(FLOAT32 if dtype is None else dtype_of(dtype))
+    return TypedSequence([], FLOAT32 if dtype is None else dtype_of(dtype))
 
 
 @exact("SequenceConstruct")
@@ -69,21 +60,33 @@ def sequence_at(sequence: list[Array], position: Array) -> Array:
 def sequence_insert(
     sequence: list[Array], tensor: Array, position: Array | None = None
 ) -> list[Array]:
-    if sequence:
-        require_one_type([sequence[0].dtype, tensor.dtype])
-    elif isinstance(sequence, _Empty):
-        require_one_type([sequence.dtype, tensor.dtype])
     index = _position(position, len(sequence), len(sequence))
-    if index == len(sequence):
-        return sequence + [tensor]  # noqa: RUF005 (unpacking would copy twice)
-    return [*sequence[:index], tensor, *sequence[index:]]
+    result = _changeable(sequence)
+    insert_in_place(result, index, tensor)
+    return result
+
+
+def _changeable(sequence: list[Array]) -> TypedSequence:
+    return sequence if isinstance(sequence, PrivateSequence) else TypedSequence(sequence)
+
+
+def insert_in_place(sequence: TypedSequence, index: int, tensor: Array) -> None:
+    if sequence.dtype is not None:
+        require_one_type([sequence.dtype, tensor.dtype])
+    size = sequence.nbytes + cost(tensor)
+    if size > (limit := growth_limit()):
+        raise too_large(f"a sequence of {len(sequence) + 1:,} tensors", size, limit)
+    sequence.insert(index, tensor)
+    sequence.dtype, sequence.nbytes = tensor.dtype, size
 
 
 @exact("SequenceErase")
 def sequence_erase(sequence: list[Array], position: Array | None = None) -> list[Array]:
     require(sequence, "cannot erase from an empty sequence")
     index = _position(position, len(sequence), len(sequence) - 1)
-    return sequence[:index] + sequence[index + 1 :] or _Empty(sequence[0].dtype)
+    result = _changeable(sequence)
+    result.nbytes -= cost(result.pop(index))
+    return result
 
 
 @exact("SplitToSequence")
@@ -97,12 +100,12 @@ def split_to_sequence(
         chunk = 1 if split is None else int(split)
         require(chunk > 0, f"a scalar split must be positive, not {chunk}")
         count, rest = divmod(x.shape[axis], chunk)
-        reserve([count], _ARRAY_HEADER)
+        reserve([count], np.dtype((np.void, ARRAY_HEADER)))
         lengths = [chunk] * count + ([rest] if rest else [])
     parts = cut(x, lengths, axis)
     if split is None and not keepdims:
         parts = [part.squeeze(axis) for part in parts]
-    return parts or _Empty(x.dtype)
+    return parts or TypedSequence([], x.dtype)
 
 
 @exact("ConcatFromSequence")

@@ -73,16 +73,16 @@ class Signature:
             if key not in formal.types and not (unrounded and _stands_in(key, formal)):
                 if key is NOTHING:
                     raise ModelError(f"required input {formal.name!r} is missing")
-                allowed = ", ".join(sorted({_name(key) for key in formal.types}))
+                allowed = ", ".join(sorted({type_name(key) for key in formal.types}))
                 raise ModelError(
-                    f"input {formal.name!r} cannot be of type {_name(key)}\n  it takes {allowed}"
+                    f"input {formal.name!r} cannot be of type {type_name(key)}\n  it takes {allowed}"
                 )
             if formal.variable and isinstance(key, np.dtype):
                 first = bound.setdefault(formal.variable, key)
                 if first != key:
                     raise ModelError(
-                        f"mixed operand types: input {formal.name!r} is {_name(key)}, "
-                        f"but must have the same type as an earlier input, {_name(first)}"
+                        f"mixed operand types: input {formal.name!r} is {type_name(key)}, "
+                        f"but must have the same type as an earlier input, {type_name(first)}"
                     )
         return bound
 
@@ -91,9 +91,9 @@ def _stands_in(key: TypeKey, formal: Formal) -> bool:
     return key is FLOAT64 and not ARITHMETIC_FLOATS.isdisjoint(formal.types)
 
 
-def _name(key: TypeKey) -> str:
+def type_name(key: TypeKey) -> str:
     if isinstance(key, tuple):
-        return "sequence" if key[1] is None else f"sequence of {_name(key[1])}"
+        return "sequence" if key[1] is None else f"sequence of {type_name(key[1])}"
     return dtype_name(key) if isinstance(key, np.dtype) else str(key)
 
 

@@ -11,12 +11,21 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
 from refonnx.ops.context import tolerate
 from refonnx.ops.registry import Kernel, Operator, Registry, canonical_domain, find, qualified_name
-from refonnx.ops.signature import NOTHING, Signature, TypeKey, digest, standard_signature, type_key
+from refonnx.ops.signature import (
+    NOTHING,
+    Signature,
+    TypeKey,
+    digest,
+    standard_signature,
+    type_key,
+    type_name,
+)
 from refonnx.runtime import functions, validate, violations
 from refonnx.runtime.bind import Site, bind
 from refonnx.runtime.cut import cut
 from refonnx.runtime.execute import Body, at_node
-from refonnx.runtime.limits import MAX_NESTING
+from refonnx.runtime.limits import MAX_NESTING, MAX_PASSED_BYTES
+from refonnx.runtime.load import require_text
 from refonnx.runtime.order import free_names, in_order
 from refonnx.runtime.plan import Graph, Step
 from refonnx.values.dtypes import Value, dtype_name
@@ -39,6 +48,7 @@ class Compiler:
     opsets: dict[str, int] = field(default_factory=dict)
     local_functions: dict[functions.FunctionKey, FunctionProto] = field(default_factory=dict)
     depth: int = 0
+    passed_bytes: list[int] = field(default_factory=lambda: [0])  # shared with nested ones
 
     def nested(self, **changes: Any) -> "Compiler":
         if self.depth >= MAX_NESTING:
@@ -47,7 +57,17 @@ class Compiler:
 
 
 def compile_model(model: ModelProto, compiler: Compiler) -> Graph:
+    try:
+        return _compile_model(model, compiler)
+    except (TypeError, ValueError):
+        require_text(model)  # Too slow for every load, and this is how such a model fails.
+        raise
+
+
+def _compile_model(model: ModelProto, compiler: Compiler) -> Graph:
     compiler.opsets = validate.decode_opsets(model.opset_import)
+    if not compiler.opsets and model.ir_version in (1, 2):  # from before there were imports
+        compiler.opsets = {"": 1}
     if model.functions:
         compiler.local_functions = functions.index_functions(model.functions)
         functions.check_expansion(model.graph, compiler.local_functions)
@@ -106,13 +126,14 @@ def compile_graph(
         types |= dict(zip((info.name for info in inputs), input_types, strict=False))
     if compiler.unrounded:
         constants = {name: _frozen(unrounded(value)) for name, value in constants.items()}
-    steps = [_compile_node(node, proto, compiler, types) for node in in_order(proto.node, types)]
+    steps = [compile_node(node, proto, compiler, types) for node in in_order(proto.node, types)]
     declared = [decode_value_info(value, tolerate) for value in proto.output]
     outputs = [_output(info, types, outer is None) for info in declared]
     if proto.value_info:
         violations.check_value_info(proto, steps, constants, types)
     if compiler.unrounded and outer is not None:
         outputs = [_unrounded_info(info) for info in outputs]
+    "".join(types)  # A name that is not UTF-8 is bytes, and fails here.
     return Graph(inputs, tuple(outputs), constants, captures, steps, types)
 
 
@@ -154,17 +175,31 @@ def _output(info: ValueInfo, types: Types, main: bool) -> ValueInfo:
         return info
     if info.dtype is None and info.declared.kind in ("tensor", None):
         return ValueInfo(info.name, ValueType("tensor", computed, info.shape))
-    if main:
-        check_output_type(info, computed)
+    check_output_type(info, computed)
     return info
 
 
-def check_output_type(info: ValueInfo, computed: np.dtype[Any]) -> None:
-    if info.dtype is not None and info.dtype != computed:
+def check_output_type(info: ValueInfo, computed: TypeKey) -> None:
+    declared = info.declared
+    if not _is_of_type(computed, declared):
         raise ModelError(
-            f"output {info.name!r} is declared {dtype_name(info.dtype)}, "
-            f"but the graph computes {dtype_name(computed)}"
+            f"output {info.name!r} is declared {dtype_name(info.dtype) if info.dtype else declared}"
+            f", but the graph computes type {type_name(computed)}"
         )
+
+
+def _is_of_type(key: TypeKey, declared: ValueType) -> bool:
+    item = declared.item or ValueType()
+    match declared.kind:
+        case "tensor":
+            return isinstance(key, np.dtype) and (declared.dtype is None or declared.dtype == key)
+        case "seq":
+            return isinstance(key, tuple) and (key[1] is None or _is_of_type(key[1], item))
+        case "optional":
+            return key is NOTHING or _is_of_type(key, item)
+        case "map":
+            return isinstance(key, str) and key == "map"
+    return True
 
 
 def _unrounded_info(info: ValueInfo) -> ValueInfo:
@@ -173,7 +208,7 @@ def _unrounded_info(info: ValueInfo) -> ValueInfo:
     return ValueInfo(info.name, replace(info.declared, dtype=unrounded_dtype(info.dtype)))
 
 
-def _compile_node(
+def compile_node(
     node: NodeProto, graph: GraphProto, compiler: Compiler, types: dict[str, TypeKey | None]
 ) -> Step:
     """The node's step. Adds the types of its outputs to `types`."""
@@ -264,9 +299,17 @@ def _compile_subgraphs(
             # An operator that works in float64 hands float64 to its subgraphs.
             wide = compiler.unrounded or operator.numerics != "exact"
             graph = compile_graph(value, compiler.nested(unrounded=wide), types)
+            if name not in operator.parameters.supplied:  # Those are cut from the outer graph.
+                _require_new_names(graph, types)
             attributes[name] = Body(graph)
             captures |= dict.fromkeys(graph.captures)
     return tuple(captures)
+
+
+def _require_new_names(subgraph: Graph, outer: Types) -> None:
+    for name in (name for step in subgraph.steps for name in step.outputs):
+        if name and name in outer:
+            raise ModelError(f"duplicate name: {name!r} is defined in a subgraph and outside it")
 
 
 def compile_function(
@@ -278,6 +321,11 @@ def compile_function(
     """The function's body, for the call that `node` makes."""
     opsets = compiler.opsets | validate.decode_opsets(function.opset_import)
     proto = functions.instantiate(function, node.attribute)
+    if any(attribute.HasField("g") for attribute in node.attribute):
+        # A graph that calls pass on as an attribute can double at each, unseen by the first count.
+        compiler.passed_bytes[0] += proto.ByteSize()
+        if compiler.passed_bytes[0] > MAX_PASSED_BYTES:
+            raise LimitError(f"functions expand past the limit of {MAX_PASSED_BYTES:,} bytes")
     return Body(compile_graph(proto, compiler.nested(opsets=opsets), {}, input_types))
 
 

@@ -12,9 +12,13 @@ from onnx import NodeProto
 from refonnx.errors import ExecutionError, LimitError, RefOnnxError
 from refonnx.ops.context import CURRENT_RUN, Run, check_deadline
 from refonnx.ops.registry import qualified_name
+from refonnx.runtime.limits import MAX_NESTING, check_operands, check_results
+from refonnx.runtime.ownership import sole_output
 from refonnx.runtime.plan import Graph, Plan, Step, plan_for
 from refonnx.values.dtypes import Value
 from refonnx.values.types import ValueInfo, describe
+
+_TOO_DEEP = f"the model is nested too deeply: the limit on nesting depth is {MAX_NESTING}"
 
 
 @dataclass(slots=True)
@@ -39,6 +43,10 @@ def active(run: Run) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
+    except MemoryError as error:
+        raise LimitError(f"out of memory: {error}".removesuffix(": ")) from error
+    except RecursionError:
+        raise LimitError(_TOO_DEEP) from None
     finally:
         CURRENT_RUN.reset(token)
 
@@ -46,7 +54,7 @@ def active(run: Run) -> Iterator[None]:
 def execute(plan: Plan, values: dict[str, Value]) -> list[Value]:
     """Run a plan on `values`, which it uses up."""
     run = CURRENT_RUN.get()
-    if run.hook is not None or run.seconds is not None:
+    if run.hook is not None or run.seconds is not None or run.watch_memory:
         check_deadline()
         for step, dead in plan.steps:
             observe(step, dead, values)
@@ -63,16 +71,20 @@ def execute(plan: Plan, values: dict[str, Value]) -> list[Value]:
 
 
 def observe(step: Step, dead: list[str], values: dict[str, Value]) -> Event:
-    """Run one step under the clock and the hook."""
+    """Run one step under the limits and the hook."""
     operands = [values[name] for name in step.inputs]
-    started = time.perf_counter()
+    run, started = CURRENT_RUN.get(), time.perf_counter()
     try:
         check_deadline()
+        if run.watch_memory:
+            check_operands(step.operator, operands)
         results, implementation = step.call(operands)
+        if run.watch_memory:
+            check_results(results)
     except Exception as error:
         raise at_node(error, step.node, step.version, operands) from error
     event = Event(step, operands, results, implementation, time.perf_counter() - started)
-    if hook := CURRENT_RUN.get().hook:
+    if hook := run.hook:
         hook(event)
     values.update(zip(step.outputs, event.outputs, strict=False))
     for name in dead:
@@ -96,6 +108,10 @@ class Body:
 
     def __call__(self, *inputs: Value) -> list[Value]:
         return execute(self._plan, self._values(inputs))
+
+    def carries_privately(self, index: int) -> bool:
+        carried = 2 <= index < len(self.inputs)
+        return carried and sole_output(self.graph, self.inputs[index].name) == index - 1
 
     def record(self, *inputs: Value) -> list[Event]:
         """Run, and keep every step's operands and results."""
@@ -126,6 +142,8 @@ def at_node(
         kind = type(error)
     elif isinstance(error, MemoryError):
         kind, cause = LimitError, f"out of memory: {cause}"
+    elif isinstance(error, RecursionError):
+        kind, cause = LimitError, _TOO_DEEP
     operator = qualified_name(node.domain, node.op_type) + (f"-{version}" if version else "")
     if not isinstance(operands, str):
         operands = ", ".join(map(describe, operands[: len(node.input)]))

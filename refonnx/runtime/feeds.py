@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 
 from refonnx.errors import FeedError
-from refonnx.values.dtypes import STRING, Array, DType, Value, dtype_name, is_float
+from refonnx.ops.context import CURRENT_RUN, reserve, tolerate
+from refonnx.values.convert import to_tensor
+from refonnx.values.dtypes import STRING, Array, Value, dtype_name
 from refonnx.values.maps import TypedMap
-from refonnx.values.rounding import round_to
+from refonnx.values.sequences import TypedSequence
 from refonnx.values.tensors import read_only
-from refonnx.values.types import ValueInfo, ValueType, describe_shape
+from refonnx.values.types import Shape, ValueInfo, ValueType, describe_shape, fits
+
+# What exporters write for "any size". Like "?", and unlike a name, it ties no two sizes together.
+_PLACEHOLDERS = frozenset({"none", "unk", "unknown", "dynamic", "_"})
 
 
 def unknown_name(what: str, name: object, known: Collection[str]) -> FeedError:
@@ -32,66 +37,88 @@ def accept_feeds(
             raise unknown_name("input", name, inputs)
     if missing := [name for name in required if name not in feeds]:
         raise FeedError(f"missing feed for input {', '.join(map(repr, missing))}")
-    return {name: _accept(feeds[name], inputs[name].declared, f"feed {name!r}") for name in feeds}
+    values = {}
+    named_sizes: dict[str, tuple[int, str]] = {}
+    for name, value in feeds.items():
+        declared = inputs[name].declared
+        values[name] = value = _accept(value, declared, f"feed {name!r}")
+        if declared.shape and declared.shape != value.shape:
+            _bind_sizes(name, value, declared, named_sizes)
+    return values
+
+
+def _bind_sizes(
+    name: str, tensor: Array, declared: ValueType, named: dict[str, tuple[int, str]]
+) -> None:
+    """One name should be one size, but exporters give one name to a prompt and to its mask."""
+    for dim, size in zip(declared.shape or (), tensor.shape, strict=True):
+        if isinstance(dim, str):
+            first, source = named.setdefault(dim, (size, name))
+            if first != size and dim.isidentifier() and dim.lower() not in _PLACEHOLDERS:
+                tolerate(
+                    f"dimension {dim!r} has size {first} in feed {source!r}, "
+                    f"but size {size} in feed {name!r}"
+                )
 
 
 def _accept(value: Any, declared: ValueType, what: str) -> Value:
+    if declared.kind == "tensor" or (declared.kind is None and not _is_list_of_arrays(value)):
+        return _accept_tensor(value, declared, what)
     item = declared.item or ValueType()
     if declared.kind == "optional":
         return None if value is None else _accept(value, item, what)
-    if declared.kind == "seq" or (declared.kind is None and _is_list_of_arrays(value)):
-        if not isinstance(value, list | tuple):
-            raise FeedError(f"{what} must be a list for {declared}, not {type(value).__name__}")
-        return [_accept(x, item, f"item {index} of {what}") for index, x in enumerate(value)]
     if declared.kind == "map":
-        if not isinstance(value, Mapping):
-            raise FeedError(f"{what} must be a dict for {declared}, not {type(value).__name__}")
-        keys = _tensor(list(value), declared.dtype, f"a key of {what}").tolist() if value else []
-        if item.shape == (1,):  # How exporters declare a map of scalars.
-            item = ValueType(item.kind, item.dtype)
-        entries = [_accept(x, item, f"a value of {what}") for x in value.values()]
-        return TypedMap(zip(keys, entries, strict=True), item.dtype)
-    tensor = _tensor(value, declared.dtype, what)
-    _check_shape(tensor, declared, what)
-    return read_only(tensor)
+        return _accept_map(value, declared, item, what)
+    if not isinstance(value, list | tuple):
+        raise FeedError(f"{what} must be a list for {declared}, not {type(value).__name__}")
+    items = [_accept(x, item, f"item {index} of {what}") for index, x in enumerate(value)]
+    if item.dtype is None:
+        _require_one_type(items, what)
+    return TypedSequence([], item.dtype) if item.kind == "tensor" and not items else items
+
+
+def _accept_map(value: Any, declared: ValueType, item: ValueType, what: str) -> Value:
+    if not isinstance(value, Mapping):
+        raise FeedError(f"{what} must be a dict for {declared}, not {type(value).__name__}")
+    keys = to_tensor(list(value), declared.dtype, f"a key of {what}")
+    if keys.ndim != 1 or len(set(keys.tolist())) < len(value):
+        raise FeedError(f"the keys of {what} must be distinct integers or strings")
+    if item.shape == (1,):  # How exporters declare a map of scalars.
+        item = ValueType(item.kind, item.dtype)
+    entries = [_accept(x, item, f"a value of {what}") for x in value.values()]
+    if item.dtype is None:
+        _require_one_type(entries, what)
+    return TypedMap(zip(keys.tolist(), entries, strict=True), item.dtype)
+
+
+def _require_one_type(items: Sequence[Value], what: str) -> None:
+    kinds = {dtype_name(x.dtype) if isinstance(x, np.ndarray) else "non-tensor" for x in items}
+    if len(kinds) > 1:
+        raise FeedError(f"{what} mixes element types: {' and '.join(sorted(kinds))}")
 
 
 def _is_list_of_arrays(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value)
 
 
-def _tensor(value: Any, dtype: DType | None, what: str) -> Array:
-    if value is None:
-        raise FeedError(f"{what} is None, but the input is not optional")
-    try:
-        tensor = np.asarray(value)
-    except ValueError as error:
-        raise FeedError(f"{what} is ragged: its rows differ in length") from error
-    if tensor.dtype.kind == "U":
-        tensor = tensor.astype(STRING)
-    if not (tensor.dtype.isnative and tensor.flags.aligned):
-        tensor = tensor.astype(tensor.dtype.newbyteorder("="))
-    if dtype is None or tensor.dtype == dtype:
-        return tensor
-    if not isinstance(value, np.ndarray | np.generic) and STRING not in (dtype, tensor.dtype):
-        converted = round_to(tensor, dtype)
-        if is_float(dtype) or np.array_equal(converted, tensor):
-            return converted
-    raise FeedError(
-        f"{what} has type {dtype_name(tensor.dtype)}, but the model takes {dtype_name(dtype)}"
-    )
+def _accept_tensor(tensor: Any, declared: ValueType, what: str) -> Array:
+    dtype, shape = declared.dtype, declared.shape
+    ready = type(tensor) is np.ndarray and tensor.dtype is dtype and tensor.flags.aligned
+    if not ready or dtype is STRING:
+        tensor = to_tensor(tensor, dtype, what)
+    if shape is not None and shape != tensor.shape and not fits(tensor.shape, shape):
+        raise _wrong_shape(tensor.shape, shape, what)
+    if tensor.nbytes > (run := CURRENT_RUN.get()).memory:
+        run.watch_memory = True
+    return read_only(tensor)
 
 
-def _check_shape(tensor: Array, declared: ValueType, what: str) -> None:
-    shape = declared.shape
-    if shape is None or shape == tensor.shape:
-        return
-    shapes = f"its shape is {describe_shape(tensor.shape)}, the model takes {describe_shape(shape)}"
-    if tensor.ndim != len(shape):
-        raise FeedError(f"{what} has rank {tensor.ndim}, not {len(shape)}: {shapes}")
-    for axis, (size, expected) in enumerate(zip(tensor.shape, shape, strict=True)):
-        if isinstance(expected, int) and 0 <= expected != size:
-            raise FeedError(f"{what} has the wrong size in dimension {axis}: {shapes}")
+def _wrong_shape(sizes: tuple[int, ...], shape: Shape, what: str) -> FeedError:
+    shapes = f"its shape is {describe_shape(sizes)}, the model takes {describe_shape(shape)}"
+    if len(sizes) != len(shape):
+        return FeedError(f"{what} has rank {len(sizes)}, not {len(shape)}: {shapes}")
+    axis = next(k for k, size in enumerate(shape) if isinstance(size, int) and size != sizes[k])
+    return FeedError(f"{what} has the wrong size in dimension {axis}: {shapes}")
 
 
 def release(values: Sequence[Value]) -> list[Value]:
@@ -110,6 +137,8 @@ def release(values: Sequence[Value]) -> list[Value]:
             return value
         owner = id(value if value.base is None else value.base)
         if owner in taken or not value.flags.carray:
+            if value.nbytes > CURRENT_RUN.get().memory:
+                reserve(value.shape, value.dtype)
             return value.copy()
         taken.add(owner)
         return value

@@ -1,12 +1,24 @@
 """What a run may cost."""
 
 import os
-import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+
+import numpy as np
+
+from refonnx.ops.context import CURRENT_RUN, reserve
+from refonnx.ops.registry import Operator
+from refonnx.values.dtypes import FLOAT64, FLOATS, Value
 
 MAX_NESTING = 64  # subgraphs and function calls inside one another
 MAX_EXPANDED_NODES = 1_000_000  # nodes in function bodies, counted once for each call
+MAX_PASSED_BYTES = 4_000_000  # in the bodies of the calls that take a graph as an attribute
+
+# Operators that read or write no element of an operand, whatever its size.
+_VIEWING = {"Shape", "Size", "Identity", "Slice", "Split", "Squeeze", "Unsqueeze", "Transpose"}
+_VIEWING |= {"Constant", "If", "Loop", "Scan"}
+# These touch only what they select, as long as the operand is contiguous.
+_SELECTING = {"Gather", "GatherElements", "GatherND", "Reshape", "Flatten"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +34,25 @@ class Limits:
                 raise ValueError(f"the {name} limit must be positive, not {limit!r}")
 
 
-@cache
-def available_memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return sys.maxsize
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def check_operands(operator: Operator | None, operands: Sequence[Value]) -> None:
+    """Refuse to compute on a tensor over the limit, as a mapped file or a broadcast view can be."""
+    if operator is None or operator.name in _VIEWING:
+        return
+    limit = CURRENT_RUN.get().memory
+    for x in operands:
+        if isinstance(x, np.ndarray) and x.size * 16 > limit:
+            widened = operator.numerics != "exact" and x.dtype in FLOATS
+            if not (operator.name in _SELECTING and x.flags.c_contiguous):
+                reserve(x.shape, FLOAT64 if widened else x.dtype)
+
+
+def check_results(results: Sequence[Value]) -> None:
+    """For results a few times their operands. Operators `reserve` those that can be far larger."""
+    limit = CURRENT_RUN.get().memory
+    for y in results:
+        # What is read-only is a view of a feed or of the model.
+        if isinstance(y, np.ndarray) and y.nbytes > limit and y.flags.writeable:
+            reserve(y.shape, y.dtype)
 
 
 def available_cores() -> int:

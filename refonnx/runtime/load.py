@@ -1,16 +1,26 @@
 """Models from memory and from files."""
 
 import os
+import re
+from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeAlias
 
-from google.protobuf.message import DecodeError
+import onnx
+from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto
 
-from refonnx.errors import ModelError
+from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
 from refonnx.values.external import ExternalData
+from refonnx.values.files import impostor, read_file, require_file
+from refonnx.values.text import decode_text
 
 ModelSource: TypeAlias = ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
+
+_LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit
+_MOST_OPEN_BRACKETS = 100  # Any deeper is past what protobuf would take from the parser.
+_TOO_DEEP = "is nested deeper than protobuf's limit of 100 messages, or about 30 subgraphs"
 
 
 def load_model(source: ModelSource) -> tuple[ModelProto, ExternalData | None]:
@@ -18,26 +28,102 @@ def load_model(source: ModelSource) -> tuple[ModelProto, ExternalData | None]:
     external = None
     if isinstance(source, ModelProto):
         model = source
+        if not model.HasField("graph"):
+            raise ModelError("the model is empty: it has no graph")
     elif isinstance(source, bytes | bytearray | memoryview):
-        model = _parse(bytes(source), "the model")
+        model = _parse(bytes(source), "the model", ModelProto.FromString)
     elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        try:
-            data = path.read_bytes()
-        except OSError as error:
-            raise ModelError(f"cannot read {path}: {error.strerror}") from error
-        model, external = _parse(data, str(path)), ExternalData(path)
+        path = Path(os.fsdecode(source))
+        model, external = _read(path), ExternalData(path)
     else:
         raise ModelError(f"a model is a ModelProto, bytes or a path, not {type(source).__name__}")
-    if not model.HasField("graph"):
-        raise ModelError("the model has no graph")
+    if model.ir_version > onnx.IR_VERSION:
+        raise UnsupportedError(
+            f"IR version {model.ir_version} is newer than the installed onnx, "
+            f"which ends at IR version {onnx.IR_VERSION}"
+        )
     return model, external
 
 
-def _parse(data: bytes, what: str) -> ModelProto:
-    if not data:
+def _read(path: Path) -> ModelProto:
+    if require_file(path, ModelError) > _LARGEST_MESSAGE:
+        raise ModelError(f"{path} is over 2 GB, which no model file is: is it the external data?")
+    data = read_file(path, ModelError)
+    # No text starts with the tag of `ir_version`, and nearly every binary model does.
+    parse = None if data.startswith(b"\x08") else _TEXT_FORMATS.get(path.suffix.lower())
+    return _parse(data, str(path), parse or ModelProto.FromString)
+
+
+def _parse(data: bytes, what: str, parse: Callable[[bytes], ModelProto]) -> ModelProto:
+    if not data or data.isspace():
         raise ModelError(f"{what} is empty")
     try:
-        return ModelProto.FromString(data)
-    except DecodeError as error:
-        raise ModelError(f"{what} is truncated, or is not an ONNX model") from error
+        model = parse(data)
+    except MemoryError:
+        raise
+    except Exception as error:  # Each parser has exceptions of its own, and C++'s besides.
+        raise _unreadable(data, what, error) from error
+    if not model.HasField("graph"):
+        raise _unreadable(data, what, DecodeError())
+    return model
+
+
+def _unreadable(data: bytes, what: str, error: Exception) -> RefOnnxError:
+    if kind := impostor(data):
+        return ModelError(f"{what} is {kind}, not an ONNX model")
+    detail = error.args[0] if error.args else None
+    cause = detail.decode(errors="replace") if isinstance(detail, bytes) else str(error)
+    if isinstance(error, RecursionError) or re.search("MaxDepth|too deep|recursion depth", cause):
+        return LimitError(f"{what} {_TOO_DEEP}")
+    if isinstance(error, DecodeError):
+        return ModelError(f"{what} is truncated or corrupt, or is not an ONNX model")
+    if isinstance(error, UnicodeDecodeError):
+        return ModelError(f"{what} is not UTF-8 or UTF-16 text: {cause}")
+    lines = [line.strip()[:200] for line in cause.splitlines() if line.strip()]
+    if len(lines) > 2 and lines[1].startswith("Error context"):  # ONNX's parser: the cause is last.
+        lines = [f"{lines[0]} {lines[-1]}", lines[1]]
+    return ModelError(f"{what} cannot be parsed as an ONNX model: " + "\n  ".join(lines[:2]))
+
+
+def _from_onnx_syntax(data: bytes) -> ModelProto:
+    import onnx.parser
+
+    text = decode_text(data)
+    # The parser recurses in C++, where running out of stack ends the process.
+    tokens = re.findall(r'"(?:[^"\\]++|\\.)*+"?|#[^\n]*|([(){}\[\]])', text, re.DOTALL)
+    depths = accumulate(1 if bracket in "({[" else -1 for bracket in tokens if bracket)
+    if max(depths, default=0) > _MOST_OPEN_BRACKETS:
+        raise RecursionError
+    return onnx.parser.parse_model(text)
+
+
+def _from_text_proto(data: bytes) -> ModelProto:
+    from google.protobuf import text_format
+
+    return text_format.Parse(decode_text(data), ModelProto())
+
+
+def _from_json(data: bytes) -> ModelProto:
+    from google.protobuf import json_format
+
+    return json_format.Parse(decode_text(data), ModelProto())
+
+
+_TEXT_FORMATS = {
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), _from_onnx_syntax),
+    **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), _from_text_proto),
+    **dict.fromkeys((".json", ".onnxjson"), _from_json),
+}
+
+
+def require_text(model: ModelProto) -> None:
+    """Refuse a string field that is not UTF-8, which protobuf hands over as bytes."""
+    pending: list[Message] = [model]
+    while pending:
+        for field, value in pending.pop().ListFields():
+            if field.type == field.TYPE_MESSAGE:
+                pending += [value] if isinstance(value, Message) else value
+            elif field.type == field.TYPE_STRING and not isinstance(value, str):
+                for text in [value] if isinstance(value, bytes) else value:
+                    if isinstance(text, bytes):
+                        raise ModelError(f"{text[:60]!r} is not UTF-8 text, in {field.full_name}")

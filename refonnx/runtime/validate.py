@@ -41,7 +41,8 @@ def decode_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 def opset_of(domain: str, opsets: dict[str, int]) -> int:
     shown = domain or "ai.onnx"
     if domain not in opsets:
-        raise ModelError(f"the model imports no opset for domain {shown!r}")
+        hint = "" if opsets else ", nor for any other: is the file truncated?"
+        raise ModelError(f"the model imports no opset for domain {shown!r}{hint}")
     opset = opsets[domain]
     if opset < 1:
         raise ModelError(f"opset {opset} of {shown} does not exist")

@@ -51,6 +51,12 @@ def code_of(dtype: DType) -> int:
     return _CODES[dtype]
 
 
+def canonical_dtype(dtype: DType) -> DType | None:
+    """Our one object for a type in any byte order and under any C name. None if ONNX lacks it."""
+    code = _CODES.get(dtype if dtype.isnative else dtype.newbyteorder("="))
+    return None if code is None else _DTYPES[code]
+
+
 def onnx_name(dtype: DType) -> str:
     """The name in ONNX type strings."""
     return _NAMES.get(dtype) or dtype.name

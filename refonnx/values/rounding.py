@@ -20,6 +20,7 @@ from refonnx.values.dtypes import (
     is_float,
     is_integer,
 )
+from refonnx.values.memory import FEW_ELEMENTS, require_room
 
 # What `precision="float64"` replaces. Narrower floats hold quantised data, whose rounding is
 # the point of the model and not an error of arithmetic.
@@ -29,6 +30,8 @@ ARITHMETIC_FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT32})
 def widen(value: Value) -> Value:
     """A float tensor as float64; anything else as it is."""
     if isinstance(value, np.ndarray) and value.dtype in FLOATS:
+        if value.size > FEW_ELEMENTS:
+            require_room(value.shape, FLOAT64)
         return value.astype(FLOAT64, copy=False)
     return value
 
@@ -42,8 +45,8 @@ def unrounded(value: Value) -> Value:
     """The value that stands for `value` when nothing is rounded between nodes."""
     if isinstance(value, list):
         return [unrounded(item) for item in value]
-    if isinstance(value, np.ndarray):
-        return value.astype(unrounded_dtype(value.dtype), copy=False)
+    if isinstance(value, np.ndarray) and value.dtype in ARITHMETIC_FLOATS:
+        return widen(value)
     return value
 
 
@@ -56,6 +59,8 @@ def round_to(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
     x = np.asarray(x)
     if x.dtype == dtype and not saturate:
         return x
+    if x.size > FEW_ELEMENTS:
+        require_room(x.shape, dtype)
     x = _as_native(x)
     if dtype == BOOL:
         return np.asarray(x != 0)
