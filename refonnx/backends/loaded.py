@@ -51,25 +51,29 @@ class Loaded:
             return Outcome("error", message=message, log="" if self.built_in else "".join(frames))
 
     def check_options(self, options: Mapping[str, Any]) -> None:
-        if not options:
-            return
+        """Also that it can be called at all: a wrong signature is no fault of a runtime."""
         prepares = hasattr(self.backend, "prepare")
         try:
             signature = inspect.signature(self.backend.prepare if prepares else self.backend)
         except ValueError:  # Compiled functions have none.
             return
         parameters = list(signature.parameters.values())
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            return
-        known = {parameter.name: parameter for parameter in parameters[1 if prepares else 2 :]}
-        for key, value in options.items():
-            if key not in known:
-                raise unknown(f"{self.name} option", key, known)
-            _check_value(known[key], value)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            known = {parameter.name: parameter for parameter in parameters[1 if prepares else 2 :]}
+            for key, value in options.items():
+                if key not in known:
+                    raise unknown(f"{self.name} option", key, known)
+                _check_value(known[key], value)
+        if not prepares:
+            try:
+                signature.bind(None, None, **options)
+            except TypeError as error:
+                cause = f"the backend {self.name!r} cannot be called with (model, feeds): {error}"
+                raise RefOnnxError(cause) from error
         if self.built_in and (check := getattr(inspect.getmodule(self.backend), "check", None)):
             try:
                 check(**options)
-            except ValueError as error:
+            except Exception as error:
                 raise RefOnnxError(str(error)) from error
 
     def versions(self) -> dict[str, str]:

@@ -53,8 +53,7 @@ def _take(launch: Launch) -> Worker:
 
 
 def _forget_after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
+    _lock.release()
     for worker in _all:
         worker.abandon()
     _all.clear()
@@ -63,4 +62,7 @@ def _forget_after_fork() -> None:
 
 atexit.register(close_idle)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_after_fork)
+    # Locked, so that no fork inherits the descriptors of a half-started worker.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_forget_after_fork
+    )

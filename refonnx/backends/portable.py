@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,10 @@ def call_backend(
     if not hasattr(backend, "prepare"):
         return in_graph_order(backend(model, feeds, **options), outputs)
     model, feeds = bake_overrides(model, feeds)
+    if "device" in inspect.signature(backend.prepare).parameters:
+        options.setdefault("device", "CPU")
+    if hasattr(backend, "is_compatible") and backend.is_compatible(model) is False:
+        raise NotImplementedError("the backend says that it is not compatible with the model")
     prepared = backend.prepare(model, **options)
     return in_graph_order(prepared.run([feeds[x.name] for x in fed_inputs(model)]), outputs)
 

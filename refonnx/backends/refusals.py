@@ -22,6 +22,7 @@ ONNXRUNTIME = _any_of(
     r"Current official support for domain",
     r"is not a registered function/op",
     r"No Op registered for",
+    r"cannot be linked to C type",  # a map that the binding cannot carry
     r"is not currently registered or supported",
     r"Failed to construct locale",  # The machine lacks it.
 )

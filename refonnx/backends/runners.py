@@ -1,7 +1,6 @@
 """Opening a backend: strings run in a worker process, objects in the caller's."""
 
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -67,10 +66,14 @@ class WorkerRunner:
     def __init__(self, target: str, options: dict[str, Any], timeout: float | None) -> None:
         self.name = format_spec(target, options)
         self.spec: str | None = self.name
-        self._options, self._timeout = options, timeout
-        path = tuple(entry for entry in sys.path if isinstance(entry, str))
-        self._launch = Launch(target, path, None if target in BUILT_IN else os.getcwd())
+        # Read back, so that a replay from the string gets the very same options.
+        self._options, self._timeout = parse_spec(self.name)[1], timeout
+        self._launch = Launch.from_here(target)
         self._versions, self._source = _describe(self._launch, self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another machine opens it afresh, with its own paths and environment."""
+        return type(self), (self._launch.target, self._options, self._timeout)
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
         try:

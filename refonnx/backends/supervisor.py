@@ -15,15 +15,20 @@ import sys
 import traceback
 from typing import NoReturn
 
-import onnx
+import numpy as np
+import onnx.parser
 
 from refonnx.backends import channel, confinement
 from refonnx.backends.catalog import BUILT_IN
 from refonnx.backends.loaded import load_target
 from refonnx.errors import RefOnnxError
 
+_WARM_UP = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}'
 
-def main(control_descriptor: int, caller: int, target: str) -> NoReturn:
+
+def main(control_descriptor: int, target: str) -> NoReturn:
+    caller = os.getppid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     control = socket.socket(fileno=control_descriptor)
     control.setblocking(True)
     control.set_inheritable(False)
@@ -99,6 +104,8 @@ def _serve(target: str, requests: socket.socket) -> None:
     except RefOnnxError as error:
         channel.send(requests, (error, True))
         return
+    if loaded.built_in:  # A first run loads plug-ins and compilers: keep that off the clock.
+        loaded.run(onnx.parser.parse_model(_WARM_UP), {"x": np.ones(1, np.float32)}, {})
     memory = confinement.Memory()
     channel.send(requests, (None, False))
     while True:

@@ -11,9 +11,10 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from refonnx.backends import channel
+from refonnx.backends.catalog import BUILT_IN
 from refonnx.errors import RefOnnxError
 
 _START_SECONDS = 600
@@ -22,8 +23,8 @@ _PIPE_BYTES = 1 << 16
 # A Rust backtrace is long enough to push the reason for a panic out of the log.
 _NATIVE_FRAME = re.compile(r"^ +\d+: +0x[0-9a-f]+ - .*\n( +at .*\n)?", re.MULTILINE)
 _BOOTSTRAP = (
-    "import sys; control, caller, target, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from refonnx.backends.supervisor import main; main(int(control), int(caller), target)"
+    "import sys; control, target, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
+    "from refonnx.backends.supervisor import main; main(int(control), target)"
 )
 # Idle threads must sleep: a campaign runs one worker on each core.
 _DEFAULT_ENVIRONMENT = {
@@ -41,6 +42,15 @@ class Launch:
     target: str
     path: tuple[str, ...]
     directory: str | None  # None if any will do
+    environment: frozenset[tuple[str, str]]
+
+    @classmethod
+    def from_here(cls, target: str) -> Self:
+        path = tuple(entry for entry in sys.path if isinstance(entry, str))
+        environment = dict(os.environ)
+        environment.pop("PYTEST_CURRENT_TEST", None)  # or every test would start its own worker
+        directory = None if target in BUILT_IN else os.getcwd()
+        return cls(target, path, directory, frozenset(environment.items()))
 
 
 class WorkerDied(Exception):
@@ -56,7 +66,7 @@ class Worker:
         noise, far_noise = os.pipe()
         os.set_blocking(noise, False)
         self._noise = open(noise, "rb", buffering=0)  # noqa: SIM115
-        arguments = [str(far_control.fileno()), str(os.getpid()), launch.target, *launch.path]
+        arguments = [str(far_control.fileno()), launch.target, *launch.path]
         home = str(Path(__file__).parents[2])  # in case refonnx has since left the caller's path
         try:
             self._process = subprocess.Popen(
@@ -66,7 +76,7 @@ class Worker:
                 stderr=far_noise,
                 pass_fds=[far_control.fileno()],
                 cwd=launch.directory,
-                env=_DEFAULT_ENVIRONMENT | dict(os.environ) | _FORCED_ENVIRONMENT,
+                env=_DEFAULT_ENVIRONMENT | dict(launch.environment) | _FORCED_ENVIRONMENT,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         except OSError as error:
@@ -104,8 +114,7 @@ class Worker:
     def abandon(self) -> None:
         """After a fork: the worker stays with the process that started it."""
         self._close_descriptors()
-        if hasattr(self, "_process"):
-            self._process.returncode = 0
+        self._process.returncode = 0
 
     def _start_child(self) -> None:
         self._requests, far_requests = _socket_pair()

@@ -1,5 +1,7 @@
 """OpenVINO."""
 
+# ruff: noqa: E402
+
 import functools
 import sys
 from collections.abc import Mapping
@@ -87,7 +89,9 @@ def input_names(converted: Any, model: onnx.ModelProto) -> list[str]:
 
 def to_openvino(value: Any, port: Any) -> Any:
     if value.dtype == object:
-        return openvino.Tensor(value.astype(str))
+        if not np.array_equal(fixed := value.astype(str), value):
+            raise NotImplementedError("OpenVINO's Python binding drops a string's trailing NULs")
+        return openvino.Tensor(fixed)
     tensor = openvino.Tensor(port.get_element_type(), openvino.Shape(value.shape))
     if not is_narrow(value.dtype):
         tensor.data[...] = value

@@ -30,7 +30,12 @@ def run(
         file.write(model.SerializeToString())
         file.seek(0)
         loaded = tract.onnx().load(f"/dev/fd/{file.fileno()}")
-    results = loaded.into_model().into_runnable().run([feeds[x.name] for x in fed_inputs(model)])
+    values = {info.name: feeds[info.name] for info in fed_inputs(model)}
+    for index, (name, value) in enumerate(values.items()):
+        if any(info.name == name for info in model.graph.output):  # Then tract forgets its type.
+            element = "bool" if value.dtype == bool else f"{value.dtype.kind}{8 * value.itemsize}"
+            loaded.set_input_fact(index, ",".join([*map(str, value.shape), element]))
+    results = loaded.into_model().into_runnable().run(list(values.values()))
     return [from_tract(tensor) for tensor in results]
 
 
