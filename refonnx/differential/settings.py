@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from refonnx.differential import conventions, undefined  # noqa: F401 (they register their points)
 from refonnx.differential.open_points import BY_NAME
 from refonnx.ops.registry import as_dtype
 from refonnx.values.dtypes import DType, is_float

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.differential import probes
 from refonnx.differential.families import ELEMENTWISE
 from refonnx.differential.observed import Observed, as_float64, is_float_tensor, is_integer_tensor
-from refonnx.differential.open_points import open_point
-from refonnx.differential.probes import nans
+from refonnx.differential.open_points import probes
+from refonnx.differential.open_points.probes import nans
+from refonnx.differential.open_points.table import open_point
 
 
 @open_point("clip-nan", "convention", "Clip")

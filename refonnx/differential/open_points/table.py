@@ -1,8 +1,4 @@
-"""Where the specification leaves a result open.
-
-At an undefined point any result is legal, so its elements are masked. At a convention, IEEE 754 or
-settled practice gives an answer: a backend that differs is told which, and a user can waive it.
-"""
+"""The table that open points enter themselves in."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable

@@ -1,0 +1,229 @@
+"""Orders, shapes and attributes for which any result is legal. Each docstring is our choice."""
+
+from typing import Any
+
+import numpy as np
+
+from refonnx.differential.formats import format_of
+from refonnx.differential.observed import Observed, as_float64, is_float_tensor
+from refonnx.differential.open_points import probes
+from refonnx.differential.open_points.table import open_point
+from refonnx.ops.indexing import element_coordinates, tuple_coordinates
+from refonnx.values.rounding import round_to
+
+# Order.
+
+
+@open_point("repeated-index", "undefined", "Scatter ScatterElements ScatterND MaxUnpool")
+def _repeated_index(node: Observed) -> Any:
+    """Of several updates to one element, with no reduction, the last wins."""
+    indices = node.inputs[1]
+    if node.attribute("reduction", "none") != "none" or not node.y.size:
+        return False
+    if node.operator == "MaxUnpool":
+        return np.bincount(indices.ravel(), minlength=node.y.size).reshape(node.y.shape) > 1
+    if node.operator == "ScatterND":
+        targets = tuple_coordinates(node.x, indices)
+    else:
+        targets = element_coordinates(node.x, indices, node.attribute("axis") % node.x.ndim)
+    hits = np.zeros(node.x.shape, np.int64)
+    np.add.at(hits, targets, 1)
+    return hits > 1 if targets else indices.size != 1
+
+
+@open_point("unsorted-topk", "undefined", "TopK")
+def _unsorted_topk(node: Observed) -> Any:
+    """TopK with sorted = 0 sorts all the same."""
+    return not node.attribute("sorted", 1) and node.y.shape[node.attribute("axis")] > 1
+
+
+@open_point("suppression-threshold", "undefined shape", "NonMaxSuppression")
+def _suppression_threshold(node: Observed) -> Any:
+    """A score equal to the threshold is kept, and an overlap within rounding of the threshold is
+    compared in float32."""
+    if node.input(4) is not None and (node.inputs[1] == node.inputs[4].reshape(())).any():
+        return True
+    if node.input(3) is None:
+        return False
+    nudged = (np.clip(node.wide(3) * (1 + sign * 1e-5), 0, 1) for sign in (-1, 1))
+    return any(not np.array_equal(node.rerun({3: limit})[0], node.y) for limit in nudged)
+
+
+@open_point(
+    "label-tie",
+    "undefined",
+    "ai.onnx.ml.LinearClassifier ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.SVMClassifier",
+)
+def _label_tie(node: Observed) -> Any:
+    """Of classes whose scores tie, the first is the label."""
+    scores = np.sort(as_float64(node.outputs[-1]), axis=-1)
+    if scores.shape[-1] < 2:
+        return False
+    return ~(scores[..., -1] - scores[..., -2] > 1e-5 * np.abs(scores).max(-1)), False
+
+
+# Shapes and coordinates.
+
+
+@open_point("loop-without-condition", "undefined shape", "Loop")
+def _loop_without_condition(node: Observed) -> Any:
+    """A Loop with no `cond` stops when its body returns false."""
+    names = node.step.node.input
+    if len(names) > 1 and names[1]:
+        return False
+    body = node.attribute("body").graph
+    makers = {name: step for step in body.steps for name in step.outputs}
+    condition = body.outputs[0].name
+    while condition in makers and makers[condition].node.op_type == "Identity":
+        condition = makers[condition].inputs[0]
+    if condition in makers and makers[condition].node.op_type == "Constant":
+        return not np.all(makers[condition].attributes.get("value"))
+    return condition != body.inputs[1].name and not np.all(body.constants.get(condition))
+
+
+@open_point("no-trips", "undefined shape", "Loop Scan")
+def _no_trips(node: Observed) -> Any:
+    """After no trips, a scan output has the shape that one trip would give, with length 0."""
+    return tuple(isinstance(y, np.ndarray) and not y.size for y in node.outputs)
+
+
+@open_point("backward-slice", "undefined shape", "Slice")
+def _backward_slice(node: Observed) -> Any:
+    """A backward Slice to the largest integer is empty, by the clamping rule."""
+    if node.input(4) is None:
+        return False
+    return bool(((node.inputs[4] < 0) & np.isin(node.inputs[2], (2**31 - 1, 2**63 - 1))).any())
+
+
+@open_point("empty-axes", "undefined shape", "Squeeze")
+def _empty_axes(node: Observed) -> Any:
+    """Squeeze with an empty list of axes changes nothing."""
+    axes = node.attribute("axes", node.input(1))
+    return axes is not None and not len(axes) and 1 in node.x.shape
+
+
+@open_point("near-whole-length", "undefined shape", "Resize Upsample Range")
+def _near_whole_length(node: Observed) -> Any:
+    """Resize rounds length times scale to float32 before the floor (10 by 0.7 is 7), and counts
+    the roi of a crop. Range takes the ceiling of the float64 quotient."""
+    if node.operator == "Range":
+        if not is_float_tensor(node.y):
+            return False
+        start, limit, delta = (node.wide(index) for index in range(3))
+        slack = 4 * format_of(node.y.dtype).eps * (abs(start) + abs(limit)) / abs(delta)
+        count = (limit - start) / delta
+        return bool(0 < abs(count - np.round(count)) <= slack)
+    scales = probes.resize_scales(node)
+    crops = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return any(crops or probes.is_near_whole(length * scale) for length, scale in scales)
+
+
+@open_point("near-tie-coordinate", "undefined", "Resize Upsample")
+def _near_tie_coordinate(node: Observed) -> Any:
+    """Coordinates are exact fractions, so a nearest neighbour or a crop's edge never depends on
+    rounding. In float32 they can, unless the scale is a short binary fraction."""
+    crops = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if node.attribute("mode") != "nearest" and not crops:
+        return False
+    return probes.coordinates_near_a_jump(node)
+
+
+@open_point("window-in-padding", "refusable", "MaxPool AveragePool LpPool")
+def _window_in_padding(node: Observed) -> Any:
+    """A window that lies wholly in padding gives -inf (index -1), or 0 for an average or a norm."""
+    if not node.y.size:
+        return False
+    ones = np.ones(node.x.shape)
+    padded = any(node.attribute("pads", ())) or any(d > 1 for d in node.attribute("dilations", ()))
+    return padded and ~(as_float64(node.rerun({0: ones})[0]) > 0)
+
+
+@open_point("window-count", "undefined shape", "MaxPool AveragePool LpPool")
+def _window_count(node: Observed) -> Any:
+    """ceil_mode changes nothing under auto_pad, and a kernel larger than the padded input gives no
+    window."""
+    slides = probes.slides(node)
+    if node.attribute("auto_pad").startswith("SAME"):
+        return False
+    rooms = [(s.before + s.size + s.after - s.span, s.stride) for s in slides]
+    valid = node.attribute("ceil_mode") and node.attribute("auto_pad") == "VALID"
+    return any(room < 0 or (valid and room % stride) for room, stride in rooms)
+
+
+@open_point(
+    "negative-padding", "refusable", "MaxPool AveragePool LpPool Conv ConvInteger QLinearConv"
+)
+def _negative_padding(node: Observed) -> Any:
+    """Where SAME padding would be negative (a stride above the kernel), there is none."""
+    return node.attribute("auto_pad").startswith("SAME") and any(
+        s.reach < s.size - 1 for s in probes.slides(node)
+    )
+
+
+@open_point("transpose-output-shape", "refusable", "ConvTranspose")
+def _transpose_output_shape(node: Observed) -> Any:
+    """An output larger than the full result is extended at the end. ConvTranspose-1 cuts odd
+    padding by its own formula."""
+    if not (node.attribute("output_shape") or node.attribute("auto_pad").startswith("SAME")):
+        return False
+    extra = node.attribute("output_padding") or [0] * (node.x.ndim - 2)
+    cut = [
+        (s.size - 1) * s.stride + s.span + padding - s.steps
+        for s, padding in zip(probes.slides(node), extra, strict=True)
+    ]
+    return any(total < -1 or (node.version == 1 and total > 0 and total % 2) for total in cut)
+
+
+@open_point("single-sample-grid", "undefined", "AffineGrid")
+def _single_sample_grid(node: Observed) -> Any:
+    """With align_corners, an axis of length 1 has coordinate -1."""
+    return bool(node.attribute("align_corners")) and 1 in node.y.shape[1:-1]
+
+
+# Single operators.
+
+
+@open_point("threshold-type", "undefined", "Shrink ThresholdedRelu")
+def _threshold_type(node: Observed) -> Any:
+    """The input is compared with the attribute itself, not with its value in the input's type."""
+    threshold = np.float64(node.attribute("lambd", node.attribute("alpha")))
+    held = as_float64(round_to(np.asarray(threshold), node.x.dtype))
+    return held != threshold and np.abs(node.wide(0)) == abs(held)
+
+
+@open_point("one-hot-index", "undefined", "OneHot")
+def _one_hot_index(node: Observed) -> Any:
+    """An index that is not finite, or negative before opset 11, gives only off values."""
+    indices = node.wide(0)
+    return not (np.abs(indices) < 2.0**63).all() or (node.version < 11 and (indices < 0).any())
+
+
+@open_point("saved-statistics", "undefined", "BatchNormalization")
+def _saved_statistics(node: Observed) -> Any:
+    """Before opset 14, `saved_var` is the batch's variance."""
+    return len(node.outputs) == 5 and (False, False, False, False, True)
+
+
+@open_point("empty-sequence-state", "undefined", "RNN GRU LSTM")
+def _empty_sequence_state(node: Observed) -> Any:
+    """A sequence of length 0 keeps its initial state. Affine and ScaledTanh default to the
+    identity's parameters."""
+    unset = {"Affine", "ScaledTanh"} & set(node.attribute("activations", ()))
+    given = node.attribute("activation_alpha") and node.attribute("activation_beta")
+    return bool(unset and not given) or not (node.x.size and node.wide(4, default=1).all())
+
+
+@open_point("attention-scale", "refusable", "Attention")
+def _attention_scale(node: Observed) -> Any:
+    """A scale that is not positive and a negative softcap are used as given. From opset 24, a mask
+    whose last dimension is 1 is padded with -inf."""
+    short = node.version >= 24 and node.input(3) is not None and node.inputs[3].shape[-1:] == (1,)
+    return node.attribute("scale", 1) <= 0 or node.attribute("softcap", 0) < 0 or short
+
+
+@open_point("text-rules", "undefined shape", "StringNormalizer StringSplit")
+def _text_rules(node: Observed) -> Any:
+    """Case and white space beyond ASCII follow Unicode. Split, "" is one substring."""
+    texts = node.x.ravel().tolist()
+    empty = "" in texts and bool(node.attribute("delimiter"))
+    return not texts or empty or not all(text.isascii() for text in texts)
