@@ -74,9 +74,8 @@ class Signature:
                 if key is NOTHING:
                     raise ModelError(f"required input {formal.name!r} is missing")
                 allowed = ", ".join(sorted({type_name(key) for key in formal.types}))
-                raise ModelError(
-                    f"input {formal.name!r} cannot be of type {type_name(key)}\n  it takes {allowed}"
-                )
+                cause = f"input {formal.name!r} cannot be of type {type_name(key)}"
+                raise ModelError(f"{cause}\n  it takes {allowed}")
             if formal.variable and isinstance(key, np.dtype):
                 first = bound.setdefault(formal.variable, key)
                 if first != key:
