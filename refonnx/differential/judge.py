@@ -104,8 +104,8 @@ def judge(
     """`tick` is called after each extra run of the model."""
     names = oracle.outputs.keys()
     if len(actual) != len(names):
-        counts = (f"{len(outputs)} outputs" for outputs in (names, actual))
-        return Judgement(Discrepancy("", "", "structure", *counts))
+        ours, theirs = f"{len(names)} outputs", f"{len(actual)} outputs"
+        return Judgement(Discrepancy("", "", "structure", ours, theirs))
 
     def runs(seeds: range) -> Iterable[Outputs | None]:
         for variant in variants.variants(model, session, feeds, settings, seeds):
@@ -171,7 +171,8 @@ def _derive_tolerances(
     cost: int,
 ) -> None:
     """Raise each tolerance, by ever dearer means, until the outputs pass or the means run out."""
-    direct, deep = [], []
+    direct: list[_Pair] = []
+    deep: list[_Pair] = []
     for pair in pairs:
         if settings.narrow is not None and is_float_tensor(pair.expected):
             pair.allow(_format(pair, settings).ulp(magnitude(pair.expected)))
@@ -259,7 +260,7 @@ def _discrepancy(pair: _Pair, name: str) -> Discrepancy:
     worst = []
     for at in order:
         index = tuple(map(int, np.unravel_index(wrong[at], pair.expected.shape)))
-        values = (to_plain(x[index]) for x in (pair.expected, pair.actual))
+        values = to_plain(pair.expected[index]), to_plain(pair.actual[index])
         worst.append(Element(index, *values, float(distance[at]), float(allowed[at])))
     size = pair.expected.size
     return Discrepancy(name, pair.path, "value", wrong=wrong.size, size=size, worst=tuple(worst))

@@ -35,7 +35,7 @@ def decode_value(proto: ValueProto, external: ExternalData | None = None) -> Val
     if isinstance(proto, TensorProto):
         return decode_tensor(proto, external)
     if isinstance(proto, MapProto):
-        keys = [key.decode() for key in proto.string_keys] or list(proto.keys)
+        keys = [*(key.decode() for key in proto.string_keys), *proto.keys]
         return dict(zip(keys, decode_value(proto.values, external), strict=True))
     stems = [stem for _, stem in _FIELDS.values()]
     if isinstance(proto, SequenceProto):
