@@ -43,7 +43,7 @@ def _attend_padded(
     unidirectional: int,
     mask_filter_value: float,
 ) -> tuple[Array, Array]:
-    """The output and the scores. Padding is not hidden: `mask_filter_value` is added to its scores."""
+    """The output and the scores. Padding is not hidden, but has `mask_filter_value` added."""
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
     reserve((batch, heads, queries, keys))
     if bias is not None:
@@ -52,7 +52,10 @@ def _attend_padded(
     if mask is not None:
         padding = np.where(_unpadded(mask, batch, queries, keys), 0.0, mask_filter_value)
         bias = padding if bias is None else padding + bias
-    visible = visible_keys(queries, keys, past, right=0) if unidirectional and queries > 1 else None
+    visible = None
+    if unidirectional and queries > 1:
+        supported(keys == past + queries, "unidirectional attention to another sequence")
+        visible = visible_keys(queries, keys, past, right=0)
     y, (_, _, scores, _) = attend(q, k, v, scale=scale or None, mask=bias, visible=visible)
     return merge_heads(y), scores
 

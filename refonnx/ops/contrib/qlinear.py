@@ -36,21 +36,36 @@ def quantized(y: Array, dtype: DType, scale: Array, zero_point: Array | None = N
     return requantize(np.asarray(y / scalar(scale, "a scale")), _zero_point(zero_point, dtype))
 
 
+def _shifted_then_rounded(
+    y: Array, dtype: DType, scale: Array, zero_point: Array | None = None
+) -> Array:
+    """Unlike QuantizeLinear, this rounds a tie to even after the zero point is added."""
+    steps = y / scalar(scale, "a scale") + _zero_point(zero_point, dtype)
+    return requantize(np.asarray(steps), np.zeros((), dtype))
+
+
 def _unary(
-    function: Callable[[Array], Array], operands: Sequence[Array], channels_last: int = 0
+    function: Callable[[Array], Array],
+    operands: Sequence[Array],
+    channels_last: int = 0,
+    finish: Callable[..., Array] = quantized,
 ) -> Array:
     x, scale, zero_point, *output = operands
     real = dequantized(x, scale, zero_point)
     if not channels_last:
-        return quantized(function(real), x.dtype, *output)
+        return finish(function(real), x.dtype, *output)
     require(x.ndim >= 2, f"the input needs a batch and a channel axis, but has rank {x.ndim}")
-    return quantized(np.moveaxis(function(np.moveaxis(real, -1, 1)), 1, -1), x.dtype, *output)
+    return finish(np.moveaxis(function(np.moveaxis(real, -1, 1)), 1, -1), x.dtype, *output)
 
 
-def _binary(function: Callable[[Array, Array], Array], operands: Sequence[Array]) -> Array:
+def _binary(
+    function: Callable[[Array, Array], Array],
+    operands: Sequence[Array],
+    finish: Callable[..., Array],
+) -> Array:
     a, b = dequantized(*operands[:3]), dequantized(*operands[3:6])
     broadcast_shape(a, b)
-    return quantized(function(a, b), operands[0].dtype, *operands[6:])
+    return finish(function(a, b), operands[0].dtype, *operands[6:])
 
 
 @contrib(
@@ -75,12 +90,12 @@ def contrib_dequantize_linear(*operands: Array, axis: int = 1) -> Array:
 
 @contrib(elementary, f"QLinearAdd{_BINARY}", T=BYTES)
 def q_linear_add(*operands: Array) -> Array:
-    return _binary(np.add, operands)
+    return _binary(np.add, operands, _shifted_then_rounded)
 
 
 @contrib(elementary, f"QLinearMul{_BINARY}", T=BYTES)
 def q_linear_mul(*operands: Array) -> Array:
-    return _binary(np.multiply, operands)
+    return _binary(np.multiply, operands, _shifted_then_rounded)
 
 
 @contrib(
@@ -93,7 +108,7 @@ def q_linear_mul(*operands: Array) -> Array:
 )
 def q_linear_where(condition: Array, *operands: Array) -> Array:
     broadcast_shape(condition, operands[0], operands[3], dtype=FLOAT64)
-    return _binary(lambda x, y: np.where(condition, x, y), operands)
+    return _binary(lambda x, y: np.where(condition, x, y), operands, quantized)
 
 
 @contrib(elementary, f"QLinearSigmoid{_UNARY}", T=BYTES)
@@ -137,7 +152,7 @@ def q_linear_average_pool(
         pads=pads,
         strides=strides,
     )
-    return _unary(pool, operands, channels_last)
+    return _unary(pool, operands, channels_last, _shifted_then_rounded)
 
 
 @contrib(
