@@ -28,7 +28,7 @@ class Format(NamedTuple):
     decode: Decoder
 
 
-_FORMATS: dict[str, Format] = {}
+FORMATS: dict[str, Format] = {}
 _NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 _TWICE_E2M1 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
 
@@ -37,9 +37,9 @@ _TWICE_E2M1 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]
 def dequantize_packed(
     x: Array, *, format: str, shape: tuple[int, ...], output_dtype: DType | None
 ) -> Array:
-    if format not in _FORMATS:
-        raise ExecutionError(f"format {format!r} is unknown\n  it takes {', '.join(_FORMATS)}")
-    elements, size, decode = _FORMATS[format]
+    if format not in FORMATS:
+        raise ExecutionError(f"format {format!r} is unknown\n  it takes {', '.join(FORMATS)}")
+    elements, size, decode = FORMATS[format]
     require(output_dtype is not None, "output_dtype names no type")
     require(shape and min(shape) >= 0, f"shape {list(shape)} is empty or has a negative dimension")
     require(shape[-1] % elements == 0, f"the last dimension must be a multiple of {elements}")
@@ -54,7 +54,7 @@ def dequantize_packed(
 
 def _format(name: str, elements: int, size: int) -> Callable[[Decoder], Decoder]:
     def register(decode: Decoder) -> Decoder:
-        _FORMATS[f"gguf:{name}"] = Format(elements, size, decode)
+        FORMATS[f"gguf:{name}"] = Format(elements, size, decode)
         return decode
 
     return register

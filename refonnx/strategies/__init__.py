@@ -1,0 +1,52 @@
+"""Hypothesis strategies for valid ONNX models and their feeds."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hypothesis import strategies as st
+
+from refonnx.strategies.case import Case
+from refonnx.strategies.drawn import DrawnChoices
+from refonnx.strategies.grow import draw_case
+from refonnx.strategies.options import Options
+
+__all__ = ["Case", "cases"]
+
+
+def cases(
+    ops: Iterable[str] | None = None,
+    dtypes: Iterable[Any] | None = None,
+    opset: int | Mapping[str, int] | None = None,
+    min_nodes: int = 1,
+    max_nodes: int = 8,
+    *,
+    constant_shapes: bool = False,
+    special_values: bool = True,
+    undefined: bool = True,
+) -> st.SearchStrategy[Case]:
+    """Valid models with feeds that they run on. An impossible request is a ValueError.
+
+    ops: such as "Clip" or "ai.onnx.ml.Scaler"; by default, the whole standard.
+    dtypes: numpy types or names, for each node's data. Indices and the like keep their own.
+    opset: of the default domain, or `{domain: version}`; by default drawn, mostly 17 to 23.
+    min_nodes, max_nodes: in the main graph.
+    constant_shapes: shapes, axes and counts are constants, and no dimension is symbolic.
+    special_values: False leaves out NaN, infinities, -0, subnormals and huge numbers.
+    undefined: False keeps away from results that the specification leaves open.
+    """
+    options = Options(
+        ops,
+        dtypes,
+        opset,
+        min_nodes,
+        max_nodes,
+        constant_shapes=constant_shapes,
+        special_values=special_values,
+        undefined=undefined,
+    )
+
+    @st.composite
+    def cases(draw: st.DrawFn) -> Case:
+        return draw_case(options, DrawnChoices(draw))[0]
+
+    return cases()

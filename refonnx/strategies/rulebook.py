@@ -1,0 +1,65 @@
+"""Which rule shapes the operands of which operator."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, TypeAlias
+
+from refonnx.values.dtypes import DType
+
+if TYPE_CHECKING:
+    from refonnx.strategies.draft import Draft
+
+Fill: TypeAlias = Callable[["Draft"], None]
+
+OUTPUT = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """`fill` gives a draft operands and attributes that fit together."""
+
+    fill: Fill
+    # The input whose element type counts as the node's, or OUTPUT.
+    typed_by: int = 0
+    # Narrows those types, where the schema lists some that no valid node can have.
+    takes: Callable[[DType, int], bool] | None = None
+    weight: float = 1.0
+    random: bool = False  # whether the specification leaves every result open
+    sized_by_data: bool = False  # whether the operands' values decide the results' shapes
+    nests: bool = False  # whether it builds a graph of its own
+
+
+_RULES: dict[str, Rule] = {}
+
+
+def rule(
+    names: str,
+    *,
+    domain: str = "",
+    typed_by: int = 0,
+    takes: Callable[[DType, int], bool] | None = None,
+    weight: float = 1.0,
+    random: bool = False,
+    sized_by_data: bool = False,
+    nests: bool = False,
+) -> Callable[[Fill], Fill]:
+    """Register a function for every version of the operators in `names`, split at spaces."""
+
+    def register(fill: Fill) -> Fill:
+        entry = Rule(fill, typed_by, takes, weight, random, sized_by_data, nests)
+        _RULES.update((f"{domain}.{name}".lstrip("."), entry) for name in names.split())
+        return fill
+
+    return register
+
+
+@cache
+def rules() -> dict[str, Rule]:
+    """By qualified operator name."""
+    package = importlib.import_module("refonnx.strategies.rules")
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+    return _RULES
