@@ -16,7 +16,7 @@ from refonnx.differential.error_terms import Term, is_power_of_two, magnitude, p
 from refonnx.differential.families import names, only_moves
 from refonnx.differential.formats import Format, coarser
 from refonnx.differential.observed import Observed, as_float64, is_float_tensor
-from refonnx.values.dtypes import FLOAT32, STRING, Array, DType
+from refonnx.values.dtypes import BFLOAT16, FLOAT16, FLOAT32, STRING, Array, DType, dtype_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +147,11 @@ _TABLE = {
     "DynamicQuantizeLinear": Budget(term=terms.dynamic_quantization, discrete=True),
     "DequantizeLinear": Budget(2, term=_dequantization),
     "DequantizePacked": Budget(4, term=_in_eps(lambda node, y: 4 * peak(y))),
+    "com.microsoft.QuantizeLinear": Budget(term=terms.requantization(1), discrete=True),
+    "com.microsoft.DequantizeLinear": Budget(2, term=_dequantization),
+    "com.microsoft.DynamicQuantizeMatMul": Budget(4, term=terms.quantized_product),
+    # One step of the state, which is quantised anew on every trip, and feeds back.
+    "com.microsoft.DynamicQuantizeLSTM": Budget(16, term=lambda n, i, y, f: peak(y) / 32),
     "NonMaxSuppression": Budget(),
     """ai.onnx.ml.LinearClassifier ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMClassifier
     ai.onnx.ml.SVMRegressor""": _SCORED,
@@ -172,6 +177,10 @@ def budget_for(node: Observed) -> Budget | None:
 def _working_format(node: Observed, output: Array, budget: Budget, narrow: DType | None) -> Format:
     floats = [x.dtype for x in (output, *node.inputs) if is_float_tensor(x) and x.itemsize > 1]
     f = coarser(floats[0] if floats else FLOAT32, narrow)
+    if node.attribute("softmax_precision"):  # It names the least precision allowed.
+        f = coarser(f.dtype, dtype_of(node.attribute("softmax_precision")))
+    if node.attribute("accuracy_level", 0) > 1:
+        f = coarser(f.dtype, FLOAT16 if node.attribute("accuracy_level") == 2 else BFLOAT16)
     return coarser(f.dtype, FLOAT32) if budget.float32_inside else f
 
 

@@ -327,6 +327,15 @@ def dynamic_quantization(node: Observed, index: int, y: Array, f: Format) -> Arr
     return near_tie(low / scale) * 1.0 + (near_tie(x / scale) if index == 0 else 0.0)
 
 
+def quantized_product(node: Observed, index: int, y: Array, f: Format) -> Array:
+    """The operand is quantised inside the node, and a few near-ties may fall the other way."""
+    x = node.wide(0)
+    step = (x.max(initial=0.0) - x.min(initial=0.0)) / 255
+    flips = dynamic_quantization(node, 0, y, f).sum(axis=-1, keepdims=x.ndim > 1)
+    weight = (peak(node.inputs[1]) + peak(node.input(3))) * peak(node.inputs[2])
+    return flips * step * weight + 16 * f.eps * peak(y)
+
+
 def float_remainder(node: Observed, index: int, y: Array, f: Format) -> Array:
     """As a - trunc(a / b) * b, whose quotient may fall on either side of a whole number."""
     a, b = magnitude(node.inputs[0]), magnitude(node.inputs[1])

@@ -15,7 +15,7 @@ from refonnx.differential.report import Evidence, Report, Verdict, evidence_of
 from refonnx.differential.settings import Settings
 from refonnx.differential.submodels import Cutter
 from refonnx.differential.survey import survey
-from refonnx.errors import ModelWarning
+from refonnx.errors import ModelError, ModelWarning
 from refonnx.ops.registry import canonical_domain, qualified_name
 from refonnx.runtime.execute import observe
 from refonnx.runtime.feeds import release
@@ -170,7 +170,10 @@ def _replays(
             case = cutter.alone(step.node, values, fold_small=fold_small)
             if case is None or (report is not None and len(case[1]) == len(report.feeds)):
                 break
-            report = examine(quiet, *case, locate=False)
+            try:
+                report = examine(quiet, *case, locate=False)
+            except ModelError:  # It means nothing without its graph, as Gradient does.
+                break
             # A refusal may only mean that an operand was a constant to the backend, and is no more.
             if report.verdict not in (Verdict.UNSUPPORTED, Verdict.ERROR):
                 break
@@ -188,9 +191,11 @@ def _with_culprit(subject: _Subject, report: Report, locate: bool) -> Report:
     steps = _suspects(subject, report)
     if not subject.examiner.replays:
         return report
-    if len(steps) == 1:
+    can_replay = locate and subject.examiner.runner is not None
+    working = [node for node in subject.model.graph.node if node.op_type != "Constant"]
+    if len(steps) == 1 and (len(working) <= 1 or not can_replay):
         return _blame(report, *next(_values_at(subject, steps), (steps[0], {})), None)
-    if not locate or subject.examiner.runner is None:
+    if not can_replay:
         return report
     for step, values, alone in _replays(subject, steps):
         if alone is not None and alone.verdict == report.verdict:

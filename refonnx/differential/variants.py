@@ -110,10 +110,14 @@ def _flush(event: Event) -> None:
 
 
 def _snap(settings: Settings, event: Event) -> None:
-    """Make zero whatever is within its budget of zero, as the tail of a Sigmoid often is."""
+    """Make zero whatever is within its budget of zero, as the tail of a Sigmoid often is.
+
+    What has no bound becomes NaN. The perturbed runs may miss it: noise cures a zero variance.
+    """
     node, outputs = Observed(event), list(event.outputs)
     for index, y in enumerate(outputs):
         if is_float_tensor(y) and (error := allowance(node, index, settings.narrow)) is not None:
             wide = as_float64(y)
-            outputs[index] = round_to(np.where(np.abs(wide) <= error, 0.0, wide), y.dtype)
+            snapped = np.where(np.abs(wide) <= error * settings.scale, 0.0, wide)
+            outputs[index] = round_to(np.where(np.isinf(error), np.nan, snapped), y.dtype)
     event.outputs = outputs

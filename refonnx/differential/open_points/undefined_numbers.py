@@ -223,11 +223,25 @@ def _non_finite_spreads(node: Observed) -> Any:
     hidden key are not read; a convolution's padding is multiplied."""
     if node.operator in ("Resize", "Upsample") and node.attribute("mode") == "nearest":
         return False
-    operands = {"Attention": node.inputs[:3] + node.inputs[4:], "Conv": node.inputs[1:2]}
+    operands = {
+        "Attention": node.inputs[:3] + node.inputs[4:],
+        "Conv": node.inputs[1:2],
+        "ConvTranspose": node.inputs[1:2],
+    }
     if not has_non_finite(*operands.get(node.operator, node.inputs)):
         return False
-    by_row = node.operator.endswith("Normalization") and len(node.outputs) == 1
-    return nans(node.y) | infinities(node.y) if by_row and not infinities(node.x).any() else True
+    if node.operator == "Conv":
+        padded = any(node.attribute("pads", ())) or node.attribute("auto_pad").startswith("SAME")
+        return padded and nans(node.y)
+    if node.operator == "BatchNormalization" and len(node.outputs) == 1:
+        # Folded into one factor and one offset, only an infinite parameter gives something else.
+        return any(infinities(x).any() for x in node.inputs[1:]) or infinities(node.y)
+    if node.operator.endswith("Normalization") or node.operator == "Einsum":
+        # NaN reaches the same elements on every route; infinity may or may not turn into it.
+        return any(infinities(x).any() for x in node.inputs) and tuple(
+            nans(y) | infinities(y) | infinities(node.x).any() for y in node.outputs
+        )
+    return True
 
 
 @open_point(
