@@ -1,0 +1,129 @@
+"""The models that are timed, each with its feeds."""
+
+import math
+from collections.abc import Iterator
+from itertools import cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import ModelProto, numpy_helper
+
+from refonnx.values.dtypes import Array
+
+
+class Workload(NamedTuple):
+    name: str
+    model: ModelProto
+    feeds: dict[str, Array]
+
+
+SHAPES = (256, 1024), (8192, 1024)
+
+# Name: result type, node and operands. `M` and `N` stand for the sizes.
+_NODES = {
+    "Add": ("float[M,N]", "Add", "x z"),
+    "broadcast Mul": ("float[M,N]", "Mul", "x row"),
+    "Clip": ("float[M,N]", "Clip", "x low high"),
+    "Where": ("float[M,N]", "Where", "mask x z"),
+    "Cast to float16": ("float16[M,N]", "Cast <to = 10>", "x"),
+    "float16 Add": ("float16[M,N]", "Add", "x16 z16"),
+    "Exp": ("float[M,N]", "Exp", "x"),
+    "Log": ("float[M,N]", "Log", "positive"),
+    "Tanh": ("float[M,N]", "Tanh", "x"),
+    "Sigmoid": ("float[M,N]", "Sigmoid", "x"),
+    "Erf": ("float[M,N]", "Erf", "x"),
+    "Gelu": ("float[M,N]", "Gelu", "x"),
+    "ReduceSum": ("float[M,1]", "ReduceSum", "x last"),
+    "ReduceMean, axis 0": ("float[1,N]", "ReduceMean", "x first"),
+    "ReduceMax": ("float[M,1]", "ReduceMax", "x last"),
+    "ArgMax": ("int64[M,1]", "ArgMax <axis = 1>", "x"),
+    "Softmax": ("float[M,N]", "Softmax", "x"),
+    "LayerNormalization": ("float[M,N]", "LayerNormalization", "x row bias"),
+}
+MEMORY_BOUND = (*list(_NODES)[:6], "ReduceSum", "ReduceMean, axis 0", "ReduceMax", "ArgMax")
+
+_CONSTANTS = {
+    "low": np.array(-1, np.float32),
+    "high": np.array(1, np.float32),
+    "first": np.array([0], np.int64),
+    "last": np.array([1], np.int64),
+}
+
+
+def _normal(*shape: int, seed: int = 0) -> Array:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def _model(nodes: str, result: str, feeds: dict[str, Array]) -> ModelProto:
+    header = '<ir_version: 10, opset_import: ["" : 21]>'
+    model = onnx.parser.parse_model(f"{header} g () => ({result} y) {{ {nodes} }}")
+    for name, x in feeds.items():
+        code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, x.shape))
+    for name in _CONSTANTS.keys() & {name for node in model.graph.node for name in node.input}:
+        model.graph.initializer.append(numpy_helper.from_array(_CONSTANTS[name], name))
+    return model
+
+
+def single_nodes(rows: int, columns: int) -> Iterator[Workload]:
+    x, z = _normal(rows, columns), _normal(rows, columns, seed=1)
+    values = {"x": x, "z": z, "x16": x.astype(np.float16), "z16": z.astype(np.float16)}
+    values |= {"row": z[0], "bias": z[1], "mask": z > 0, "positive": np.exp(x)}
+    for name, (result, node, operands) in _NODES.items():
+        feeds = {key: values[key] for key in operands.split() if key in values}
+        result = result.replace("M", str(rows)).replace("N", str(columns))
+        model = _model(f"y = {node} ({operands.replace(' ', ', ')})", result, feeds)
+        yield Workload(name, model, feeds)
+
+
+def chain(length: int, *shape: int, between: str | None = None) -> Workload:
+    """Arithmetic nodes, each on the last one's result. `between` makes every other node."""
+    links = ["Add({}, x)", "Mul({}, z)", "Sub({}, x)", "Div({}, z)"]
+    if between:
+        links = [link for arithmetic in links for link in (arithmetic, between)]
+    names = ["x", *(f"t{index}" for index in range(1, length)), "y"]
+    steps = zip(names[1:], islice(cycle(links), length), names, strict=False)
+    nodes = "\n".join(f"{made} = {link.format(read)}" for made, link, read in steps)
+    feeds = {"x": _normal(*shape), "z": 1 + _normal(*shape, seed=1) / 64}
+    if length == 1:
+        nodes = "y = Add(x, z)"
+    return Workload(f"{length} nodes", _model(nodes, f"float{list(shape)}", feeds), feeds)
+
+
+def minilm(*, half: bool = False) -> Workload:
+    from huggingface_hub import hf_hub_download
+
+    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    if half:
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        model = convert_float_to_float16(model, keep_io_types=True)
+        OnnxModel.graph_topological_sort(model.graph)
+    ids = np.random.default_rng(0).integers(1000, 20000, (1, 128))
+    feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    return Workload("MiniLM, float16" if half else "MiniLM", model, feeds)
+
+
+def resnet50() -> Workload:
+    """The graph that onnx ships, with random initializers for its placeholder weights."""
+    model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
+    graph = model.graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for seed, node in enumerate([n for n in graph.node if n.op_type == "ConstantOfShape"]):
+        shape = constants[node.input[0]].tolist()
+        noise = _normal(*shape, seed=seed)
+        weights = noise / math.prod(shape[1:]) ** 0.5 if shape[1:] else 0.5 + np.abs(noise) / 8
+        constants[node.output[0]] = weights
+        graph.node.remove(node)
+    read = {name for node in graph.node for name in node.input}
+    (image,) = [value for value in graph.input if value.name not in constants]
+    tensors = [numpy_helper.from_array(x, name) for name, x in constants.items() if name in read]
+    graph = onnx.helper.make_graph(graph.node, graph.name, [image], graph.output, tensors)
+    # In the graph's own opset, onnx.reference takes BatchNormalization to be training.
+    imports = [onnx.helper.make_opsetid("", 15)]
+    model = onnx.helper.make_model(graph, ir_version=8, opset_imports=imports)
+    return Workload("ResNet-50", model, {image.name: _normal(1, 3, 224, 224)})
