@@ -1,11 +1,10 @@
 """Values in the files that people have: .npy, .npz, .pb, JSON and test data folders."""
 
 import json
+import math
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from refonnx.errors import FeedError
 from refonnx.values.datasets import read_data_set, read_proto
 from refonnx.values.dtypes import STRING, Array, Value, is_numpy_type
+from refonnx.values.files import impostor, read_file
 from refonnx.values.plain import from_plain, to_plain
 from refonnx.values.saving import replacing_file
 from refonnx.values.text import decode_text
@@ -45,7 +45,10 @@ def read_values(
         values = {likely.name: next(iter(values.values()))}
     declared = {name: by_name[name].declared if name in by_name else ValueType() for name in values}
     restore = from_plain if path.suffix.lower() == ".json" else _restore_dtype
-    return {name: restore(value, declared[name]) for name, value in values.items()}
+    try:
+        return {name: restore(value, declared[name]) for name, value in values.items()}
+    except RecursionError:
+        raise FeedError(f"{path} is nested more deeply than any value can be") from None
 
 
 def _is_anonymous(path: Path, name: str, known: Mapping[str, ValueInfo]) -> bool:
@@ -75,17 +78,24 @@ def _read_file(path: Path, declared: ValueType, named: bool) -> dict[str, Any]:
 
 
 def _read_numpy(path: Path) -> dict[str, Array]:
+    start = read_file(path, FeedError, 256)
+    if not start.startswith((b"\x93NUMPY", b"PK")):
+        kind = impostor(start) or ("something else" if start else "empty")
+        raise FeedError(f"{path} is {kind}, not a numpy file: nothing is unpickled")
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            return {UNNAMED: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+            arrays = {UNNAMED: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except Exception as error:  # numpy lets those of zipfile, zlib, ast and tokenize through.
         if "pickle" in str(error):
             raise FeedError(
-                f"{path} holds pickled objects, or is not a numpy file: nothing is unpickled\n"
+                f"{path} holds pickled objects: nothing is unpickled\n"
                 "  save strings with .astype(str), and sequences as .pb or JSON"
             ) from error
         raise FeedError(f"{path} is not a whole numpy file: {error}") from error
+    if others := [name for name, x in arrays.items() if not isinstance(x, np.ndarray)]:
+        raise FeedError(f"{path} is an archive whose member {others[0]!r} is not a numpy array")
+    return arrays
 
 
 def _restore_dtype(value: Value, declared: ValueType) -> Value:
@@ -103,10 +113,22 @@ def read_json(path: Path) -> Any:
             raise ValueError("an object has the same key twice")
         return entries
 
+    def finite(text: str) -> float:
+        if math.isinf(number := float(text)):
+            raise ValueError(f"{text} is too large for any type")
+        return number
+
+    data = read_file(path, FeedError)
     try:
-        return json.loads(decode_text(path.read_bytes()), object_pairs_hook=unique)
+        text = decode_text(data)
+        if not text.strip():
+            raise FeedError(f"{path} is empty")
+        return json.loads(text, object_pairs_hook=unique, parse_float=finite)
+    except UnicodeDecodeError as error:
+        raise FeedError(f"{path} is not UTF-8 or UTF-16 text: {error}") from error
     except (ValueError, RecursionError) as error:
-        raise FeedError(f"{path} is not valid JSON: {error}") from error
+        cause = f"it is {kind}" if (kind := impostor(data)) else error
+        raise FeedError(f"{path} is not valid JSON: {cause}") from error
 
 
 def write_json(path: Path, values: Mapping[str, Value]) -> None:

@@ -1,6 +1,7 @@
 """The options that say what to feed a model."""
 
 import argparse
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -130,7 +131,7 @@ def _split_source(
     """Both a name and a path may hold "=", so the model's names decide."""
     for info in sorted(infos, key=lambda info: -len(info.name)):
         if source.startswith(f"{info.name}="):
-            return info, Path(source[len(info.name) + 1 :]).expanduser()
+            return info, Path(os.path.expanduser(source[len(info.name) + 1 :]))
     if "=" in source and not Path(source).exists():
         raise unknown_name(role, source.partition("=")[0], [info.name for info in infos])
     return None, Path(source)

@@ -45,8 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (RefOnnxError, OSError) as error:
-        complain("error", str(error))
+    except (RefOnnxError, OSError, MemoryError) as error:
+        complain("error", str(error) or "out of memory")
         if args.json:
             print_json("error", {"error": type(error).__name__, "message": str(error)})
         return BAD_INPUT

@@ -1,5 +1,7 @@
 """Plausible feeds from a seed, for a model whose real inputs are not at hand."""
 
+import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +23,7 @@ from refonnx.values.dtypes import (
 from refonnx.values.rounding import round_to
 from refonnx.values.types import ValueInfo, ValueType
 
+MAX_RANK = 64  # numpy's
 BATCH_SIZE = 1  # for an open first dimension
 OPEN_SIZE = 16  # for every other open dimension
 
@@ -57,6 +60,8 @@ def sample_feeds(
                 return {key: sample(name, ValueType("tensor", item.dtype, ())) for key in keys}
         shape = sampling.shapes[name] if name in sampling.shapes else _shape(name, declared, dims)
         reserve(shape)
+        if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > sys.maxsize // 16:
+            raise FeedError(f"input {name!r} cannot have shape {list(shape)}: numpy cannot hold it")
         dtype = declared.dtype or FLOAT32
         if name in sampling.ranges:
             return _uniform(rng, name, shape, dtype, *sampling.ranges[name])

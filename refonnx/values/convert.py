@@ -72,8 +72,10 @@ def _from_array(array: Array, dtype: DType | None, what: str) -> Array:
         raise FeedError(f"{what} has type {found}, but {wanted}")
     if array.dtype.isnative and array.flags.aligned:
         return array.view(own)
-    require_room(array.shape, own)
-    return array.astype(own)
+    # What a broadcast repeats is converted once.
+    distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    require_room(distinct.shape, own)
+    return np.broadcast_to(distinct.astype(own), array.shape)
 
 
 def _strings(array: Array, what: str) -> Array:

@@ -12,6 +12,7 @@ from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_help
 from refonnx.errors import FeedError, RefOnnxError
 from refonnx.values.dtypes import FLOAT32, INT64, STRING, Value, code_of
 from refonnx.values.external import ExternalData
+from refonnx.values.files import impostor, read_file
 from refonnx.values.tensors import decode_tensor
 from refonnx.values.types import ValueInfo, ValueType
 
@@ -83,13 +84,13 @@ def _encode_map(value: dict[Any, Value], declared: ValueType, name: str) -> MapP
 
 def read_proto(path: Path, declared: ValueType) -> tuple[str, Value]:
     """The name and the value in a `.pb` file. Nothing in the file says which message it is."""
+    data = read_file(path, FeedError)
     try:
-        proto = _PROTOS.get(declared.kind, TensorProto).FromString(path.read_bytes())
+        proto = _PROTOS.get(declared.kind, TensorProto).FromString(data)
         return proto.name, decode_value(proto, ExternalData(path))
-    except OSError as error:
-        raise FeedError(f"cannot read {path}: {error.strerror}") from error
     except (DecodeError, ValueError, RefOnnxError) as error:
-        raise FeedError(f"{path} holds no ONNX {declared.kind or 'tensor'}: {error}") from error
+        cause = f"it is {kind}" if (kind := impostor(data) if data else "empty") else error
+        raise FeedError(f"{path} holds no ONNX {declared.kind or 'tensor'}: {cause}") from error
 
 
 def read_data_set(folder: Path, prefix: str, infos: Sequence[ValueInfo]) -> dict[str, Value]:

@@ -1,6 +1,7 @@
 """Values as strict JSON has them: nested lists, with non-finite floats spelled as strings."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from refonnx.values.rounding import widen
 from refonnx.values.types import ValueType
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")  # one spelling each, so that no two keys merge
 
 
 def to_plain(value: Value) -> Any:
@@ -42,5 +44,5 @@ def from_plain(plain: Any, declared: ValueType) -> Any:
 
 
 def _key(key: str, declared: ValueType) -> str | int:
-    numeric = (declared.dtype or INT64) != STRING and key.removeprefix("-").isdecimal()
+    numeric = (declared.dtype or INT64) != STRING and _INTEGER.fullmatch(key)
     return int(key) if numeric else key
