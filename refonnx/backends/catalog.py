@@ -14,11 +14,12 @@ class BuiltIn:
     module: str  # what the adapter imports
     package: str  # what pip calls it
     refusal: str | None = None  # a pattern for the messages that mean "unsupported"
+    forks_when_warm: bool = False  # whether a first run leaves no thread behind
 
 
 BUILT_IN = {
     "onnxruntime": BuiltIn("onnxruntime", "onnxruntime", "onnxruntime", refusals.ONNXRUNTIME),
-    "tvm": BuiltIn("tvm", "tvm", "apache-tvm", refusals.TVM),
+    "tvm": BuiltIn("tvm", "tvm", "apache-tvm", refusals.TVM, forks_when_warm=True),
     "tract": BuiltIn("tract", "tract", "tract", refusals.TRACT),
     "openvino": BuiltIn("openvino", "openvino", "openvino", refusals.OPENVINO),
     "onnx.reference": BuiltIn("reference", "onnx", "onnx", refusals.REFERENCE),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from refonnx.backends.worker import Launch, Worker
 
-_MAX_IDLE = 8
+_MAX_IDLE = max(8, os.cpu_count() or 1)
 
 _lock = threading.Lock()
 _idle: list[Worker] = []  # the longest unused first
@@ -26,7 +26,7 @@ def borrow(launch: Launch) -> Iterator[Worker]:
         raise
     with _lock:
         _idle.append(worker)
-        surplus = _idle.pop(0) if len(_idle) > max(_MAX_IDLE, os.cpu_count() or 1) else None
+        surplus = _idle.pop(0) if len(_idle) > _MAX_IDLE else None
     if surplus:
         surplus.close()
 

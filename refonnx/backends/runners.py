@@ -109,6 +109,9 @@ def _describe(launch: Launch, spec: str) -> tuple[dict[str, str], str | None]:
         raise RefOnnxError("worker processes need Linux or macOS: pass the backend as an object")
     with borrow(launch) as worker:
         try:
-            return worker.ask(("describe", options), None)
+            reply = worker.ask(("describe", options), None)
         except WorkerDied as death:
             raise RefOnnxError(f"cannot load the backend {target!r}: {death}") from None
+    if isinstance(reply, RefOnnxError):
+        raise reply
+    return reply

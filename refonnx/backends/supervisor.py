@@ -20,7 +20,7 @@ import onnx.parser
 
 from refonnx.backends import channel, confinement
 from refonnx.backends.catalog import BUILT_IN
-from refonnx.backends.loaded import load_target
+from refonnx.backends.loaded import Loaded, load_target
 from refonnx.errors import RefOnnxError
 
 _WARM_UP = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}'
@@ -37,7 +37,9 @@ def main(control_descriptor: int, target: str) -> NoReturn:
     # libraries do not survive a fork, so those are imported by each child.
     if target in BUILT_IN and sys.platform == "linux":
         with contextlib.suppress(RefOnnxError):  # The child will meet it again, and report it.
-            load_target(target)
+            loaded = load_target(target)
+            if BUILT_IN[target].forks_when_warm:
+                _warm_up(loaded)
     gc.freeze()  # Or each child's first collection would copy every page.
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
@@ -48,6 +50,11 @@ def main(control_descriptor: int, target: str) -> NoReturn:
                 child = _fork(target, control, descriptors[0])
                 channel.send(control, _watch(child, control, caller))
     os._exit(0)
+
+
+def _warm_up(loaded: Loaded) -> None:
+    """A first run loads plug-ins and compilers, which is no part of any model's time."""
+    loaded.run(onnx.parser.parse_model(_WARM_UP), {"x": np.ones(1, np.float32)}, {})
 
 
 def _fork(target: str, control: socket.socket, descriptor: int) -> int:
@@ -104,8 +111,8 @@ def _serve(target: str, requests: socket.socket) -> None:
     except RefOnnxError as error:
         channel.send(requests, (error, True))
         return
-    if loaded.built_in:  # A first run loads plug-ins and compilers: keep that off the clock.
-        loaded.run(onnx.parser.parse_model(_WARM_UP), {"x": np.ones(1, np.float32)}, {})
+    if loaded.built_in and not loaded.built_in.forks_when_warm:
+        _warm_up(loaded)
     memory = confinement.Memory()
     channel.send(requests, (None, False))
     while True:

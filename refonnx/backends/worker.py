@@ -121,7 +121,8 @@ class Worker:
         with far_requests, contextlib.suppress(ConnectionError):
             socket.send_fds(self._control, [channel.START], [far_requests.fileno()])
         try:
-            self._exchange(None, _START_SECONDS)
+            if failure := self._exchange(None, _START_SECONDS):
+                raise failure
         except (WorkerDied, TimeoutError) as error:
             cause = str(error) or f"still starting after {_START_SECONDS} s"
             message = f"cannot load the backend {self.launch.target!r}: {cause}\n{self.take_log()}"
@@ -143,8 +144,6 @@ class Worker:
             raise WorkerDied(_describe_exit(self._end_child())) from None
         if spent:
             self._end_child()
-        if isinstance(reply, RefOnnxError):
-            raise reply
         return reply
 
     def _await_reply(self, requests: socket.socket, timeout: float | None) -> None:

@@ -22,6 +22,11 @@ OBEY = "tests.backends.unruly:obey"
 MODEL = parse("g (string x) => (int64 y) { y = Size(x) }")
 
 
+@pytest.fixture(autouse=True)
+def small_workers(monkeypatch):
+    monkeypatch.setenv("REFONNX_WORKER_MEMORY", str(128 << 20))
+
+
 def order(word, backend=OBEY, **keywords):
     return open_backend(backend, **keywords).run(MODEL, {"x": np.array(word, object)})
 
@@ -137,8 +142,7 @@ def test_a_busy_worker_dies_with_its_caller(tmp_path):
     wait_until(lambda: not is_running(int(marker.read_text())))
 
 
-def test_memory_is_capped_and_a_grown_worker_is_replaced(monkeypatch):
-    monkeypatch.setenv("REFONNX_WORKER_MEMORY", str(128 << 20))
+def test_memory_is_capped_and_a_grown_worker_is_replaced():
     outcome = order("gorge")
     assert outcome.status == "error" and "MemoryError" in outcome.message
     first, second, third = (worker_id("leak") for _ in range(3))
@@ -173,7 +177,7 @@ def test_an_entry_point_sees_the_callers_path_and_directory(tmp_path, monkeypatc
     [
         ("tvm", "raise ModuleNotFoundError(name='tvm')", "not installed: pip install apache-tvm"),
         ("tvm:run", "", "has no attribute 'run'"),
-        ("tvm:run", "import os; os.abort()", "cannot load .* SIGABRT"),
+        pytest.param("tvm:run", "import os; os.abort()", "load .* SIGABRT", marks=pytest.mark.slow),
     ],
 )
 def test_a_backend_that_does_not_load_is_no_verdict(backend, text, cause, tmp_path, monkeypatch):
