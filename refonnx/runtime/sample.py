@@ -132,13 +132,12 @@ def _usable(
         return round_to(np.broadcast_to(np.arange(shape[-1]), shape).copy(), dtype)
     if "length" in lowered:
         return round_to(np.full(shape, OPEN_SIZE), dtype)
-    return _uniform(
-        rng, name, shape, dtype, 0, min(_table_size(name, graph) - 1, finite_range(dtype)[1])
-    )
+    rows = table_size(name, graph) or 10
+    return _uniform(rng, name, shape, dtype, 0, min(rows - 1, finite_range(dtype)[1]))
 
 
-def _table_size(name: str, graph: Graph) -> int:
-    """The rows of the smallest constant table that an input indexes, or 10 if it indexes none."""
+def table_size(name: str, graph: Graph) -> int | None:
+    """The rows of the smallest constant table that an input indexes, if it indexes any."""
     indices, sizes = {name}, []
     for step in graph.steps:
         operator = step.node.op_type
@@ -148,4 +147,4 @@ def _table_size(name: str, graph: Graph) -> int:
             table, axis = graph.constants.get(step.inputs[0]), step.attributes.get("axis", 0)
             if table is not None and table.size and -table.ndim <= axis < table.ndim:
                 sizes.append(table.shape[axis])
-    return min(sizes, default=10)
+    return min(sizes, default=None)

@@ -5,12 +5,14 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from refonnx.runtime.load import ModelSource
 from refonnx.strategies.case import Case
 from refonnx.strategies.drawn import DrawnChoices
 from refonnx.strategies.grow import draw_case
+from refonnx.strategies.inputs import Inputs
 from refonnx.strategies.options import Options
 
-__all__ = ["Case", "cases"]
+__all__ = ["Case", "cases", "feeds"]
 
 
 def cases(
@@ -50,3 +52,26 @@ def cases(
         return draw_case(options, DrawnChoices(draw))[0]
 
     return cases()
+
+
+def feeds(
+    model: ModelSource,
+    *,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    special_values: bool = True,
+) -> st.SearchStrategy[dict[str, Any]]:
+    """Feeds for a model's inputs. A symbolic dimension has one size in all of them.
+
+    dims: by a dimension's name, its size or its lowest and highest; by default from 1 to 17.
+    ranges: by an input's name, its lowest and highest value. Without one, integers that index a
+        constant table stay inside it.
+    special_values: False leaves out NaN, infinities, -0, subnormals and huge numbers.
+    """
+    inputs = Inputs(model, dims or {}, ranges or {}, special_values)
+
+    @st.composite
+    def feeds(draw: st.DrawFn) -> dict[str, Any]:
+        return inputs.draw(DrawnChoices(draw))
+
+    return feeds()

@@ -1,5 +1,6 @@
 """One node in the making: what a rule works with."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
@@ -12,8 +13,15 @@ from refonnx.strategies.attributes import free_attributes
 from refonnx.strategies.choices import Odds
 from refonnx.strategies.graph import Form, Graph, Operand
 from refonnx.strategies.options import Schema, element_types, type_weight
-from refonnx.strategies.shapes import Dims, Ranks, broadcasts_to, draw_shape, narrowed
-from refonnx.values.dtypes import INT32, INT64, STRING, Array, DType, is_float
+from refonnx.strategies.shapes import (
+    MOST_ELEMENTS,
+    Dims,
+    Ranks,
+    broadcasts_to,
+    draw_shape,
+    narrowed,
+)
+from refonnx.values.dtypes import INT32, INT64, STRING, Array, DType
 from refonnx.values.rounding import round_to
 from refonnx.values.types import ValueType
 
@@ -146,6 +154,7 @@ class Draft:
         *,
         ranks: Ranks = (0, 5),
         least: int = 0,
+        elements: int = 2 * MOST_ELEMENTS,
         fits: Callable[[Dims], object] | None = None,
         dtype: DType | None = None,
     ) -> Dims:
@@ -168,12 +177,18 @@ class Draft:
                 shaped = fits(x.shape) if fits else x.shape == shape
             else:
                 shaped = ranks[0] <= x.ndim <= ranks[1] and min(x.shape, default=least) >= least
-            return shaped and _for_size(values, x.size).holds_for(x)
+            return (
+                shaped and (shape or x.size <= elements) and _for_size(values, x.size).holds_for(x)
+            )
 
         if not (operand := self.old(usable)):
             dims = shape() if callable(shape) else shape
-            dims = draw_shape(self.choices, ranks, least) if dims is None else dims
-            x = self.array(dtype, dims, _for_size(values, int(np.prod(dims))))
+            dims = (
+                draw_shape(self.choices, ranks, least, min(elements, MOST_ELEMENTS))
+                if dims is None
+                else dims
+            )
+            x = self.array(dtype, dims, _for_size(values, math.prod(dims)))
             form = self.choices.weighted(_LATER_FORMS if self.inputs else _FIRST_FORMS)
             operand = self.graph.offer(self.graph.source(x, form, symbolic=True))
         self.inputs[index] = operand
@@ -300,7 +315,3 @@ def draw_operator(graph: Graph, menu: Odds[Schema]) -> tuple[Schema, DType]:
 
 def _element_type(declared: ValueType) -> DType | None:
     return declared.dtype if declared.item is None else _element_type(declared.item)
-
-
-def floats_only(dtype: DType, version: int) -> bool:
-    return is_float(dtype)

@@ -52,6 +52,7 @@ class Node:
     reads: Sequence[str]  # also from inside its subgraphs
     results: list[Operand]
     combination: Combination
+    inferred: bool  # whether ONNX can tell its results' types
 
 
 @dataclass(slots=True)
@@ -96,6 +97,12 @@ class Graph:
     def room(self) -> int:
         """How many nodes may be added beyond those promised."""
         return (6 if self.parent else self.options.max_nodes) - len(self.nodes) - self.promised
+
+    def nested(self) -> "Graph":
+        """A subgraph, which can read what this graph has so far."""
+        body = Graph(self.model, self)
+        body.special = self.special
+        return body
 
     def schema(self, name: str) -> Schema:
         schema = schema_at(name, self.model.opsets[name.rpartition(".")[0]])
@@ -172,7 +179,8 @@ class Graph:
             proto.domain = schema.domain
         around = _NO_GRAPH
         if "differentiated" in schema.operator.parameters.supplied:
-            around = GraphProto(node=[node.proto for node in self.nodes])
+            sources = [value_info(x.name, x.type) for x in model.inputs]
+            around = GraphProto(node=[node.proto for node in self.nodes], input=sources)
         step = compile_node(proto, around, self._compiler, model.types)
         operands = [model.values[name] for name in step.inputs]
         try:
@@ -189,7 +197,9 @@ class Graph:
                     is_list = isinstance(value, list)
                     kind = sequence_type(dtype) if is_list else tensor_type(value, static)
                 results.append(model.define(Operand(name, value, kind, static, settled)))
-        self.nodes.append(Node(proto, step.inputs, results, schema.combination(dtype)))
+        self.nodes.append(
+            Node(proto, step.inputs, results, schema.combination(dtype), schema.inferred)
+        )
         return results
 
     def unread(self) -> list[Operand]:
@@ -199,9 +209,16 @@ class Graph:
     def results(self) -> Iterator[Operand]:
         return (result for node in self.nodes for result in node.results)
 
+    def uninferred(self, outputs: Sequence[Operand]) -> list[Operand]:
+        """The inner values whose types must be declared for the graph to pass the checker."""
+        silent = (node for node in self.nodes if not node.inferred)
+        return [result for node in silent for result in node.results if result not in outputs]
+
     def as_body(self, outputs: Sequence[Operand], *, shapes: bool = True) -> GraphProto:
         """This subgraph, finished."""
         self.model.nested += self.nodes
+        for operand in (*self.parameters, *self.results()):
+            del self.model.types[operand.name]
 
         def info(operand: Operand) -> Any:
             declared = operand.type if shapes else replace(operand.type, shape=None)
@@ -212,6 +229,7 @@ class Graph:
             node=[node.proto for node in self.nodes],
             input=map(info, self.parameters),
             output=map(info, outputs),
+            value_info=map(info, self.uninferred(outputs)),
         )
 
     def checkpoint(self) -> Callable[[], None]:
@@ -219,12 +237,12 @@ class Graph:
         model = self.model
         lists: list[list[Any]] = [self.nodes, self.pool, model.inputs, model.initializers]
         lengths = [(items, len(items)) for items in (*lists, model.nested)]
-        counts, promised = dict(model.counts), self.promised
+        counts, types, promised = dict(model.counts), dict(model.types), self.promised
 
         def undo() -> None:
             for items, length in lengths:
                 del items[length:]
-            model.counts, self.promised = dict(counts), promised
+            model.counts, model.types, self.promised = dict(counts), dict(types), promised
 
         return undo
 

@@ -67,7 +67,7 @@ def _extend(graph: Graph, leader: Schema | None) -> None:
     for attempt in range(4):
         graph.special = options.special_values and attempt < 2
         graph.promised = max(graph.promised, 1)
-        if not (choices.chance(0.07) and add_pattern(graph)):
+        if not (choices.chance(0.08) and add_pattern(graph)):
             if leader:
                 schema, dtype = leader, choices.weighted(options.types_for(leader))
             else:
@@ -105,6 +105,7 @@ def _finish(graph: Graph, nodes: list[Node]) -> Case:
             node=[node.proto for node in graph.nodes],
             input=[value_info(x.name, x.type) for x in model.inputs],
             output=[value_info(x.name, x.type) for x in outputs],
+            value_info=[value_info(x.name, x.type) for x in graph.uninferred(outputs)],
             initializer=[numpy_helper.from_array(x.value, x.name) for x in model.initializers],
         ),
     )

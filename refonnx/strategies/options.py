@@ -43,6 +43,7 @@ class Schema:
     rule: Rule
     main: Formal  # whose element type counts as the node's
     dtypes: tuple[DType, ...]
+    inferred: bool  # whether ONNX can tell its results' types
 
     def combination(self, dtype: DType) -> Combination:
         return Combination(self.name, self.signature.version, _name_of(dtype))
@@ -89,7 +90,8 @@ def schema_at(name: str, opset: int) -> Schema | None:
         return None
     main = signature.output(0) if entry.typed_by == OUTPUT else signature.input(entry.typed_by)
     dtypes = tuple(t for t in element_types(main) if not entry.takes or entry.takes(t, opset))
-    return Schema(name, domain, signature, operator, entry, main, dtypes)
+    inferred = signature.schema.has_type_and_shape_inference_function
+    return Schema(name, domain, signature, operator, entry, main, dtypes, inferred)
 
 
 class Options:
@@ -170,8 +172,8 @@ class Options:
     def types_for(self, schema: Schema) -> Odds[DType]:
         if schema not in self._types:
             wanted = [t for t in schema.dtypes if self.dtypes is None or t in self.dtypes]
-            if schema.rule.random and not self.undefined:
-                wanted = []
+            if not self.undefined:
+                wanted = [dtype for dtype in wanted if not schema.rule.is_open_for(dtype)]
             odds = Odds((t, type_weight(t) * self.weight_of(schema, t)) for t in wanted)
             self._types[schema] = odds
             self._shares[schema] = odds.bounds[-1] / sum(map(type_weight, wanted)) if odds else 0
@@ -215,8 +217,8 @@ class Options:
                 f"{name} is absent from opset {asked[0]}, or deprecated there: "
                 f"it is in opsets {known[0]} to {known[-1]}"
             )
-        if rules()[name].random and not self.undefined:
-            return f"{name} is random, so it cannot be generated with undefined=False"
+        if any(self.dtypes is None or t in self.dtypes for s in present for t in s.dtypes):
+            return f"the results of {name} are left open, so it needs undefined=True"
         takes = ", ".join(sorted({dtype_name(t) for schema in present for t in schema.dtypes}))
         wanted = ", ".join(sorted(map(dtype_name, self.dtypes or ())))
         where = f" in opset {asked[0]}" if len(asked) == 1 else ""

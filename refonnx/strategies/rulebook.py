@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
-from refonnx.values.dtypes import DType
+from refonnx.values.dtypes import DType, is_integer
 
 if TYPE_CHECKING:
     from refonnx.strategies.draft import Draft
@@ -28,8 +28,12 @@ class Rule:
     takes: Callable[[DType, int], bool] | None = None
     weight: float = 1.0
     random: bool = False  # whether the specification leaves every result open
+    open_for_integers: bool = False  # whether it does so for integer types
     sized_by_data: bool = False  # whether the operands' values decide the results' shapes
     nests: bool = False  # whether it builds a graph of its own
+
+    def is_open_for(self, dtype: DType) -> bool:
+        return self.random or (self.open_for_integers and is_integer(dtype))
 
 
 _RULES: dict[str, Rule] = {}
@@ -43,13 +47,14 @@ def rule(
     takes: Callable[[DType, int], bool] | None = None,
     weight: float = 1.0,
     random: bool = False,
+    open_for_integers: bool = False,
     sized_by_data: bool = False,
     nests: bool = False,
 ) -> Callable[[Fill], Fill]:
     """Register a function for every version of the operators in `names`, split at spaces."""
 
     def register(fill: Fill) -> Fill:
-        entry = Rule(fill, typed_by, takes, weight, random, sized_by_data, nests)
+        entry = Rule(fill, typed_by, takes, weight, random, open_for_integers, sized_by_data, nests)
         _RULES.update((f"{domain}.{name}".lstrip("."), entry) for name in names.split())
         return fill
 

@@ -51,10 +51,11 @@ def _domain(n: Draft) -> Limits:
 
 @rule("Relu Sigmoid Tanh Neg Abs Exp Sqrt Identity", weight=1.5)
 @rule("""
-    Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Expm1 Floor Gelu
+    Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Expm1 Floor Gelu
     HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Not Reciprocal Round Selu Sign Sin
     Sinh Softplus Softsign Swish Tan ThresholdedRelu
 """)
+@rule("Erf", open_for_integers=True)
 def unary(n: Draft) -> None:
     n.tensor(0, values=_domain(n))
 
