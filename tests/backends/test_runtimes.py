@@ -176,8 +176,12 @@ def test_bad_options_raise(spec, cause):
         open_backend(spec)
 
 
-def test_standalone_sources_run_without_refonnx_or_telemetry(tmp_path):
-    specs = ["onnxruntime[optimization=none]", *NAMES[1:-1]]
+@pytest.mark.parametrize(
+    "others",
+    [["tract", "openvino"], pytest.param(["tvm", "onnx.reference"], marks=pytest.mark.slow)],
+)
+def test_standalone_sources_run_without_refonnx_or_telemetry(others, tmp_path):
+    specs = ["onnxruntime[optimization=none]", *others]
     sources = [open_backend(spec).standalone_source() for spec in specs]
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was loaded')")
     script = """

@@ -127,6 +127,7 @@ def test_a_forked_caller_starts_its_own_worker():
     assert os.waitpid(child, 0)[1] == 0 and worker_id() == pid
 
 
+@pytest.mark.slow
 def test_a_busy_worker_dies_with_its_caller(tmp_path):
     marker = tmp_path / "pid"
     script = (
@@ -176,7 +177,7 @@ def test_an_entry_point_sees_the_callers_path_and_directory(tmp_path, monkeypatc
     "backend, text, cause",
     [
         ("tvm", "raise ModuleNotFoundError(name='tvm')", "not installed: pip install apache-tvm"),
-        ("tvm:run", "", "has no attribute 'run'"),
+        pytest.param("tvm:run", "", "has no attribute 'run'", marks=pytest.mark.slow),
         pytest.param("tvm:run", "import os; os.abort()", "load .* SIGABRT", marks=pytest.mark.slow),
     ],
 )
