@@ -7,6 +7,7 @@ import numpy as np
 from refonnx.errors import ExecutionError
 from refonnx.ops.context import reserve
 from refonnx.values.dtypes import Array, DType
+from refonnx.values.memory import FEW_ELEMENTS
 
 
 def require(condition: object, cause: str) -> None:
@@ -52,6 +53,8 @@ def integers(x: Array | Sequence[int], name: str) -> list[int]:
         return list(x)
     if x.ndim > 1:
         raise ExecutionError(f"{name} must have rank 1, but has shape {list(x.shape)}")
+    if x.size > FEW_ELEMENTS:
+        reserve(x.shape, x.dtype)
     return [int(item) for item in x.reshape(-1).tolist()]
 
 

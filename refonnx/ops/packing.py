@@ -25,7 +25,7 @@ def pack(
     axis = normalize_axis(axis, x.ndim)
     require(int(x.max(initial=0)) < radix, f"a code is outside [0, {radix - 1}]")
     digits = _split(np.moveaxis(x, axis, -1), group_size)
-    stream = _bits_of(digits @ _place_values(radix, group_size), width)
+    stream = _bits_of(_weighted(digits, _place_values(radix, group_size)), width)
     words = _from_bits(_split(stream, 8 * output_type.itemsize), output_type)
     return np.moveaxis(words, -1, axis)
 
@@ -99,4 +99,9 @@ def _bits_of(x: Array, width: int) -> Array:
 
 def _from_bits(bits: Array, dtype: DType) -> Array:
     """The numbers whose bits lie along the last axis."""
-    return bits @ (dtype.type(1) << np.arange(bits.shape[-1], dtype=dtype))
+    return _weighted(bits, dtype.type(1) << np.arange(bits.shape[-1], dtype=dtype))
+
+
+def _weighted(digits: Array, weights: Array) -> Array:
+    """As one matrix: numpy would step through a batch of empty ones, however long."""
+    return np.reshape(digits.reshape(-1, weights.size) @ weights, digits.shape[:-1])

@@ -166,6 +166,7 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
 
 @exact("GlobalMaxPool")
 def global_max_pool(x: Array) -> Array:
+    reserve(x.shape[:2], x.dtype)  # An empty input can have any number of channels.
     return x.max(_spatial_axes(x), keepdims=True, initial=-math.inf)
 
 

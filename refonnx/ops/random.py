@@ -58,7 +58,7 @@ def random_uniform(
 ) -> Array:
     _reserve_draws(shape, dtype)
     require(0 <= high - low < np.inf, f"low {low:g} and high {high:g} are not a finite range")
-    y = round_to(rng.uniform(low, high, shape), dtype)
+    y = round_to(rng.uniform(low, high + 0.0, shape), dtype)  # numpy holds -0 to be below 0.
     # Rounding must not carry a draw out of [low, high).
     y = np.where(widen(y) >= high, np.nextafter(y, np.array(-np.inf, dtype)), y)
     return np.where(widen(y) < low, np.nextafter(y, np.array(np.inf, dtype)), y)

@@ -70,6 +70,8 @@ def imputer(
 @accumulating("Normalizer", domain=ML)
 def normalizer(x: Array, *, norm: Literal["MAX", "L1", "L2"]) -> Array:
     rows = as_rows(x).astype(FLOAT64, copy=False)
+    if not x.size:
+        return rows.reshape(x.shape)
     if norm == "MAX":
         scaled, divisor = rows, rows.max(axis=1, keepdims=True, initial=-np.inf)
     else:
