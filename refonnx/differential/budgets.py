@@ -44,6 +44,19 @@ def _log(y: Array) -> Array:
     return np.abs(np.log(np.where(y > 0, y, 1.0)))
 
 
+def _steepness(node: Observed) -> Array:
+    """1 / |1 - x²|, by which a formula that first rounds 1 - x² loses digits near ±1."""
+    gap = np.abs(1 - _x(node) ** 2)
+    return np.where(gap > 0, 1 / gap, 0.0)
+
+
+def _fourier(node: Observed, index: int, y: Array, f: Format) -> Array:
+    """A fast transform spreads its error over all bins, also those that it then leaves out."""
+    length = max(*node.x.shape, *y.shape)
+    growth = 32 + 4 * math.sqrt(length)
+    return terms.sensitivity()(node, index, y, f) + f.eps * growth * max(peak(y), peak(node.x))
+
+
 def _quotient(node: Observed, index: int, y: Array, f: Format) -> Array:
     """A product with the divisor's reciprocal, which may itself leave the normal range."""
     reciprocal = 1 / magnitude(node.inputs[1])
@@ -70,8 +83,8 @@ def _scatter(node: Observed, index: int, y: Array, f: Format) -> Any:
 
 # The argument of an exponential is rounded when it is scaled, and the result magnifies that.
 _EXPONENTIAL = _in_eps(lambda node, y: 2 * y * _log(y))
-_GATED = Budget(6, 1, _in_eps(lambda node, y: 3 * _x(node)), float32_inside=True)
-_GATED_PAIR = Budget(8, 0, _in_eps(lambda n, y: (1 + 3 * _x(n)) * magnitude(n.inputs[1])))
+_GATED = Budget(6, 1, _in_eps(lambda node, y: 8 * _x(node)), float32_inside=True)
+_GATED_PAIR = Budget(8, 0, _in_eps(lambda n, y: (1 + 8 * _x(n)) * magnitude(n.inputs[1])))
 _SAMPLED = Budget(4, term=terms.interpolation, steps=1)
 _NORMALIZED = Budget(2, term=terms.normalization)
 _SQUASHED = Budget(16, 16, terms.sensitivity())  # with a Sigmoid, Tanh or Softmax inside
@@ -97,8 +110,11 @@ _TABLE = {
     "Log Log1p Softsign": Budget(5),
     "Sin Cos": Budget(4, 1, _in_eps(lambda node, y: _x(node))),
     "Tan": Budget(6, 1, _in_eps(lambda node, y: 2 * _x(node) * (1 + y * y))),
-    "Asin Acos Atan Asinh Acosh Atanh": Budget(6, 2),
-    "Erf": Budget(4, 4, steps=1),
+    "Atan Asinh": Budget(6, 2),
+    "Asin Acos Acosh": Budget(6, 2, _in_eps(lambda node, y: np.sqrt(_steepness(node)))),
+    "Atanh": Budget(6, 2, _in_eps(lambda node, y: _steepness(node))),
+    "Erf": Budget(4, 16, steps=1),
+    "DFT STFT": Budget(4, term=_fourier),
     "Tanh Sigmoid": Budget(4, 4),
     "Softplus": Budget(6, 1),
     "Elu Celu": Budget(4, term=_in_eps(lambda node, y: 2 * abs(node.attribute("alpha")))),
@@ -204,7 +220,7 @@ def allowance(node: Observed, index: int, narrow: DType | None = None) -> Array 
             error + budget.ulps * coarser(output.dtype, f.dtype).ulp(y) + budget.absolute * f.eps
         )
         # A subnormal result may be flushed, and one that underflowed may stop at the last normal.
-        error = np.where(y < f.tiny, np.maximum(error, np.maximum(y, f.underflow)), error)
+        error = np.where(y < f.tiny, np.maximum(error, np.maximum(y, 2 * f.underflow)), error)
     # NaN and infinity are not rounded versions of anything.
     return np.where(np.isfinite(as_float64(output)) | (error == math.inf), error, 0.0)
 

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from refonnx.differential.error_terms import distance
+from refonnx.differential.formats import format_of
 from refonnx.differential.observed import as_float64
 from refonnx.values.dtypes import FLOAT32, STRING, Array, Value, dtype_name, is_float, is_integer
 from refonnx.values.rounding import round_to
@@ -86,7 +87,10 @@ def distances(expected: Array, actual: Array) -> Array:
         parts = (distance(part(expected), part(actual)) for part in (np.real, np.imag))
         return as_float64(np.maximum(*parts))
     if is_float(expected.dtype):
-        return distance(as_float64(expected), as_float64(actual))
+        ours, theirs, f = as_float64(expected), as_float64(actual), format_of(expected.dtype)
+        # For a result at the top of the range, infinity is the next value up.
+        topped = np.isinf(theirs) & np.isfinite(ours) & (ours * np.sign(theirs) > f.max / 2)
+        return np.where(topped, f.max - np.abs(ours) + f.max * f.unit, distance(ours, theirs))
     if is_integer(expected.dtype) and expected.itemsize == 8:
         gap = np.maximum(expected, actual) - np.minimum(expected, actual)
         return as_float64(np.asarray(gap).astype(np.uint64))

@@ -218,6 +218,7 @@ def normalization(node: Observed, index: int, y: Array, f: Format) -> Array:
     normal = np.abs(x - mean) / deviation
     error = mean_error / deviation + normal * variance_error
     error += 2 * max(f.eps, inner.eps) * (normal + np.abs(mean) / deviation) + f.underflow
+    error += inner.underflow * (1 + 1 / deviation)
     gain, bias = _gain_and_bias(node)
     lost = np.broadcast_to(lost, x.shape).reshape(y.shape)
     error = gain * error.reshape(y.shape) + f.eps * bias
