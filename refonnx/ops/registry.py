@@ -58,10 +58,11 @@ class Registry:
     """Operators and kernels for the sessions that are given it, ahead of the global ones."""
 
     def __init__(self) -> None:
-        self._entries: dict[tuple[str, str], list[Implementation]] = {}
+        self._entries: dict[tuple[str, str], tuple[Implementation, ...]] = {}
 
     def _add(self, entry: Implementation) -> None:
-        self._entries.setdefault((entry.domain, entry.name), []).insert(0, entry)
+        key = entry.domain, entry.name
+        self._entries[key] = (entry, *self._entries.get(key, ()))
 
 
 BUILT_IN = Registry()
@@ -75,6 +76,19 @@ def register(entry: Implementation, registry: Registry) -> None:
 def entries(registry: Registry) -> Iterator[Implementation]:
     for group in registry._entries.values():
         yield from group
+
+
+def candidates(registries: Iterable[Registry], domain: str, name: str) -> tuple[object, ...]:
+    """All that `find` chooses from. While this stays equal, so does its choice."""
+    key = domain, name
+    groups: tuple[object, ...] = ()
+    for registry in registries:
+        groups += (registry._entries.get(key),)
+    return groups
+
+
+def is_built_in(entry: Implementation) -> bool:
+    return entry in BUILT_IN._entries.get((entry.domain, entry.name), ())
 
 
 def find(

@@ -4,10 +4,11 @@ import struct
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import TensorProto
 
 from refonnx.errors import ExecutionError, ModelError
 from refonnx.ops.context import CURRENT_RUN
@@ -24,7 +25,7 @@ from refonnx.values.rounding import round_to, unrounded, unrounded_dtype, widen
 class Site:
     """Everything about a node that does not depend on its operands."""
 
-    node: NodeProto
+    outputs: tuple[str, ...]
     operator: Operator
     kernels: Sequence[Kernel]
     signature: Signature | None
@@ -47,7 +48,7 @@ def bind(site: Site, types: Sequence[TypeKey | None]) -> tuple[Call, Sequence[Ty
             calls[seen] = _specialise(site, seen, declared=False)[0]
         return calls[seen](operands)
 
-    return dispatch, [None] * len(site.node.output)
+    return dispatch, [None] * len(site.outputs)
 
 
 def _specialise(
@@ -55,7 +56,7 @@ def _specialise(
 ) -> tuple[Call, Sequence[DType | None]]:
     """`declared` says that `types` are the model's own, and not those of unrounded values."""
     result_types = _result_types(site, types, declared)
-    finish = _finisher(site, result_types)
+    finish, only = _finisher(site, result_types)
     reference = _reference(site, types)
     first = types[0] if types else None
     if site.unrounded and isinstance(first, np.dtype):
@@ -69,10 +70,15 @@ def _specialise(
 
     def call(operands: Sequence[Value]) -> tuple[Sequence[Value], str]:
         for kernel, label in kernels:
-            result = kernel(operands)
+            result = kernel(*operands)
             if result is not NotImplemented and result is not None:
-                return finish(result), label
-        return finish(reference(operands)), "numpy"
+                served = label
+                break
+        else:
+            result, served = reference(*operands), "numpy"
+        if type(result) is np.ndarray and result.dtype is only:
+            return (result,), served
+        return finish(result), served
 
     # Without a schema, `result_types` only says what a float64 result would be rounded to.
     return call, result_types if site.signature else [None] * len(result_types)
@@ -80,7 +86,7 @@ def _specialise(
 
 def _result_types(site: Site, types: Sequence[TypeKey], declared: bool) -> list[DType | None]:
     """The declared type of each output, or None where the operator's result decides."""
-    count, signature = len(site.node.output), site.signature
+    count, signature = len(site.outputs), site.signature
     if signature is None:
         floats = [key for key in types if isinstance(key, np.dtype) and key in FLOATS]
         return [floats[0] if floats and site.operator.numerics != "exact" else None] * count
@@ -113,19 +119,19 @@ def _named_type(site: Site) -> DType | None:
     return dtype_of(value) if value else None
 
 
-def _reference(site: Site, types: Sequence[TypeKey]) -> Callable[[Sequence[Value]], Any]:
+def _reference(site: Site, types: Sequence[TypeKey]) -> Callable[..., Any]:
     function = _with_attributes(site.operator, site, types)
     if site.operator.numerics != "exact":
-        return lambda operands: function([widen(operand) for operand in operands])
+        return lambda *operands: function(*map(widen, operands))
     if site.unrounded and site.operator.reads_bits:
         dtypes: Sequence[Any] = types
-        return lambda operands: function(list(map(round_to, operands, dtypes)))
+        return lambda *operands: function(*map(round_to, operands, dtypes))
     return function
 
 
 def _with_attributes(
     entry: Implementation, site: Site, types: Sequence[TypeKey]
-) -> Callable[[Sequence[Value]], Any]:
+) -> Callable[..., Any]:
     """The entry's function, with everything but its operands filled in."""
     function, parameters, operator = entry.function, entry.parameters, site.operator
     keywords = {
@@ -141,7 +147,7 @@ def _with_attributes(
     if "version" in parameters.supplied:
         keywords["version"] = site.version
     if "output_count" in parameters.supplied:
-        keywords["output_count"] = len(site.node.output)
+        keywords["output_count"] = len(site.outputs)
     if "input_types" in parameters.supplied:
         keywords["input_types"] = [
             unrounded_dtype(key) if site.unrounded and isinstance(key, np.dtype) else key
@@ -149,9 +155,9 @@ def _with_attributes(
         ]
     bodies = {name: value for name, value in keywords.items() if isinstance(value, Body)}
     if not bodies and "rng" not in parameters.supplied:
-        return lambda operands: function(*operands, **keywords)
+        return partial(function, **keywords) if keywords else function
 
-    def call_in_scope(operands: Sequence[Value]) -> Any:
+    def call_in_scope(*operands: Value) -> Any:
         count = len(operands) - len(site.captures)
         scope = dict(zip(site.captures, operands[count:], strict=True))
         fresh: dict[str, Any] = {name: body.within(scope) for name, body in bodies.items()}
@@ -166,7 +172,7 @@ def _generator(site: Site) -> "np.random.Generator":
     """One stream per node and run, so that no node's draws depend on which others ran."""
     run, seed = CURRENT_RUN.get(), site.attributes.get("seed")
     # Keyed by name, so that the calls of one function share a stream and do not repeat it.
-    name = ",".join(site.node.output)
+    name = ",".join(site.outputs)
     if (name, seed) not in run.generators:
         if seed is None:
             entropy = [run.seed % 2**64, zlib.crc32(name.encode())]
@@ -176,9 +182,12 @@ def _generator(site: Site) -> "np.random.Generator":
     return run.generators[name, seed]
 
 
-def _finisher(site: Site, types: Sequence[DType | None]) -> Callable[[Any], Sequence[Value]]:
-    """What turns a function's return value into the node's outputs, each in its declared type."""
-    names, schemaless = tuple(site.node.output), site.signature is None
+def _finisher(
+    site: Site, types: Sequence[DType | None]
+) -> tuple[Callable[[Any], Sequence[Value]], DType | None]:
+    """What turns a function's return value into the node's outputs, each in its declared type,
+    and the type in which a lone array needs none of that."""
+    names, schemaless = site.outputs, site.signature is None
     if site.unrounded:
         types = [None if dtype is None else unrounded_dtype(dtype) for dtype in types]
 
@@ -195,11 +204,7 @@ def _finisher(site: Site, types: Sequence[DType | None]) -> Callable[[Any], Sequ
             return unrounded(value) if site.unrounded else value
         return round_to(value, dtype)
 
-    only = types[0] if len(names) == 1 and names[0] else None
-
     def finish(result: Any) -> Sequence[Value]:
-        if type(result) is np.ndarray and result.dtype is only:
-            return (result,)
         results = result if isinstance(result, tuple) else (result,)
         if any(names[len(results) :]):
             raise ExecutionError(f"the node lists {len(names)} outputs, but gives {len(results)}")
@@ -208,4 +213,4 @@ def _finisher(site: Site, types: Sequence[DType | None]) -> Callable[[Any], Sequ
             for name, value, dtype in zip(names, results, types, strict=False)
         ]
 
-    return finish
+    return finish, types[0] if len(names) == 1 and names[0] else None

@@ -1,6 +1,6 @@
 """From protobuf to steps: attributes decoded, implementations chosen, known types checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -10,7 +10,16 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
 from refonnx.ops.context import tolerate
-from refonnx.ops.registry import Kernel, Operator, Registry, canonical_domain, find, qualified_name
+from refonnx.ops.registry import (
+    Kernel,
+    Operator,
+    Registry,
+    candidates,
+    canonical_domain,
+    find,
+    is_built_in,
+    qualified_name,
+)
 from refonnx.ops.signature import (
     NOTHING,
     Signature,
@@ -18,11 +27,11 @@ from refonnx.ops.signature import (
     digest,
     standard_signature,
     type_key,
-    type_name,
 )
-from refonnx.runtime import functions, validate, violations
+from refonnx.runtime import bindings, functions, validate, violations
 from refonnx.runtime.bind import Site, bind
 from refonnx.runtime.cut import cut
+from refonnx.runtime.declarations import Types, checked_output, input_type, unrounded_info
 from refonnx.runtime.execute import Body, at_node
 from refonnx.runtime.limits import MAX_NESTING, MAX_PASSED_BYTES
 from refonnx.runtime.load import require_text
@@ -30,11 +39,9 @@ from refonnx.runtime.order import free_names, in_order
 from refonnx.runtime.plan import Graph, Step
 from refonnx.values.dtypes import Value, dtype_name
 from refonnx.values.external import ExternalData
-from refonnx.values.rounding import unrounded, unrounded_dtype
+from refonnx.values.rounding import unrounded
 from refonnx.values.tensors import decode_sparse_tensor, decode_tensor, read_only
-from refonnx.values.types import ValueInfo, ValueType, decode_value_info
-
-Types = Mapping[str, TypeKey | None]
+from refonnx.values.types import decode_value_info
 
 
 @dataclass(slots=True)
@@ -65,13 +72,13 @@ def compile_model(model: ModelProto, compiler: Compiler) -> Graph:
 
 
 def _compile_model(model: ModelProto, compiler: Compiler) -> Graph:
-    compiler.opsets = validate.decode_opsets(model.opset_import)
+    compiler.opsets = validate.decode_opsets(model.opset_import[:])
     if not compiler.opsets and model.ir_version in (1, 2):  # from before there were imports
         compiler.opsets = {"": 1}
     if model.functions:
         compiler.local_functions = functions.index_functions(model.functions)
         functions.check_expansion(model.graph, compiler.local_functions)
-    violations.check_imports(model, compiler.opsets, compiler.registries)
+    violations.check_imports(model, compiler.opsets.keys(), compiler.registries)
     try:
         graph = compile_graph(model.graph, compiler)
     except UnsupportedError as error:
@@ -111,36 +118,43 @@ def compile_graph(
     input_types: Sequence[TypeKey | None] = (),
 ) -> Graph:
     """`outer` is None for the main graph, whose inputs alone are held to their declared types."""
-    inputs = tuple([decode_value_info(value, tolerate) for value in proto.input])
+    inputs = tuple([decode_value_info(value, tolerate) for value in proto.input[:]])
     constants = _constants(proto, compiler.external)
     captures = tuple(name for name in free_names(proto) if name in outer) if outer else ()
-    types = {name: type_key(value) for name, value in constants.items()}
-    types |= {name: outer[name] for name in captures} if outer else {}
-    if len({info.name for info in inputs}) < len(inputs):
+    types: dict[str, TypeKey | None] = {name: type_key(value) for name, value in constants.items()}
+    if outer:
+        types |= {name: outer[name] for name in captures}
+    if len(inputs) > 1 and len({info.name for info in inputs}) < len(inputs):
         raise ModelError(f"duplicate name among the inputs of graph {proto.name!r}")
     if outer is None:
-        types |= {info.name: _input_type(info, constants) for info in inputs}
+        for info in inputs:
+            types[info.name] = input_type(info, constants)
     else:
         inputs = tuple(info for info in inputs if info.name not in constants)
         types |= dict.fromkeys(info.name for info in inputs)
         types |= dict(zip((info.name for info in inputs), input_types, strict=False))
     if compiler.unrounded:
         constants = {name: _frozen(unrounded(value)) for name, value in constants.items()}
-    steps = [compile_node(node, proto, compiler, types) for node in in_order(proto.node, types)]
-    declared = [decode_value_info(value, tolerate) for value in proto.output]
-    outputs = [_output(info, types, outer is None) for info in declared]
+    steps = _compile_nodes(proto, compiler, types)
+    outputs = [
+        checked_output(decode_value_info(value, tolerate), types, outer is None)
+        for value in proto.output[:]
+    ]
     if proto.value_info:
         violations.check_value_info(proto, steps, constants, types)
     if compiler.unrounded and outer is not None:
-        outputs = [_unrounded_info(info) for info in outputs]
+        outputs = [unrounded_info(info) for info in outputs]
     "".join(types)  # A name that is not UTF-8 is bytes, and fails here.
     return Graph(inputs, tuple(outputs), constants, captures, steps, types)
 
 
 def _constants(proto: GraphProto, external: ExternalData | None) -> dict[str, Value]:
     constants: dict[str, Value] = {"": None}
-    named = [(tensor.name, decode_tensor(tensor, external)) for tensor in proto.initializer]
-    named += [(t.values.name, decode_sparse_tensor(t, external)) for t in proto.sparse_initializer]
+    named = []
+    for tensor in proto.initializer[:]:
+        named.append((tensor.name, decode_tensor(tensor, external)))
+    for sparse in proto.sparse_initializer[:]:
+        named.append((sparse.values.name, decode_sparse_tensor(sparse, external)))
     for name, value in named:
         if name in constants:
             raise ModelError(f"duplicate name: initializer {name!r} is defined more than once")
@@ -152,67 +166,65 @@ def _frozen(value: Value) -> Value:
     return None if value is None else read_only(value)
 
 
-def _input_type(info: ValueInfo, constants: dict[str, Value]) -> TypeKey | None:
-    if not info.name:
-        raise ModelError("a graph input has no name")
-    default = constants.get(info.name)
-    if default is not None and info.dtype is not None and default.dtype != info.dtype:
-        raise ModelError(
-            f"input {info.name!r} is declared {dtype_name(info.dtype)}, "
-            f"but its initializer is {dtype_name(default.dtype)}"
-        )
-    return info.dtype
+def _compile_nodes(
+    graph: GraphProto, compiler: Compiler, types: dict[str, TypeKey | None]
+) -> list[Step]:
+    """Nodes like ones seen before, in order and with new names, need no other check."""
+    nodes, steps = graph.node[:], list[Step]()
+    for node in nodes:
+        if (step := _recalled_step(node, compiler, types)) is None:
+            rest = in_order(nodes[len(steps) :], types)
+            return steps + [compile_node(node, graph, compiler, types) for node in rest]
+        steps.append(step)
+    return steps
 
 
-def _output(info: ValueInfo, types: Types, main: bool) -> ValueInfo:
-    """The output's declaration, with its element type filled in if the model leaves that out."""
-    if info.name not in types or not info.name:
-        raise ModelError(f"undefined name {info.name!r}, listed as an output")
-    if main and info.shape is None and info.declared.kind in ("tensor", None):
-        tolerate(f"output {info.name!r} declares no shape")
-    computed = types[info.name]
-    if not isinstance(computed, np.dtype):
-        return info
-    if info.dtype is None and info.declared.kind in ("tensor", None):
-        return ValueInfo(info.name, ValueType("tensor", computed, info.shape))
-    check_output_type(info, computed)
-    return info
+def _binding_key(
+    node: NodeProto, inputs: Sequence[str], outputs: Sequence[str], compiler: Compiler, types: Types
+) -> Hashable | None:
+    """All that the node's binding depends on. None if that is not to be shared."""
+    domain, name = node.domain, node.op_type
+    attributes = bindings.attributes_key(node) if node.attribute else ()
+    if attributes is None or "" in outputs:
+        return None
+    if compiler.local_functions and functions.callee(node) in compiler.local_functions:
+        return None
+    opset, choices = compiler.opsets.get(domain), candidates(compiler.registries, domain, name)
+    key = [opset, choices, compiler.kernels, compiler.unrounded, attributes, len(outputs)]
+    for read in inputs:
+        if read not in types:
+            return None
+        key.append(types[read])
+    return tuple(key)
 
 
-def check_output_type(info: ValueInfo, computed: TypeKey) -> None:
-    declared = info.declared
-    if not _is_of_type(computed, declared):
-        raise ModelError(
-            f"output {info.name!r} is declared {dtype_name(info.dtype) if info.dtype else declared}"
-            f", but the graph computes type {type_name(computed)}"
-        )
-
-
-def _is_of_type(key: TypeKey, declared: ValueType) -> bool:
-    item = declared.item or ValueType()
-    match declared.kind:
-        case "tensor":
-            return isinstance(key, np.dtype) and (declared.dtype is None or declared.dtype == key)
-        case "seq":
-            return isinstance(key, tuple) and (key[1] is None or _is_of_type(key[1], item))
-        case "optional":
-            return key is NOTHING or _is_of_type(key, item)
-        case "map":
-            return isinstance(key, str) and key == "map"
-    return True
-
-
-def _unrounded_info(info: ValueInfo) -> ValueInfo:
-    if info.dtype is None:
-        return info
-    return ValueInfo(info.name, replace(info.declared, dtype=unrounded_dtype(info.dtype)))
+def _recalled_step(
+    node: NodeProto, compiler: Compiler, types: dict[str, TypeKey | None]
+) -> Step | None:
+    inputs, outputs = node.input[:], tuple(node.output[:])
+    binding = bindings.recall(_binding_key(node, inputs, outputs, compiler, types))
+    if binding is None or not types.keys().isdisjoint(outputs):
+        return None
+    version, call, operator, kernels, attributes, results = binding
+    if len(outputs) == 1:
+        types[outputs[0]] = results[0]
+    elif len(set(outputs)) == len(outputs):
+        types.update(zip(outputs, results, strict=True))
+    else:
+        return None
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    return Step(node, version, tuple(inputs), outputs, call, operator, attributes, kernels)
 
 
 def compile_node(
     node: NodeProto, graph: GraphProto, compiler: Compiler, types: dict[str, TypeKey | None]
 ) -> Step:
     """The node's step. Adds the types of its outputs to `types`."""
-    inputs = list(node.input)
+    if step := _recalled_step(node, compiler, types):
+        return step
+    inputs, outputs = node.input[:], tuple(node.output[:])
+    key = _binding_key(node, inputs, outputs, compiler, types)
     while inputs and not inputs[-1]:
         inputs.pop()
     version = None
@@ -227,25 +239,30 @@ def compile_node(
                 independent = (*attributes["xs"], *attributes.get("zs", ()))
                 attributes["differentiated"] = cut(graph, independent, attributes["y"])
             captures = _compile_subgraphs(attributes, operator, compiler, types)
-            site = Site(
-                node,
-                operator,
-                kernels,
-                signature,
-                version,
-                attributes,
-                captures,
-                compiler.unrounded,
-            )
+            wide = compiler.unrounded
+            site = Site(outputs, operator, kernels, signature, version, attributes, captures, wide)
             call, results = bind(site, [types[name] for name in inputs])
             names = (*inputs, *captures)
-            step = Step(node, version, names, tuple(node.output), call, operator, attributes)
+            step = Step(node, version, names, outputs, call, operator, attributes, kernels)
+            if key is not None and _is_shareable(node, site, compiler):
+                binding = bindings.Binding(version, call, operator, kernels, attributes, results)
+                bindings.keep(key, binding)
     except RefOnnxError as error:
         known = [types[name] for name in node.input]
         listed = ", ".join(dtype_name(key) if isinstance(key, np.dtype) else "?" for key in known)
         raise at_node(error, node, version, listed) from error
-    types.update((name, key) for name, key in zip(node.output, results, strict=False) if name)
+    types.update((name, kind) for name, kind in zip(outputs, results, strict=False) if name)
     return step
+
+
+def _is_shareable(node: NodeProto, site: Site, compiler: Compiler) -> bool:
+    """Not if the binding reads the node's names or its graph, or came with a warning."""
+    return (
+        site.operator.needs_schema
+        and all(map(is_built_in, site.kernels))
+        and site.operator.parameters.supplied.isdisjoint(("rng", "differentiated"))
+        and site.version <= compiler.opsets.get(node.domain, 0)
+    )
 
 
 def _resolve(

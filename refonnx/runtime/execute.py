@@ -1,8 +1,7 @@
 """The run loop."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -19,6 +18,8 @@ from refonnx.values.dtypes import Value
 from refonnx.values.types import ValueInfo, describe
 
 _TOO_DEEP = f"the model is nested too deeply: the limit on nesting depth is {MAX_NESTING}"
+# How numpy refuses a rank over 64, and sizes whose product overflows even though one is 0.
+_BEYOND_NUMPY = ("array is too big", "maximum supported dimension", "iterator is too large")
 
 
 @dataclass(slots=True)
@@ -36,38 +37,58 @@ class Event:
 Hook: TypeAlias = Callable[[Event], None]
 
 
-@contextmanager
-def active(run: Run) -> Iterator[None]:
-    """Make `run` the current one. Overflow and NaN are results here, so numpy stays quiet."""
-    token = CURRENT_RUN.set(run)
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except MemoryError as error:
-        raise LimitError(f"out of memory: {error}".removesuffix(": ")) from error
-    except RecursionError:
-        raise LimitError(_TOO_DEEP) from None
-    finally:
-        CURRENT_RUN.reset(token)
+class active:
+    """Makes `run` the current one. Overflow and NaN are results here, so numpy stays quiet."""
+
+    __slots__ = ("_quiet", "_run", "_token")
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._quiet = run, np.errstate(all="ignore")
+
+    def __enter__(self) -> None:
+        self._token = CURRENT_RUN.set(self._run)
+        self._quiet.__enter__()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._quiet.__exit__(None, None, None)
+        CURRENT_RUN.reset(self._token)
+        if error is None:
+            return
+        if isinstance(error, MemoryError):
+            raise LimitError(f"out of memory: {error}".removesuffix(": ")) from error
+        if isinstance(error, RecursionError):
+            raise LimitError(_TOO_DEEP) from None
 
 
 def execute(plan: Plan, values: dict[str, Value]) -> list[Value]:
     """Run a plan on `values`, which it uses up."""
-    run = CURRENT_RUN.get()
-    if run.hook is not None or run.seconds is not None or run.watch_memory:
+    if is_observed(CURRENT_RUN.get()):
         check_deadline()
         for step, dead in plan.steps:
             observe(step, dead, values)
-    else:
-        for step, dead in plan.steps:
-            operands = [values[name] for name in step.inputs]
-            try:
-                values.update(zip(step.outputs, step.call(operands)[0], strict=False))
-            except Exception as error:
-                raise at_node(error, step.node, step.version, operands) from error
-            for name in dead:
-                del values[name]
+        return [values[name] for name in plan.results]
+    # Plain loops: on tiny tensors, comprehensions and `zip` would cost as much as the operator.
+    for step, dead in plan.steps:
+        operands = []
+        for name in step.inputs:
+            operands.append(values[name])
+        try:
+            results = step.call(operands)[0]
+        except Exception as error:
+            raise at_node(error, step.node, step.version, operands) from error
+        if len(results) == 1:
+            values[step.outputs[0]] = results[0]
+        else:
+            values.update(zip(step.outputs, results, strict=False))
+        del results
+        for name in dead:
+            del values[name]
     return [values[name] for name in plan.results]
+
+
+def is_observed(run: Run) -> bool:
+    """Whether a hook or a limit has to see each node."""
+    return run.hook is not None or run.seconds is not None or run.watch_memory
 
 
 def observe(step: Step, dead: list[str], values: dict[str, Value]) -> Event:
@@ -142,6 +163,8 @@ def at_node(
         kind = type(error)
     elif isinstance(error, MemoryError):
         kind, cause = LimitError, f"out of memory: {cause}"
+    elif isinstance(error, ValueError) and cause.startswith(_BEYOND_NUMPY):
+        kind, cause = LimitError, f"a shape is past the limit of what numpy can hold: {cause}"
     elif isinstance(error, RecursionError):
         kind, cause = LimitError, _TOO_DEEP
     operator = qualified_name(node.domain, node.op_type) + (f"-{version}" if version else "")

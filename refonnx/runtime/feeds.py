@@ -1,7 +1,7 @@
 """Values on their way into a run, and on their way out."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,20 +27,31 @@ def unknown_name(what: str, name: object, known: Collection[str]) -> FeedError:
 
 
 def accept_feeds(
-    feeds: Mapping[str, Any], inputs: Mapping[str, ValueInfo], required: Iterable[str]
+    feeds: Mapping[str, Any], inputs: Mapping[str, ValueInfo], required: Sequence[str]
 ) -> dict[str, Value]:
     """The feeds, checked against the model's inputs, as values that no operator can write to."""
-    if not isinstance(feeds, Mapping):
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):
         raise FeedError(f"feeds must map input names to values, but are a {type(feeds).__name__}")
     for name in feeds:
         if name not in inputs:
             raise unknown_name("input", name, inputs)
-    if missing := [name for name in required if name not in feeds]:
-        raise FeedError(f"missing feed for input {', '.join(map(repr, missing))}")
-    values = {}
+    for name in required:
+        if name not in feeds:
+            missing = ", ".join(repr(name) for name in required if name not in feeds)
+            raise FeedError(f"missing feed for input {missing}")
+    values, memory = {}, CURRENT_RUN.get().memory
     named_sizes: dict[str, tuple[int, str]] = {}
     for name, value in feeds.items():
         declared = inputs[name].declared
+        if (
+            type(value) is np.ndarray
+            and value.dtype is declared.dtype is not STRING
+            and value.shape == declared.shape
+            and value.flags.aligned
+            and value.nbytes <= memory
+        ):
+            values[name] = read_only(value)  # The usual feed, which `_accept` would take as it is.
+            continue
         values[name] = value = _accept(value, declared, f"feed {name!r}")
         if declared.shape and declared.shape != value.shape:
             _bind_sizes(name, value, declared, named_sizes)
@@ -127,23 +138,22 @@ def release(values: Sequence[Value]) -> list[Value]:
     Feeds and constants are read-only, and so is every view of them.
     """
     taken: set[int] = set()
+    return [_own(value, taken) for value in values]
 
-    def own(value: Value) -> Value:
-        if isinstance(value, list):
-            return [own(item) for item in value]
-        if isinstance(value, dict):
-            return {key: own(item) for key, item in value.items()}
-        if not isinstance(value, np.ndarray):
-            return value
+
+def _own(value: Value, taken: set[int]) -> Value:
+    if isinstance(value, np.ndarray):
         owner = id(value if value.base is None else value.base)
         if owner in taken or not value.flags.carray:
             if value.nbytes > CURRENT_RUN.get().memory:
                 reserve(value.shape, value.dtype)
             return value.copy()
         taken.add(owner)
-        return value
-
-    return [own(value) for value in values]
+    elif isinstance(value, list):
+        return [_own(item, taken) for item in value]
+    elif isinstance(value, dict):
+        return {key: _own(item, taken) for key, item in value.items()}
+    return value
 
 
 def lend(value: Value) -> Value:

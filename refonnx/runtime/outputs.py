@@ -15,7 +15,7 @@ class Outputs(tuple[Value, ...]):
     _names: tuple[str, ...]
 
     def __new__(cls, names: Sequence[str], values: Iterable[Value]) -> Self:
-        outputs = super().__new__(cls, values)
+        outputs = tuple.__new__(cls, values)
         outputs._names = tuple(names)
         return outputs
 

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 from onnx import NodeProto
 
-from refonnx.ops.registry import Operator
+from refonnx.ops.registry import Kernel, Operator
 from refonnx.ops.signature import TypeKey
 from refonnx.values.dtypes import Value
-from refonnx.values.types import ValueInfo
+from refonnx.values.types import Shape, ValueInfo
 
 # Operands to results, and the label of the implementation that gave them.
 Call: TypeAlias = Callable[[Sequence[Value]], tuple[Sequence[Value], str]]
@@ -25,7 +25,9 @@ class Step:
     outputs: tuple[str, ...]
     call: Call
     operator: Operator | None  # None for the call of a function
-    attributes: dict[str, Any]  # decoded, defaults included
+    attributes: dict[str, Any]  # decoded, defaults included; steps share it, so never change it
+    kernels: Sequence[Kernel] = ()  # those that `call` may try
+    shape: Shape | None = None  # of its first output, if `call` checks it against `value_info`
 
 
 @dataclass(slots=True, eq=False)
@@ -46,15 +48,25 @@ class Plan:
 
 
 def plan_for(graph: Graph, results: Sequence[str], *, every_step: bool = False) -> Plan:
+    return plan_steps(graph.steps, results, every_step=every_step)
+
+
+def plan_steps(steps: Sequence[Step], results: Sequence[str], *, every_step: bool = False) -> Plan:
     """The steps that `results` depend on, each value freed after its last use."""
-    live = {"", *results}
-    steps = []
-    for step in reversed(graph.steps):
-        made = [name for name in step.outputs if name]
-        if every_step or not live.isdisjoint(made):
-            dead = list({name for name in (*step.inputs, *made) if name not in live})
-            live.update(step.inputs)
-            live.difference_update(made)
-            steps.append((step, dead))
-    steps.reverse()
-    return Plan(steps, live, tuple(results))
+    live, planned = set(results), []
+    for step in reversed(steps):
+        if not every_step and live.isdisjoint(step.outputs):
+            continue
+        dead = []
+        for name in step.outputs:
+            if name in live:
+                live.remove(name)
+            elif name:
+                dead.append(name)
+        for name in step.inputs:
+            if name not in live and name:
+                live.add(name)
+                dead.append(name)
+        planned.append((step, dead))
+    planned.reverse()
+    return Plan(planned, live, tuple(results))

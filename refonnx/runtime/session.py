@@ -9,7 +9,8 @@ import numpy as np
 from refonnx.ops.context import Run
 from refonnx.ops.registry import BUILT_IN, GLOBAL, Registry
 from refonnx.ops.signature import type_key
-from refonnx.runtime.compile import Compiler, check_output_type, compile_model
+from refonnx.runtime.compile import Compiler, compile_model
+from refonnx.runtime.declarations import check_output_type
 from refonnx.runtime.execute import Hook, active, execute, observe
 from refonnx.runtime.feeds import accept_feeds, lend, release, unknown_name
 from refonnx.runtime.limits import Limits, available_cores
@@ -25,6 +26,8 @@ from refonnx.values.types import ValueInfo
 
 Precision: TypeAlias = Literal["declared", "float64"]
 Feeds: TypeAlias = Mapping[str, Any]
+
+_PRECISIONS = get_args(Precision)
 
 
 class Session:
@@ -50,7 +53,7 @@ class Session:
         limits: Limits | None = None,
         registry: Registry | None = None,
     ) -> None:
-        if precision not in get_args(Precision):
+        if precision not in _PRECISIONS:
             raise ValueError(f"precision must be 'declared' or 'float64', not {precision!r}")
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads!r}")

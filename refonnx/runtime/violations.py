@@ -3,7 +3,7 @@
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from types import FrameType
 
 import numpy as np
@@ -65,8 +65,8 @@ def _callers_level() -> int:
     return level
 
 
-def check_imports(model: ModelProto, imported: Iterable[str], known: Sequence[Registry]) -> None:
-    if not (unused := {domain for domain in imported if domain not in NEWEST_OPSETS}):
+def check_imports(model: ModelProto, imported: Set[str], known: Sequence[Registry]) -> None:
+    if not (unused := imported - NEWEST_OPSETS.keys()):
         return
     unused -= {function.domain for function in model.functions}
     unused -= {entry.domain for registry in known for entry in entries(registry)}
@@ -99,7 +99,7 @@ def check_value_info(
     for step in steps:
         watched = [(i, name, shapes[name]) for i, name in enumerate(step.outputs) if name in shapes]
         if watched:
-            step.call = _watching(step.call, watched)
+            step.call, step.shape = _watching(step.call, watched), shapes.get(step.outputs[0])
 
 
 def _watching(call: Call, watched: Sequence[tuple[int, str, Shape]]) -> Call:
@@ -125,7 +125,8 @@ def _check_shape(what: str, name: str, shape: Shape, value: Value) -> None:
 
 def check_signal_ranks(steps: Sequence[Step], inputs: Sequence[ValueInfo]) -> None:
     """STFT notices this itself, but only when it runs."""
-    matrices = {info.name for info in inputs if info.shape is not None and len(info.shape) == 2}
     for step in steps:
-        if step.inputs and step.inputs[0] in matrices and step.node.op_type == "STFT":
+        if step.operator is None or step.operator.name != "STFT" or not step.inputs:
+            continue
+        if any(info.name == step.inputs[0] and len(info.shape or ()) == 2 for info in inputs):
             tolerate("STFT's signal has rank 2, not 3; it is read as real")

@@ -25,7 +25,7 @@ from refonnx.values.memory import require_room
 
 def read_only(x: Array) -> Array:
     view = x.view()
-    view.setflags(write=False)
+    view.setflags(False)  # `write`; as a keyword it would double the time of this function
     return view
 
 

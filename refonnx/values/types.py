@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -62,7 +63,21 @@ class ValueInfo:
 
 
 def decode_value_info(proto: ValueInfoProto, tolerate: Tolerate | None = None) -> ValueInfo:
-    return ValueInfo(proto.name, decode_type(proto.type, tolerate))
+    declaration = proto.type
+    if not declaration.HasField("tensor_type"):
+        return ValueInfo(proto.name, decode_type(declaration, tolerate))
+    declared, violations = _decode_bytes(declaration.SerializeToString())
+    if tolerate:
+        for violation in violations:
+            tolerate(violation)
+    return ValueInfo(proto.name, declared)
+
+
+@lru_cache(maxsize=4096)
+def _decode_bytes(data: bytes) -> tuple[ValueType, list[str]]:
+    """A type and its violations. Serialising one takes a tenth of the time of walking it."""
+    violations: list[str] = []
+    return decode_type(TypeProto.FromString(data), violations.append), violations
 
 
 def decode_type(proto: TypeProto, tolerate: Tolerate | None = None) -> ValueType:
