@@ -222,7 +222,9 @@ def normalization(node: Observed, index: int, y: Array, f: Format) -> Array:
     gain, bias = _gain_and_bias(node)
     lost = np.broadcast_to(lost, x.shape).reshape(y.shape)
     error = gain * error.reshape(y.shape) + f.eps * bias
-    return np.where(lost | (gain * normal.reshape(y.shape) + bias > f.max), np.inf, error)
+    # Folded into x * factor + offset, the factor and the offset may overflow on their own.
+    folded = np.broadcast_to((1 + np.abs(x) + np.abs(mean)) / deviation, x.shape).reshape(y.shape)
+    return np.where(lost | (gain * folded + bias > f.max), np.inf, error)
 
 
 def _change(node: Observed, index: int, replaced: dict[int, Array]) -> Array:
