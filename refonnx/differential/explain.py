@@ -143,6 +143,14 @@ def as_text(report: Report) -> str:
     return "\n".join([f"{report.verdict}: {_one_line(report.backend)}", *lines])
 
 
+def summary_of(report: Report) -> str:
+    """What went wrong, in one line."""
+    rows = dict(_discrepancy_rows(decisive(report)))
+    if not rows:
+        return _one_line(" ".join(report.message.split()) or str(report.verdict))
+    return _one_line(f"{rows['wrong']}: expected {rows['expected']}, got {rows['actual']}")
+
+
 def _one_line(text: str) -> str:
     text = printable(text).replace("\n", "\\n")
     return text if len(text) <= WIDTH else f"{text[: WIDTH - 3]}..."

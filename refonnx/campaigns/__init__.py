@@ -1,0 +1,1 @@
+"""Many comparisons at once: conformance and fuzzing, their results, and baselines."""

@@ -1,0 +1,86 @@
+"""Known failures, so that CI fails only on a new one."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from refonnx.campaigns.results import Finding, Results
+from refonnx.campaigns.stored import build, read_document
+from refonnx.differential.report import FAULTS, Verdict
+from refonnx.values.saving import replacing_file
+
+FORMAT, VERSION = "refonnx-baseline", 1
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Known:
+    kind: str  # of campaign, so that one file can serve several
+    backend: str
+    key: str
+    verdict: str
+    note: str = ""  # for people; an update keeps it
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """Results beside a baseline."""
+
+    new: tuple[Finding, ...] = ()
+    known: tuple[Finding, ...] = ()
+    fixed: tuple[Known, ...] = ()  # tried again, and no longer failing
+    untried: tuple[Known, ...] = ()  # of this kind and these backends, and not settled by this run
+
+
+def read_baseline(path: Path) -> list[Known]:
+    failures = read_document(path, FORMAT, VERSION).get("failures")
+    return build(list[Known], failures, f"{path}: failures")
+
+
+def standing_of(results: Results, baseline: Sequence[Known]) -> Standing:
+    """A known case that fails in another way, such as by crashing, is a new failure."""
+    ours = [x for x in baseline if x.kind == results.kind and x.backend in results.backends]
+    listed = {(x.backend, x.key, x.verdict) for x in ours}
+    failing = {(x.backend, x.key) for x in results.failures}
+    now = {(x.backend, x.key): x.verdict for x in results.trials}
+    quiet = [x for x in ours if (x.backend, x.key) not in failing]
+    return Standing(
+        tuple(x for x in results.failures if (x.backend, x.key, x.verdict) not in listed),
+        tuple(x for x in results.failures if (x.backend, x.key, x.verdict) in listed),
+        tuple(x for x in quiet if _clears(now.get((x.backend, x.key)))),
+        tuple(x for x in quiet if not _clears(now.get((x.backend, x.key)))),
+    )
+
+
+def _clears(verdict: str | None) -> bool:
+    return verdict is not None and verdict not in FAULTS and verdict != Verdict.INCONCLUSIVE
+
+
+def updated(baseline: Sequence[Known], results: Results) -> list[Known]:
+    """With the new failures and without the fixed ones. What was not run stays."""
+    standing = standing_of(results, baseline)
+    changed = {(results.kind, x.backend, x.key) for x in standing.new}
+    notes = {(x.kind, x.backend, x.key): x.note for x in baseline}
+    # A case that fails in several ways in one run keeps them all.
+    still = {(results.kind, x.backend, x.key, x.verdict) for x in standing.known}
+    kept = {
+        x
+        for x in baseline
+        if (x.kind, x.backend, x.key) not in changed
+        or (x.kind, x.backend, x.key, x.verdict) in still
+    }
+    for finding in standing.new:
+        name = results.kind, finding.backend, finding.key
+        kept.add(Known(*name, finding.verdict, notes.get(name, "")))
+    return sorted(kept.difference(standing.fixed))
+
+
+def write_baseline(path: Path, baseline: Sequence[Known]) -> None:
+    """One failure to a line, in order, so that a diff shows just what changed."""
+    entries = [{k: x for k, x in asdict(known).items() if x or k != "note"} for known in baseline]
+    lines = ",".join(f"\n    {json.dumps(entry, ensure_ascii=False)}" for entry in entries)
+    text = (
+        f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "failures": [{lines}\n  ]\n}}\n'
+    )
+    with replacing_file(path.resolve()) as scratch:
+        scratch.write_bytes(text.encode(errors="backslashreplace"))

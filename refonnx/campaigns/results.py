@@ -1,0 +1,136 @@
+"""What `conformance`, `fuzz` and `diff` found, in the one form that every report is made from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from refonnx.campaigns.sketch import Sketch, sketch
+from refonnx.campaigns.stored import build, read_document
+from refonnx.differential.explain import operator_of, summary_of
+from refonnx.differential.report import FAULTS, Report
+from refonnx.differential.reproducer import model_text
+from refonnx.values.plain import to_plain
+
+FORMAT, VERSION = "refonnx-results", 1
+WHOLE_GRAPH = "(graph)"  # stands for the operator where no single node is to blame
+MODEL_CHARACTERS = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One distinct failure of one backend."""
+
+    key: str  # names it in a baseline, so the same failure must get the same key on every run
+    backend: str
+    verdict: str
+    operator: str
+    summary: str  # one line
+    seen: int = 1
+    report: dict[str, Any] = field(default_factory=dict)  # `Report.to_dict()`
+    model_text: str = ""
+    graph: Sketch = field(default_factory=Sketch)
+    reproducer: str | None = None  # its folder
+    command: tuple[str, ...] = ()  # the words of the command that replays it
+
+    def to_dict(self) -> dict[str, Any]:
+        return to_plain(asdict(self))
+
+    @staticmethod
+    def from_dict(document: Mapping[str, Any]) -> "Finding":
+        return build(Finding, document, "the finding")
+
+
+def finding_from(
+    report: Report,
+    key: str,
+    *,
+    operator: str | None = None,
+    seen: int = 1,
+    reproducer: Path | str | None = None,
+    command: Sequence[str] = (),
+) -> Finding:
+    """The operator is the culprit's, and the command replays the reproducer, unless given."""
+    folder = None if reproducer is None else str(reproducer)
+    if folder and not command:
+        command = ["refonnx", "diff", as_argument(folder)]
+    text = model_text(report.model)
+    return Finding(
+        key,
+        report.backend,
+        str(report.verdict),
+        operator or (operator_of(report.culprit) if report.culprit else WHOLE_GRAPH),
+        summary_of(report),
+        seen,
+        report.to_dict(),
+        text if len(text) <= MODEL_CHARACTERS else f"{text[:MODEL_CHARACTERS]}\n...\n",
+        sketch(report.model, report.culprit),
+        folder,
+        tuple(command),
+    )
+
+
+def as_argument(path: str) -> str:
+    """A path that no command line takes for a flag."""
+    return f"./{path}" if path.startswith("-") else path
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A case with a name that was run, whatever came of it. Only this shows a failure fixed."""
+
+    key: str  # as a finding of it has
+    backend: str
+    verdict: str
+    operators: tuple[str, ...] = ()
+    note: str = ""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Something more that a campaign has to say. Every format shows it."""
+
+    title: str
+    headers: tuple[str, ...]
+    rows: tuple[tuple[Any, ...], ...]  # of text and numbers
+    note: str = ""
+
+
+@dataclass(slots=True)
+class Results:
+    kind: str  # conformance, fuzz or diff
+    command: tuple[str, ...] = ()
+    backends: dict[str, dict[str, str]] = field(default_factory=dict)  # versions by package
+    # Cases by operator, backend and verdict. A case counts for each of its operators.
+    counts: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
+    totals: dict[str, dict[str, int]] = field(default_factory=dict)  # by backend: each case once
+    findings: list[Finding] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # JSON of this kind's own
+    seconds: float = 0.0
+    interrupted: bool = False
+
+    def count(self, backend: str, verdict: str, operators: Sequence[str], times: int = 1) -> None:
+        """Add a case to the totals, and to the row of each of its operators."""
+        rows = [self.counts.setdefault(operator, {}) for operator in dict.fromkeys(operators)]
+        for row in (self.totals, *rows):
+            cell = row.setdefault(backend, {})
+            cell[str(verdict)] = cell.get(verdict, 0) + times
+
+    def cell(self, operator: str, backend: str) -> Counter[str]:
+        return Counter(self.counts.get(operator, {}).get(backend, {}))
+
+    @property
+    def failures(self) -> list[Finding]:
+        """The findings that put a backend at fault."""
+        return [finding for finding in self.findings if finding.verdict in FAULTS]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "version": VERSION, **to_plain(asdict(self))}
+
+
+def read_results(path: Path) -> Results:
+    return build(Results, read_document(path, FORMAT, VERSION), f"{path}: results")

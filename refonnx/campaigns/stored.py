@@ -1,0 +1,67 @@
+"""Reading the JSON documents that campaigns store."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+from refonnx.errors import RefOnnxError
+from refonnx.values.files import read_file
+from refonnx.values.text import decode_text
+
+_JSON_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+_hints = cache(get_type_hints)
+
+
+def read_document(path: Path, form: str, newest: int) -> dict[str, Any]:
+    """A JSON object that says it has this format, in a version that we know."""
+    try:
+        document = json.loads(decode_text(read_file(path, RefOnnxError)))
+    except (ValueError, RecursionError) as error:
+        raise RefOnnxError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(document, dict) or document.get("format") != form:
+        raise RefOnnxError(f'{path} is not a {form} file: it lacks "format": "{form}"')
+    if type(version := document.get("version")) is not int or not 1 <= version <= newest:
+        raise RefOnnxError(
+            f"{path} has format version {version!r}, and this refonnx reads up to {newest}"
+        )
+    return document
+
+
+def build(kind: Any, plain: Any, where: str) -> Any:
+    """Plain JSON as the annotated type `kind`. Fields that a later release added are ignored."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if kind is Any or (origin is UnionType and plain is None):
+        return plain
+    if origin is UnionType:
+        return build(parts[0], plain, where)
+    if origin in (list, tuple):
+        _require(isinstance(plain, list | tuple), where, "a list")
+        return origin(build(parts[0], item, f"{where}[{i}]") for i, item in enumerate(plain))
+    if origin is dict:
+        _require(isinstance(plain, Mapping), where, "an object")
+        return {key: build(parts[1], item, f"{where}.{key}") for key, item in plain.items()}
+    if isinstance(kind, type) and is_dataclass(kind):
+        return _build_record(kind, plain, where)
+    _require(isinstance(plain, int | float if kind is float else kind), where, _JSON_NAMES[kind])
+    return plain
+
+
+def _build_record(kind: Any, plain: Any, where: str) -> Any:
+    _require(isinstance(plain, Mapping), where, "an object")
+    given = {}
+    for field in fields(kind):
+        name = field.name
+        if name in plain:
+            given[name] = build(_hints(kind)[name], plain[name], f"{where}.{name}")
+        elif field.default is MISSING and field.default_factory is MISSING:
+            raise RefOnnxError(f"{where} lacks {name!r}")
+    return kind(**given)
+
+
+def _require(holds: bool, where: str, what: str) -> None:
+    if not holds:
+        raise RefOnnxError(f"{where} must be {what}")
