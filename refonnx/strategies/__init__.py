@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hypothesis import strategies as st
+from hypothesis.strategies import SearchStrategy
 
 from refonnx.runtime.load import ModelSource
 from refonnx.strategies.case import Case
-from refonnx.strategies.drawn import DrawnChoices
+from refonnx.strategies.drawn import Drawing
 from refonnx.strategies.grow import draw_case
 from refonnx.strategies.inputs import Inputs
 from refonnx.strategies.options import Options
@@ -25,7 +25,7 @@ def cases(
     constant_shapes: bool = False,
     special_values: bool = True,
     undefined: bool = True,
-) -> st.SearchStrategy[Case]:
+) -> SearchStrategy[Case]:
     """Valid models with feeds that they run on. An impossible request is a ValueError.
 
     ops: such as "Clip" or "ai.onnx.ml.Scaler"; by default, the whole standard.
@@ -46,12 +46,7 @@ def cases(
         special_values=special_values,
         undefined=undefined,
     )
-
-    @st.composite
-    def cases(draw: st.DrawFn) -> Case:
-        return draw_case(options, DrawnChoices(draw))[0]
-
-    return cases()
+    return Drawing(lambda choices: draw_case(options, choices)[0], "cases(...)")
 
 
 def feeds(
@@ -60,7 +55,7 @@ def feeds(
     dims: Mapping[str, int | tuple[int, int]] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     special_values: bool = True,
-) -> st.SearchStrategy[dict[str, Any]]:
+) -> SearchStrategy[dict[str, Any]]:
     """Feeds for a model's inputs. A symbolic dimension has one size in all of them.
 
     dims: by a dimension's name, its size or its lowest and highest; by default from 1 to 17.
@@ -68,10 +63,4 @@ def feeds(
         constant table stay inside it.
     special_values: False leaves out NaN, infinities, -0, subnormals and huge numbers.
     """
-    inputs = Inputs(model, dims or {}, ranges or {}, special_values)
-
-    @st.composite
-    def feeds(draw: st.DrawFn) -> dict[str, Any]:
-        return inputs.draw(DrawnChoices(draw))
-
-    return feeds()
+    return Drawing(Inputs(model, dims or {}, ranges or {}, special_values).draw, "feeds(...)")

@@ -17,6 +17,7 @@ class Odds(Generic[T]):
         self.weights = {item: weight for item, weight in weights if weight > 0}
         self.items = list(self.weights)
         self.bounds = list(accumulate(self.weights.values()))
+        self.least = min(self.weights.values()) / self.bounds[-1] if self.items else 1.0
 
     def __bool__(self) -> bool:
         return bool(self.items)
@@ -31,8 +32,12 @@ class Choices(ABC):
         """A number from 0 to `count - 1`."""
 
     @abstractmethod
-    def fraction(self) -> float:
-        """A number in [0, 1)."""
+    def chance(self, probability: float) -> bool:
+        """True that often."""
+
+    @abstractmethod
+    def fraction(self, resolution: float) -> float:
+        """A number in [0, 1), fine enough to fall in any interval of that length."""
 
     def unit(self, build: Callable[[], T]) -> T:
         """Mark the choices that `build` makes as one piece, which shrinking may drop whole."""
@@ -42,16 +47,13 @@ class Choices(ABC):
         """Both ends are included."""
         return low if low == high else low + self.below(high - low + 1)
 
-    def chance(self, probability: float) -> bool:
-        return probability > 0 and self.fraction() >= 1 - probability
-
     def pick(self, items: Sequence[T]) -> T:
         return items[self.integer(0, len(items) - 1)]
 
     def weighted(self, odds: Odds[T]) -> T:
         if len(odds.items) == 1:
             return odds.items[0]
-        return odds.items[bisect_right(odds.bounds, self.fraction() * odds.bounds[-1])]
+        return odds.items[bisect_right(odds.bounds, self.fraction(odds.least) * odds.bounds[-1])]
 
     def sample(self, items: Iterable[T], count: int) -> list[T]:
         """Distinct items, in any order."""
@@ -60,7 +62,7 @@ class Choices(ABC):
 
     def seed(self) -> int:
         """For bulk data, which would be too many choices one by one."""
-        return int(self.fraction() * 2**16)
+        return self.below(2**16)
 
 
 class SeededChoices(Choices):
@@ -72,5 +74,8 @@ class SeededChoices(Choices):
     def below(self, count: int) -> int:
         return int(self._random() * count)
 
-    def fraction(self) -> float:
+    def chance(self, probability: float) -> bool:
+        return self._random() < probability
+
+    def fraction(self, resolution: float) -> float:
         return self._random()

@@ -1,40 +1,55 @@
-"""Choices that Hypothesis makes, and so can replay and shrink."""
+"""Choices that Hypothesis makes, and so can replay and shrink.
+
+They are drawn from its test data directly. With a strategy for each, cases took half as long
+again, and a third of them were repeats: Hypothesis would mutate single choices, not whole nodes.
+"""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from hypothesis import strategies as st
+from hypothesis.strategies import SearchStrategy
 
 from refonnx.strategies.choices import Choices, T
 
-# Hypothesis draws bytes evenly, where it leans to the small end of a wide range of integers.
-_TWO_BYTES = st.binary(min_size=2, max_size=2)
+
+class Drawing(SearchStrategy[T]):
+    """What `build` makes of Hypothesis's choices."""
+
+    def __init__(self, build: Callable[[Choices], T], name: str) -> None:
+        super().__init__()
+        self._build, self._name = build, name
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def do_draw(self, data: Any) -> T:
+        return self._build(_DrawnChoices(data))
 
 
-@cache
-def _below(count: int) -> st.SearchStrategy[int]:
-    return st.integers(0, count - 1)
+class _Unit(SearchStrategy[T]):
+    def __init__(self, build: Callable[[], T]) -> None:
+        super().__init__()
+        self._build = build
+
+    def do_draw(self, data: Any) -> T:
+        return self._build()
 
 
-@st.composite
-def _unit(draw: st.DrawFn, build: Callable[[], Any]) -> Any:
-    draw(st.none())  # The draws that matter are made by `build`.
-    return build()
-
-
-class DrawnChoices(Choices):
-    def __init__(self, draw: st.DrawFn) -> None:
-        self._draw = draw
-        self._pending: Callable[[], Any] = lambda: None
-        self._unit = _unit(lambda: self._pending())
+class _DrawnChoices(Choices):
+    def __init__(self, data: Any) -> None:
+        self._data = data
 
     def below(self, count: int) -> int:
-        return self._draw(_below(count))
+        return self._data.draw_integer(0, count - 1)
 
-    def fraction(self) -> float:
-        return int.from_bytes(self._draw(_TWO_BYTES)) / 2**16
+    def chance(self, probability: float) -> bool:
+        return self._data.draw_boolean(probability)
+
+    def fraction(self, resolution: float) -> float:
+        # Byte by byte, since Hypothesis leans to the small end of a wider range.
+        if resolution >= 1 / 128:
+            return self.below(256) / 256
+        return (self.below(256) * 256 + self.below(256)) / 2**16
 
     def unit(self, build: Callable[[], T]) -> T:
-        self._pending = build
-        return self._draw(self._unit)
+        return self._data.draw(_Unit(build))

@@ -54,7 +54,7 @@ def _refuse(violation: str) -> None:
 
 
 def _go_on(graph: Graph) -> bool:
-    enough = 1 / max(graph.options.max_nodes * 0.7, 3)
+    enough = 1 / max(graph.options.max_nodes * 0.55, 3)
     if going := graph.promised > 0 or (graph.room > 0 and graph.choices.chance(1 - enough)):
         _extend(graph, None)
     return going

@@ -11,7 +11,7 @@ from refonnx.strategies.attributes import free_attributes
 from refonnx.strategies.draft import Draft, add_node
 from refonnx.strategies.graph import Graph, Operand
 from refonnx.strategies.shapes import Dims, Ranks, draw_size
-from refonnx.values.dtypes import INT64, DType, is_float
+from refonnx.values.dtypes import BFLOAT16, INT64, DType, is_float
 from refonnx.values.rounding import round_to
 
 _LEAST_OPSET = 11  # Before it, too many of these operators had other forms.
@@ -195,7 +195,8 @@ def padded_pool(c: Chain) -> None:
 
 
 def _over_root_mean_square(c: Chain, x: Operand) -> None:
-    mean = c.node("ReduceMean", c.node("Pow", x, c.constant(2)), axes=[-1])
+    two = c.constant(2, INT64 if c.dtype == BFLOAT16 else None)  # as Pow-13 needs
+    mean = c.node("ReduceMean", c.node("Pow", x, two), axes=[-1])
     y = c.node("Div", x, c.node("Sqrt", c.node("Add", mean, c.constant(1e-3))))
     for name in ("Mul", "Add"):
         if c.allows(name):
