@@ -37,7 +37,7 @@ def read_values(
         values = {target.name: values[target.name]}
     elif target and len(values) != 1:
         raise FeedError(f"{path} holds {len(values)} values, and none is named {target.name!r}")
-    elif len(values) == 1 and (target or _is_anonymous(path, *values, by_name)):
+    elif len(values) == 1 and (target or _is_anonymous(path, min(values), by_name)):
         if likely is None:
             raise FeedError(
                 f"which {role} is in {path}? Write NAME={path}, with one of {[*by_name]}"

@@ -31,6 +31,8 @@ def product_shape(a: Array, b: Array) -> tuple[int, ...]:
 
 
 def _multiply(a: Array, b: Array) -> Array:
+    if not (a.size and b.size):  # numpy would step through a batch of empty ones, however long
+        return np.zeros(product_shape(a, b), np.result_type(a, b))
     if a.ndim > 2 and b.ndim == 2:  # one large GEMM beats many small ones
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return np.reshape(rows @ b, a.shape[:-1] + b.shape[1:])

@@ -46,6 +46,8 @@ def load_model(source: ModelSource) -> tuple[ModelProto, ExternalData | None]:
 
 
 def _read(path: Path) -> ModelProto:
+    if "\n" in str(path) and not os.path.exists(path):
+        raise ModelError("a str is a path, not a model's text: use onnx.parser.parse_model")
     if require_file(path, ModelError) > _LARGEST_MESSAGE:
         raise ModelError(f"{path} is over 2 GB, which no model file is: is it the external data?")
     data = read_file(path, ModelError)

@@ -3,7 +3,7 @@
     python -m tests.inputs.fuzz --count 100000 --seed 0
 
 Trials run in a child process, under a cap on memory and a watchdog. `--first N --count 1 --show`
-replays one trial.
+replays one trial. With an odd seed, even the smallest tensors go to the C kernels.
 """
 
 import argparse
@@ -27,6 +27,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import refonnx
+from refonnx.native import cpu_level
 from refonnx.runtime.plugins import load_implementations
 from refonnx.values.types import describe
 from tests.inputs.mutations import mutate
@@ -71,10 +72,13 @@ def trial(groups, seed, index):
     rng = random.Random(f"{seed}/{index}")
     name, data, feeds = rng.choice(rng.choice(groups))
     model, feeds, done = mutate(rng, data, feeds)
+    # A time limit takes the slower of the two run loops, so only what may need one gets one.
+    endless = b"Loop" in data or b"Scan" in data or {"operand", "shared_dimension"} & {*done}
+    seconds = 0.5 if endless else None
     options = {
         "kernels": rng.random() < 0.7,
         "precision": "float64" if rng.random() < 0.1 else "declared",
-        "limits": refonnx.Limits(memory=rng.choice([None, 1 << 24]), seconds=0.5),
+        "limits": refonnx.Limits(memory=rng.choice([None, 1 << 24]), seconds=seconds),
         "threads": 1,
     }
     return f"{name}: {', '.join(done)}", model, feeds, options
@@ -116,6 +120,10 @@ def cap_memory(spare, kind=resource.RLIMIT_AS):
 
 def work(groups, seed, indices, current, log):
     cap_memory(MEMORY_CAP)
+    if cpu_level() and seed % 2:
+        from refonnx.native.library import settings
+
+        settings.least_cheap = settings.least_costly = 1
     faulthandler.enable(sys.__stderr__)
     faulthandler.register(signal.SIGPROF, sys.__stderr__, chain=True)
     with open(log, "a", buffering=1) as file:

@@ -157,7 +157,8 @@ def constant(rng, model, feeds):
 
 def attribute(rng, model, feeds):
     node = rng.choice(nodes_of(model))
-    declared = defs.get_schema(node.op_type, node.domain).attributes
+    standard = defs.has(node.op_type, node.domain)
+    declared = defs.get_schema(node.op_type, node.domain).attributes if standard else {}
     given = {a.name: a for a in node.attribute}
     name = rng.choice(sorted({*declared, *given}))
     target = given.get(name) or node.attribute.add(name=name, type=int(declared[name].type))

@@ -88,6 +88,7 @@ def test_folders_pipes_and_missing_files(tmp_path):
     assert "is a pipe" in refusal(tmp_path / "a.onnx")
     assert "broken link" in refusal(tmp_path / "b.onnx")
     assert "No such file" in refusal(tmp_path / "c.onnx")
+    assert "not a model's text" in refusal(onnx.printer.to_text(parse(TEXT)))
     assert "null" in refusal("a\0b")
 
 

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def test_mutated_models_end_in_a_result_or_one_of_our_errors():
-    endings = fuzz.campaign(fuzz.corpus(official=False), 0, range(2000))
+    endings = fuzz.campaign(fuzz.corpus(official=False), 1, range(3000))
     assert [ending for ending in endings if ending[1] in fuzz.FAULTS] == []
     counts = Counter(kind for _, kind, _ in endings)
     assert (

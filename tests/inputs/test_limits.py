@@ -274,3 +274,13 @@ def test_a_hook_sees_each_state_of_a_growing_sequence():
     session, events = refonnx.Session(collecting("w = SequenceInsert(v, i)")), []
     run_with_hook(session, {"s": []}, None, events.append)
     assert [len(event.outputs[0]) for event in events] == [1, 2, 3, 3]
+
+
+def test_an_empty_tensor_costs_nothing_however_long():
+    def check():
+        x = np.zeros((2**40, 0, 2), np.float32)
+        assert run_node("MatMul", x, np.zeros((1, 2, 3), np.float32)).shape == (2**40, 0, 3)
+        refused(*node_model("GlobalMaxPool", x.reshape(2**40, 2, 0)))
+        refused(*node_model("Reshape", x, np.array([0, 2**62, 5]), allowzero=1), "numpy can hold")
+
+    capped(check)
