@@ -1,5 +1,7 @@
 """Stand-ins for other runtimes' interfaces."""
 
 from refonnx.compat.backend import Backend
+from refonnx.compat.inference_session import InferenceSession
+from refonnx.compat.reference_evaluator import ReferenceEvaluator
 
-__all__ = ["Backend"]
+__all__ = ["Backend", "InferenceSession", "ReferenceEvaluator"]

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, defs, helper
+from onnx import ModelProto, NodeProto
 from onnx.backend import base
 
+from refonnx.compat.wrapping import graph_around, model_around
 from refonnx.errors import FeedError, RefOnnxError, UnsupportedError
-from refonnx.ops.define import KNOWN_OPSETS
-from refonnx.ops.registry import canonical_domain
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session
 
@@ -77,28 +76,12 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> Outputs:
         """Runs at the newest opset, or at `opset_version`."""
-        domain, names = canonical_domain(node.domain), [name for name in node.input if name]
-        opsets = {domain: kwargs["opset_version"]} if "opset_version" in kwargs else {}
-        if not isinstance(inputs, Mapping | np.ndarray) and len(inputs) == len(node.input):
-            inputs = {name: x for name, x in zip(node.input, inputs, strict=True) if name}
-        model = model_around([node], names, [name for name in node.output if name], opsets)
-        return cls.prepare(model, device, **kwargs).run(inputs)
-
-
-def model_around(
-    nodes: Sequence[NodeProto],
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    opsets: Mapping[str, int],
-) -> ModelProto:
-    """A model whose inputs take any type, at the newest opset wherever `opsets` is silent."""
-    graph = helper.make_graph(nodes, "nodes", [], [])
-    for name in dict.fromkeys(inputs):
-        graph.input.add(name=name)
-    for name in outputs:
-        graph.output.add(name=name)
-    installed = defs.C.schema_version_map()
-    newest = {d: min(v, installed[d][1]) for d, v in KNOWN_OPSETS.items() if d in installed}
-    versions = {canonical_domain(node.domain): 1 for node in nodes} | newest | dict(opsets)
-    imports = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
-    return helper.make_model(graph, opset_imports=imports)
+        opsets = {node.domain: kwargs["opset_version"]} if "opset_version" in kwargs else {}
+        if not isinstance(inputs, Mapping | np.ndarray | np.generic):
+            # A value for each listed input, or only for those that are not omitted.
+            listed = (
+                node.input if len(inputs) == len(node.input) else list(filter(None, node.input))
+            )
+            if len(inputs) == len(listed):
+                inputs = {name: x for name, x in zip(listed, inputs, strict=True) if name}
+        return cls.prepare(model_around(graph_around(node), opsets), device, **kwargs).run(inputs)
