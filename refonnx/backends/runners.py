@@ -67,13 +67,13 @@ class WorkerRunner:
         self.name = format_spec(target, options)
         self.spec: str | None = self.name
         # Read back, so that a replay from the string gets the very same options.
-        self._options, self._timeout = parse_spec(self.name)[1], timeout
+        self._options, self.timeout = parse_spec(self.name)[1], timeout
         self._launch = Launch.from_here(target)
         self._versions, self._source = _describe(self._launch, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another machine opens it afresh, with its own paths and environment."""
-        return type(self), (self._launch.target, self._options, self._timeout)
+        return type(self), (self._launch.target, self._options, self.timeout)
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
         try:
@@ -82,9 +82,9 @@ class WorkerRunner:
             raise LimitError(f"a model over 2 GB cannot be sent to a worker: {error}") from error
         with borrow(self._launch) as worker:
             try:
-                outcome = worker.ask(request, self._timeout)
+                outcome = worker.ask(request, self.timeout)
             except TimeoutError:
-                outcome = Outcome("timeout", message=f"no result after {self._timeout or 0:g} s")
+                outcome = Outcome("timeout", message=f"no result after {self.timeout or 0:g} s")
             except WorkerDied as death:
                 outcome = Outcome("crash", message=str(death))
             log = worker.take_log()

@@ -39,6 +39,7 @@ class Examiner:
     limits: Limits | None = None  # for the oracle
     replays: bool = True  # whether the runner can be given other models than the first
     progress: Progress = lambda stage, done, total: None
+    slack: Callable[[], Mapping[str, Any]] = dict  # see `judge`
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +105,7 @@ def _end_to_end(
         outcome.outputs,
         examiner.settings,
         lambda: examiner.progress("deriving tolerances", next(runs), None),
+        examiner.slack,
     )
     verdict = Verdict.MATCH if judgement.checked >= ENOUGH_CHECKED else Verdict.INCONCLUSIVE
     conventions: tuple[str, ...] = ()

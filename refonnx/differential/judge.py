@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,10 @@ class _Pair:
         self.allowed = np.maximum(self.allowed, tolerance)
 
     @property
+    def key(self) -> str:
+        return f"output_{self.position}{self.path}"
+
+    @property
     def wrong(self) -> Array:
         return self.distance > self.allowed
 
@@ -100,8 +105,12 @@ def judge(
     actual: Sequence[Value],
     settings: Settings,
     tick: Callable[[], None] = lambda: None,
+    slack: Callable[[], Mapping[str, Array]] = dict,
 ) -> Judgement:
-    """`tick` is called after each extra run of the model."""
+    """`tick` is called after each extra run of the model.
+
+    `slack` gives, as `tolerances` does, how far `actual` may itself be off, if it is a model's.
+    """
     names = oracle.outputs.keys()
     if len(actual) != len(names):
         ours, theirs = f"{len(names)} outputs", f"{len(actual)} outputs"
@@ -129,7 +138,43 @@ def judge(
             _fix_tolerances(pairs, settings)
         else:
             _derive_tolerances(pairs, settings, session, feeds, runs, oracle.elements)
+            more = slack() if any(pair.wrong.any() for pair in pairs) else {}
+            for pair in (pair for pair in pairs if pair.key in more):
+                pair.allowed = pair.allowed + more[pair.key]
         return _tally(pairs, names, settings, unshaped)
+
+
+def tolerances(
+    model: ModelProto,
+    session: Session,
+    feeds: Mapping[str, Value],
+    oracle: Survey,
+    settings: Settings,
+) -> dict[str, Array]:
+    """The most that `judge` would allow any backend, for each element. Infinite where it is open.
+
+    Keys are `output_N` and the path of a tensor in it. A key that ends in `.any_shape` or
+    `.signed_zeros` is a flag.
+    """
+    runs = partial(variants.variants, model, session, feeds, settings)
+    found, pairs = {}, []
+    with session_scope(session):
+        for position, (ours, origin) in enumerate(zip(oracle.outputs, oracle.origins, strict=True)):
+            pairs += _pairs(position, ours, ours, origin)
+            if _shape_may_vary(origin, position, ours, runs):
+                found[f"output_{position}.any_shape"] = np.array(True)
+        for pair in pairs:  # Nothing passes, so every means is used.
+            pair.distance = np.full(pair.expected.shape, np.inf)
+        if settings.is_fixed:
+            _fix_tolerances(pairs, settings)
+        else:
+            _derive_tolerances(pairs, settings, session, feeds, runs, oracle.elements)
+    for pair in pairs:
+        found[pair.key] = np.where(pair.open, np.inf, pair.allowed)
+        moved = pair.origin.depth == 0 and settings.narrow is None and not settings.is_fixed
+        if moved and is_float_tensor(pair.expected):
+            found[f"{pair.key}.signed_zeros"] = np.array(True)
+    return found
 
 
 def _pairs(position: int, ours: Value, theirs: Value, origin: Origin) -> list[_Pair]:

@@ -1,0 +1,204 @@
+"""Judge a backend on a model, and shrink what fails to a reproducer."""
+
+import argparse
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from refonnx.backends.spec import parse_spec
+from refonnx.cli import inputs
+from refonnx.cli.console import BACKEND_AT_FAULT, FINE, print_json, say
+from refonnx.errors import RefOnnxError
+from refonnx.runtime.session import Session
+from refonnx.values.dtypes import Value
+from refonnx.values.plain import to_plain
+from refonnx.values.saving import require_vacant
+
+# The judge is imported when it is needed, so that the other commands start quickly.
+if TYPE_CHECKING:
+    from refonnx.differential.examine import Examiner
+    from refonnx.differential.report import Report
+    from refonnx.differential.reproducer import Reproducer
+    from refonnx.differential.settings import Settings
+
+SHOWN_MODEL_LINES = 40
+SHOWN_FEED_ELEMENTS = 32
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="a model, a reproducer, or an official test folder",
+    )
+    group = parser.add_argument_group("what is judged")
+    one = group.add_mutually_exclusive_group().add_argument
+    one("--backend", metavar="NAME", help="a name or module:attribute (default: onnxruntime)")
+    one("--outputs", action="append", metavar="[NAME=]PATH", help="outputs recorded elsewhere")
+    one("--against", type=Path, metavar="MODEL", help="another model, run on the oracle")
+    add = group.add_argument
+    add(
+        "--option",
+        action="append",
+        default=[],
+        type=_option,
+        metavar="KEY=VALUE",
+        help="of the backend",
+    )
+    add("--timeout", type=inputs.positive(float), metavar="S", help="for each run (default: 60)")
+    inputs.configure(parser)
+    configure_tolerances(parser)
+    add = parser.add_argument_group("reproducers").add_argument
+    add("--shrink", action=argparse.BooleanOptionalAction, help="default: only with --save")
+    add("--save", type=Path, metavar="FOLDER", help="a new or empty folder, written on a failure")
+
+
+def configure_tolerances(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "tolerances", "They are derived for each element, unless --rtol, --atol or --ulps is given."
+    ).add_argument
+    for flag in ("--rtol", "--atol", "--ulps"):
+        add(flag, type=float, metavar="X")
+    add("--scale", type=float, metavar="X", help="multiplies every error budget")
+    add("--computes-in", metavar="TYPE", help="the backend computes in this narrower float type")
+    add("--waive", action="append", metavar="CONVENTION", help="may be repeated")
+
+
+def settings_of(args: argparse.Namespace, stored: "Settings") -> "Settings":
+    """The flags of `configure_tolerances`, over stored settings."""
+    from refonnx.differential.settings import settings_from
+
+    flags = {field.name: getattr(args, field.name) for field in fields(stored)}
+    flags["waive"] = [*stored.waive, *(x for names in args.waive or () for x in names.split(","))]
+    try:
+        return settings_from(**stored.changed() | {k: x for k, x in flags.items() if x is not None})
+    except ValueError as error:
+        raise RefOnnxError(str(error)) from error
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.isidentifier()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
+    try:
+        options = parse_spec(f"backend[{text}]")[1]
+    except RefOnnxError:  # Plain text may hold commas.
+        options = {}
+    return key, options[key] if options.keys() == {key} else value
+
+
+def main(args: argparse.Namespace) -> int:
+    from refonnx.backends import open_backend
+    from refonnx.differential import reproducer
+    from refonnx.differential.examine import Examiner
+    from refonnx.differential.progress import progress_bar
+    from refonnx.differential.report import FAULTS, Verdict
+    from refonnx.differential.submodels import self_contained
+
+    if args.model.is_dir():
+        case = reproducer.load(args.model)
+    else:
+        case = reproducer.Reproducer(self_contained(args.model), {})
+    runs_backend = bool(args.backend) or not (
+        args.outputs or args.against or case.recorded is not None
+    )
+    _check_usage(args, runs_backend)
+    settings, runner = settings_of(args, case.settings), None
+    if runs_backend:
+        backend = args.backend or case.trusted_backend()
+        timeout = args.timeout or case.timeout or reproducer.DEFAULT_SECONDS
+        runner = open_backend(backend, options=dict(args.option), timeout=timeout)
+    with progress_bar(True) as bar:
+        found, facts = _judge(args, case, Examiner(runner, settings, progress=bar))
+        failed = found.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE)
+        wanted = bool(args.save) if args.shrink is None else args.shrink
+        report = found.shrink() if failed and wanted and runs_backend else found
+        bar("saving", 0, None)
+        saved = report.save(args.save) if args.save and failed else None
+    if report is not found:
+        facts["shrunk_from"] = found.to_dict()
+    if args.json:
+        print_json("report", report.to_dict() | facts | {"saved": saved and str(saved)})
+    else:
+        _print(found, report, facts)
+        if args.save:
+            say(f"\nsaved to {saved}" if saved else "\nnothing failed, so nothing is saved")
+    return BACKEND_AT_FAULT if found.verdict in FAULTS else FINE
+
+
+def _check_usage(args: argparse.Namespace, runs_backend: bool) -> None:
+    """Before the work, so that no result is computed and then lost."""
+    for flag in ("shrink", "option", "timeout"):
+        if getattr(args, flag) and not runs_backend:
+            raise RefOnnxError(f"--{flag} needs a backend, not recorded outputs or another model")
+    if args.save and args.against:
+        raise RefOnnxError("--save writes a backend's reproducer: it does not go with --against")
+    if args.save:
+        require_vacant(args.save)
+
+
+def _judge(
+    args: argparse.Namespace, case: "Reproducer", examiner: "Examiner"
+) -> tuple["Report", dict[str, Any]]:
+    """The gravest report over the data sets, and what else there is to say."""
+    from refonnx.differential.against import against
+    from refonnx.differential.api import in_order
+    from refonnx.differential.examine import examine
+    from refonnx.differential.report import FAULTS, Verdict
+    from refonnx.differential.submodels import self_contained
+
+    session = Session(case.model)
+    recorded = None if examiner.runner else case.recorded
+    if args.outputs:
+        given = inputs.read_sources(args.outputs, "output", session.outputs, len(session.outputs))
+        recorded = in_order(given, case.model)
+    data_sets = _data_sets(args, case, session)
+    judged = []
+    for name, feeds in data_sets.items():
+        facts: dict[str, Any] = {"data_set": name} if len(data_sets) > 1 else {}
+        if args.against:
+            other = self_contained(args.against)
+            report, first = against(examiner, case.model, other, str(args.against), feeds)
+            facts["first_difference"] = first and to_plain(asdict(first))
+        else:
+            report = examine(examiner, case.model, feeds, recorded)
+        if report.verdict in FAULTS:
+            return report, facts
+        judged.append((report, facts))
+    return min(judged, key=lambda entry: entry[0].verdict == Verdict.MATCH)
+
+
+def _data_sets(
+    args: argparse.Namespace, case: "Reproducer", session: Session
+) -> dict[str, dict[str, Value]]:
+    asked = args.input or args.dim or args.shape or args.range or args.seed is not None
+    if case.data_sets and not asked:
+        # Recorded outputs belong to one set of inputs.
+        return dict(list(case.data_sets.items())[: 1 if args.outputs else None])
+    if case.recorded is not None and not (args.backend or args.outputs or args.against):
+        raise RefOnnxError("the folder's outputs were recorded for its own inputs: give --backend")
+    feeds, generated = inputs.gather_feeds(args, session)
+    if args.outputs and generated and args.seed is None:
+        raise RefOnnxError("--outputs needs the inputs that they were recorded for: give --input")
+    return {"": feeds}
+
+
+def _print(found: "Report", report: "Report", facts: dict[str, Any]) -> None:
+    from refonnx.differential.reproducer import model_text
+
+    say(str(found))
+    if facts.get("data_set"):
+        say(f"  {'inputs':13}{facts['data_set']}")
+    if first := facts.get("first_difference"):
+        share = f"{first['wrong']} of {first['size']} elements"
+        say(f"  {'starts at':13}{first['output']!r}, the first shared value that differs ({share})")
+    if report is found:
+        return
+    say(f"\nshrunk from {len(found.model.graph.node)} to {len(report.model.graph.node)} nodes:\n")
+    lines = model_text(report.model).splitlines()
+    say("\n".join([*lines[:SHOWN_MODEL_LINES], *["..."] * (len(lines) > SHOWN_MODEL_LINES)]))
+    for name, value in report.feeds.items():
+        if 0 < getattr(value, "size", 0) <= SHOWN_FEED_ELEMENTS:
+            say(f"{name} = {{{', '.join(map(str, value.flat))}}}")
+    say(f"\n{report}")

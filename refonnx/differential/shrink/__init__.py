@@ -1,0 +1,82 @@
+"""Making a failure as small as it can be: fewer nodes, then shorter axes, then plainer values."""
+
+import warnings
+from dataclasses import replace
+
+from refonnx.differential.examine import examine
+from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.differential.shrink import bodies, nodes, numbers, shapes
+from refonnx.differential.shrink.failure import Failure, cause_of
+from refonnx.differential.shrink.search import Budget, OutOfBudget, Search
+from refonnx.errors import ModelWarning, RefOnnxError
+
+__all__ = ["Budget", "cause_of", "shrink"]
+
+PASSES = (
+    ("nodes", nodes.fewer_outputs),
+    ("nodes", nodes.fewer_nodes),
+    ("nodes", nodes.bypasses),
+    ("nodes", bodies.entered),
+    ("nodes", bodies.hollowed),
+    ("nodes", nodes.plainer_nodes),
+    ("shapes", bodies.loosened),
+    ("shapes", shapes.shorter_axes),
+    ("shapes", shapes.lower_ranks),
+    ("shapes", shapes.shorter_sequences),
+    ("values", numbers.plainer_values),
+)
+FEW_NODES = 16  # A pattern up to this size is worth replaying node by node once more.
+
+
+def shrink(report: Report, budget: Budget | None = None) -> Report:
+    """The smallest report found that fails in the same way. A passing one is returned as it is."""
+    if report.verdict in (Verdict.MATCH, Verdict.INCONCLUSIVE):
+        return report
+    evidence = evidence_of(report)
+    if evidence.examiner.runner is None or not evidence.examiner.replays:
+        raise RefOnnxError(
+            "recorded outputs cannot be shrunk: shrinking runs the backend on smaller models\n"
+            "Give the backend to refonnx.diff, or save the report as it is."
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ModelWarning)  # The first comparison has said it.
+        if report.culprit is None and not evidence.node_by_node:
+            report = _located(report)
+        search = Search(report, budget or Budget())
+        try:
+            _reduce(search, report)
+        except OutOfBudget:
+            return search.result()
+        small = search.result()
+        if small is report or small.culprit or len(small.model.graph.node) > FEW_NODES:
+            return small
+        return _located(small)
+
+
+def _located(report: Report) -> Report:
+    again = examine(evidence_of(report).examiner, report.model, report.feeds)
+    return again if again.verdict == report.verdict else report
+
+
+def _reduce(search: Search, report: Report) -> None:
+    if not any(search.begin(start, failure) for start, failure in _starts(report)):
+        return
+    # Each stage starts over when it gains, since a later pass can unlock an earlier one.
+    while any(_run_stage(search, stage) for stage in ("nodes", "shapes", "values")):
+        pass
+
+
+def _run_stage(search: Search, stage: str) -> bool:
+    gains = [search.improve(stage, moves) for name, moves in PASSES if name == stage]
+    return any(gains)
+
+
+def _starts(report: Report) -> list[tuple[Report, Failure]]:
+    """The culprit's own failure, if it is the one reported, and then the whole model."""
+    alone = evidence_of(report).alone
+    if alone is None:
+        return [(report, Failure.of(report))]
+    # A wrong type or shape reaches the model's outputs as wrong values, so the node's own counts.
+    if report.verdict == Verdict.MISMATCH or Failure.of(report).recurs_in(alone):
+        return [(alone, Failure.of(alone)), (report, Failure.of(report))]
+    return [(report, Failure.of(replace(report, culprit=None)))]

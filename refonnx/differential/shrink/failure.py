@@ -1,0 +1,103 @@
+"""When two reports show the same failure."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from onnx import ModelProto, NodeProto
+
+from refonnx.differential.explain import operator_of
+from refonnx.differential.judge import Element
+from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.runtime.functions import all_nodes, callee, index_functions
+
+CLEAR = 16  # times its tolerance: an error this large is beyond doubt, and may not get smaller
+SLACK = 0.9  # of a lesser error must remain, since tolerances move a little as a model shrinks
+
+_WRAPPER = re.compile(r"Status Message:|Caused by:?")
+_WORD = re.compile(r"[\w./]*\w")
+_QUOTED = re.compile(r"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*")""")
+_NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(?:\.\d*)?(?:e[-+]?\d+)?|\b(?:nan|inf)\b")
+_BLANKS = re.compile(r"[\s#,?()\[\]{}]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    report: Report
+    names: frozenset[str]
+    operators: frozenset[str]  # One of these must remain, unless there are none.
+    least_excess: float
+
+    @classmethod
+    def of(cls, report: Report) -> Self:
+        inside = [] if report.culprit is None else _within(report.culprit, report.model)
+        operators = frozenset(map(operator_of, inside))
+        return cls(report, _names(report.model), operators, min(CLEAR, SLACK * _excess(report)))
+
+    def may_lie_in(self, model: ModelProto) -> bool:
+        present = map(operator_of, all_nodes(model.graph.node))
+        return not self.operators or not self.operators.isdisjoint(present)
+
+    def recurs_in(self, other: Report) -> bool:
+        # Both lose the same words, since a name such as "input" is also a word of the message.
+        names = self.names | _names(other.model)
+        same = _cause(other, names) == _cause(self.report, names)
+        return same and _excess(other) >= self.least_excess
+
+
+def cause_of(report: Report) -> tuple[str, str]:
+    """The verdict and what sets the failure apart, without its numbers and names."""
+    return _cause(report, _names(report.model))
+
+
+def _cause(report: Report, names: frozenset[str]) -> tuple[str, str]:
+    verdict, discrepancy = str(report.verdict), evidence_of(report).discrepancy
+    if discrepancy is not None:
+        return verdict, _nature(discrepancy.worst[0]) if discrepancy.worst else discrepancy.kind
+    if report.verdict == Verdict.TIMEOUT:
+        return verdict, ""
+    if report.verdict == Verdict.CRASH and (signal := re.search(r"SIG[A-Z]+", report.message)):
+        return verdict, signal[0]
+    # What wraps the root cause tells where the node sits, which shrinking changes.
+    text = _WRAPPER.split(report.message)[-1]
+    for name in sorted((n for n in names if not _WORD.fullmatch(n)), key=lambda n: (-len(n), n)):
+        text = text.replace(name, "#")
+    text = _WORD.sub(lambda word: "#" if word[0] in names else word[0], _QUOTED.sub("#", text))
+    return verdict, _BLANKS.sub(" ", _NUMBER.sub("#", text)).strip()
+
+
+def _nature(worst: Element) -> str:
+    """A lost NaN, an overflow and a wrong number are different bugs of one operator."""
+    if worst.expected == worst.actual == 0:
+        return "the sign of zero"
+    expected, actual = (
+        "NaN" if x == "NaN" else "infinity" if x in ("Infinity", "-Infinity") else "a value"
+        for x in (worst.expected, worst.actual)
+    )
+    return "value" if expected == actual == "a value" else f"{actual} for {expected}"
+
+
+def _excess(report: Report) -> float:
+    """How many times its tolerance the worst element is off."""
+    discrepancy = evidence_of(report).discrepancy
+    if discrepancy is None or not discrepancy.worst or not discrepancy.worst[0].allowed:
+        return math.inf
+    return discrepancy.worst[0].distance / discrepancy.worst[0].allowed
+
+
+def _within(node: NodeProto, model: ModelProto) -> Iterator[NodeProto]:
+    """The node, and all that its subgraphs and the functions that it calls hold."""
+    functions, waiting = index_functions(model.functions), [node]
+    while waiting:
+        for inner in all_nodes([waiting.pop()]):
+            yield inner
+            if function := functions.pop(callee(inner), None):
+                waiting += function.node
+
+
+def _names(model: ModelProto) -> frozenset[str]:
+    nodes = all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)])
+    names = (name for node in nodes for name in (node.name, *node.input, *node.output))
+    return frozenset(name for name in names if name.strip())

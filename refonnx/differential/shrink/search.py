@@ -1,0 +1,152 @@
+"""Trying smaller drafts, within a budget, and keeping those that fail in the same way."""
+
+import hashlib
+import pickle
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from onnx import ModelProto, checker
+from onnx.shape_inference import InferenceError
+
+from refonnx.differential.examine import examine
+from refonnx.differential.report import Report, evidence_of
+from refonnx.differential.shrink.draft import Draft
+from refonnx.differential.shrink.failure import Failure
+from refonnx.errors import RefOnnxError
+from refonnx.runtime.limits import Limits
+from refonnx.runtime.session import Session
+from refonnx.values.dtypes import Value
+
+DRAFTS_PER_CALL = 25  # Most drafts are refused by the oracle, and never reach the backend.
+SMALL_TENSOR = 1 << 24  # bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """Shrinking stops at either. The result is deterministic unless time runs out first."""
+
+    calls: int = 600  # of the backend
+    seconds: float = 120
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """The best draft so far."""
+
+    draft: Draft
+    report: Report
+    limits: Limits
+
+    def values(self, draft: Draft | None = None) -> dict[str, Value]:
+        """Every value of this draft or another, as the oracle computes them."""
+        draft = draft or self.draft
+        made = [name for node in draft.nodes for name in node.output if name]
+        session = Session(draft.as_model(), limits=self.limits)
+        return {**draft.leaves, **dict(session.run(draft.feeds, made).items())}
+
+
+# A move has a key, by which a pass remembers that it did not work.
+Move: TypeAlias = tuple[Hashable, Draft]
+Moves: TypeAlias = Callable[[State], Iterator[Move]]
+
+
+class Search:
+    def __init__(self, report: Report, budget: Budget) -> None:
+        self._original, self._budget = report, budget
+        self._examiner = evidence_of(report).examiner
+        self._deadline = time.monotonic() + budget.seconds
+        self._calls = self._drafts = 0
+        self._must_pass_checker = _passes_checker(report.model)
+        self._seen: set[bytes] = set()
+        self._limits = self._examiner.limits or Limits()
+        self._failure = Failure.of(report)
+        self._state: State | None = None
+        self._best = report
+
+    def begin(self, report: Report, failure: Failure) -> bool:
+        """Whether the failure survives being rebuilt, with as few declarations as will do."""
+        self._failure = failure
+        if not self._must_pass_checker or _passes_checker(report.model):
+            self._best = report if self._best is self._original else self._best
+        draft = Draft.of(report.model, report.feeds)
+        for symbolic, sized in ((False, False), (True, False), (False, True), (True, True)):
+            if self._attempt("nodes", replace(draft, symbolic=symbolic, sized=sized)):
+                break
+        if self._state is not None:
+            # A changed trip count or step could otherwise run for ever, or fill the memory.
+            sizes = [x.size for x in self._state.values().values() if isinstance(x, np.ndarray)]
+            memory = self._limits.memory or max(SMALL_TENSOR, 64 * max(sizes, default=0))
+            self._limits = Limits(memory, self._limits.seconds or self._budget.seconds / 8 or None)
+        return self._state is not None
+
+    def improve(self, stage: str, moves: Moves) -> bool:
+        """Take one pass's moves for as long as any works, and say whether one did."""
+        failed: set[Hashable] = set()
+        start = self._state
+        while self._state is not None:
+            for key, draft in moves(self._state):
+                if key not in failed and self._attempt(stage, draft):
+                    break
+                failed.add(key)
+            else:
+                break
+        return self._state is not start
+
+    def result(self) -> Report:
+        if self._best is self._original:
+            return self._best
+        evidence = replace(evidence_of(self._best), examiner=self._examiner)
+        return replace(self._best, _evidence=evidence)
+
+    def _attempt(self, stage: str, draft: Draft) -> bool:
+        self._drafts += 1
+        spent = max(self._calls, self._drafts // DRAFTS_PER_CALL)
+        if spent >= self._budget.calls or time.monotonic() > self._deadline:
+            raise OutOfBudget
+        draft = draft.pruned()
+        quiet = replace(self._examiner, limits=self._limits, progress=lambda *_: None)
+        try:
+            if not draft.outputs or (model := self._valid_model(draft)) is None:
+                return False
+            self._calls += 1
+            self._examiner.progress(f"shrinking {stage}", self._calls, None)
+            report = examine(quiet, model, draft.feeds, locate=False)
+        except RefOnnxError:
+            return False
+        if not self._failure.recurs_in(report):
+            return False
+        self._state, self._best = State(draft, report, self._limits), report
+        return True
+
+    def _valid_model(self, draft: Draft) -> ModelProto | None:
+        model = draft.as_model()
+        digest = _digest(model, draft.feeds) + bytes([draft.sized])
+        if digest in self._seen or not self._failure.may_lie_in(model):
+            return None
+        self._seen.add(digest)
+        outputs = Session(model, limits=self._limits).run(draft.feeds)
+        draft.declare_outputs(model, dict(outputs.items()))
+        return model if not self._must_pass_checker or _passes_checker(model) else None
+
+
+def _digest(model: ModelProto, feeds: Mapping[str, Value]) -> bytes:
+    digest = hashlib.sha256(model.SerializeToString(deterministic=True))
+    for value in feeds.values():
+        plain = isinstance(value, np.ndarray) and value.dtype != object
+        digest.update(value.tobytes() if plain else pickle.dumps(value))
+    return digest.digest()
+
+
+def _passes_checker(model: ModelProto) -> bool:
+    try:
+        checker.check_model(model, full_check=True)
+    except (checker.ValidationError, InferenceError, ValueError, RuntimeError):
+        return False
+    return True
