@@ -19,7 +19,7 @@ from refonnx.values.types import ValueInfo, describe
 
 _TOO_DEEP = f"the model is nested too deeply: the limit on nesting depth is {MAX_NESTING}"
 # How numpy refuses a rank over 64, and sizes whose product overflows even though one is 0.
-_BEYOND_NUMPY = ("array is too big", "maximum supported dimension", "iterator is too large")
+_BEYOND_NUMPY = ("array is too big", "maximum supported dim", "Maximum allowed", "iterator is too")
 
 
 @dataclass(slots=True)

@@ -154,6 +154,7 @@ def group_query_attention(
         if position_ids is None:
             position_ids = starts[:, None] + np.arange(queries)
         elif total == queries:  # Of a first prompt's positions, only the first one counts.
+            require(position_ids.size, "position_ids is empty")
             position_ids = position_ids.reshape(1, -1)[:, :1] + np.arange(queries)
         width = 2 * cos_cache.shape[1]
         turn = partial(rotary_embedding, interleaved=rotary_interleaved, rotary_embedding_dim=width)
