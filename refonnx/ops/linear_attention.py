@@ -85,6 +85,9 @@ def _heads(
     require(q_heads == kv_heads, "with v_num_heads, q_num_heads must equal kv_num_heads")
     require(v_heads % kv_heads == 0, "v_num_heads must be a multiple of kv_num_heads")
     reserve((*v.shape[:3], k.shape[3]))
+    if not q.size:  # numpy would step through a batch of empty sequences, however long
+        empty = np.empty((*v.shape[:3], k.shape[3]))
+        return empty, empty, v
     return q.repeat(v_heads // kv_heads, axis=1), k.repeat(v_heads // kv_heads, axis=1), v
 
 
