@@ -199,9 +199,14 @@ def _with_culprit(subject: _Subject, report: Report, locate: bool) -> Report:
         return _blame(report, *next(_values_at(subject, steps), (steps[0], {})), None)
     if not can_replay:
         return report
+    misshapen = None  # A result of the wrong type or shape makes a sound reader fail.
     for step, values, alone in _replays(subject, steps):
         if alone is not None and alone.verdict == report.verdict:
             return _blame(report, step, values, alone)
+        if alone is not None and (found := evidence_of(alone).discrepancy) and not found.worst:
+            misshapen = misshapen or _blame(report, step, values, alone)
+    if misshapen is not None and report.verdict != Verdict.UNSUPPORTED:
+        return misshapen
     return replace(report, _evidence=replace(evidence_of(report), node_by_node=True))
 
 

@@ -79,4 +79,6 @@ def _starts(report: Report) -> list[tuple[Report, Failure]]:
     # A wrong type or shape reaches the model's outputs as wrong values, so the node's own counts.
     if report.verdict == Verdict.MISMATCH or Failure.of(report).recurs_in(alone):
         return [(alone, Failure.of(alone)), (report, Failure.of(report))]
-    return [(report, Failure.of(replace(report, culprit=None)))]
+    # Alone, the culprit gives a result that fails its reader, or it has an error of another cause.
+    to_blame = report.culprit if alone.verdict == Verdict.MISMATCH else None
+    return [(report, Failure.of(replace(report, culprit=to_blame)))]
