@@ -42,6 +42,8 @@ def assert_within(actual, expected, ulps, atol):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case(case, kernels):
     model = onnx.parser.parse_model(case["model"])
+    if model.opset_import[0].version > onnx.defs.onnx_opset_version():
+        pytest.skip("the installed onnx is older than this case")
     feeds = {name: decode(value) for name, value in case.get("feeds", {}).items()}
     if case.get("error"):
         with pytest.raises(refonnx.RefOnnxError):
