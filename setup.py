@@ -13,8 +13,8 @@ from setuptools.errors import CompileError
 
 MODULE = "refonnx.native._kernels"
 KERNELS = Path("kernels")
-DRIVER = ["driver", "levels", "threads"]
-FAMILIES = ["reductions", "arithmetic", "rows", "elementary", "casts"]
+DRIVER = ["driver", "levels", "product_driver", "threads"]
+FAMILIES = ["reductions", "arithmetic", "rows", "elementary", "casts", "products"]
 
 # Nothing here changes a value. Not keeping errno and exception flags lets the loops vectorise.
 FLAGS = [
@@ -32,18 +32,23 @@ def builds_for_x86() -> bool:
     return platform.machine() == "x86_64" and "universal" not in target and "arm64" not in target
 
 
+def units(x86: bool) -> list[tuple[str, str, list[str]]]:
+    """Each source file, once for each level that it is built for, with that level's flags."""
+    levels = {"baseline": [], **(X86_LEVELS if x86 else {})}
+    loops = [
+        (family, level, [f"-DLEVEL={level}", *flags])
+        for family in FAMILIES
+        for level, flags in levels.items()
+    ]
+    return loops + [(name, "shared", ["-DX86_LEVELS"] if x86 else []) for name in DRIVER]
+
+
 class BuildKernels(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        levels = {"baseline": [], **(X86_LEVELS if builds_for_x86() else {})}
-        units = [
-            (family, level, [f"-DLEVEL={level}", *flags])
-            for family in FAMILIES
-            for level, flags in levels.items()
-        ]
-        units += [(name, "shared", ["-DX86_LEVELS"] if len(levels) > 1 else []) for name in DRIVER]
+        wanted = units(builds_for_x86())
         try:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                ext.extra_objects = list(pool.map(self.compile_unit, *zip(*units, strict=True)))
+                ext.extra_objects = list(pool.map(self.compile_unit, *zip(*wanted, strict=True)))
         except OSError as error:
             raise CompileError(error) from error
         ext.sources = [self.write_binding()]
@@ -69,18 +74,19 @@ class BuildKernels(build_ext):
         return target, copied
 
 
-setup(
-    ext_modules=[
-        Extension(
-            MODULE,
-            sources=[],
-            include_dirs=[str(KERNELS)],
-            libraries=["m"],
-            extra_link_args=["-pthread"],
-            py_limited_api=True,
-            optional=True,
-        )
-    ],
-    cmdclass={"build_ext": BuildKernels},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
-)
+if __name__ == "__main__":
+    setup(
+        ext_modules=[
+            Extension(
+                MODULE,
+                sources=[],
+                include_dirs=[str(KERNELS)],
+                libraries=["m"],
+                extra_link_args=["-pthread"],
+                py_limited_api=True,
+                optional=True,
+            )
+        ],
+        cmdclass={"build_ext": BuildKernels},
+        options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    )

@@ -20,6 +20,8 @@
     X(BINARY, divide_##T, T, T, a / b)          \
     X(BINARY, max_##T, T, T, maximum_##T(a, b)) \
     X(BINARY, min_##T, T, T, minimum_##T(a, b)) \
+    X(UNARY, negate_##T, T, T, -a)              \
+    X(UNARY, absolute_##T, T, T, fabs(a))       \
     X(UNARY, sqrt_##T, T, T, root(a))
 
 // Arithmetic runs in the unsigned type U, where it wraps.

@@ -65,3 +65,26 @@ typedef struct {
 
 // Returns false if a row was declined, or memory ran out.
 bool run_rows(const Rows *rows, void *result, const void *x, const Norm *norm, int threads);
+
+// Where the elements of a stack of matrices lie: at the sum of three offsets.
+typedef struct {
+    View matrices, rows, columns;
+} Matrices;
+
+enum { COLUMNS = 192 };  // The most in a block of a product.
+
+// a b + bias for each matrix, summed in float64. The bias is float64, with columns of rank 1.
+typedef struct {
+    Matrices a, b, bias;
+    Function multiply;       // A StripFunction (see products.h).
+    Function widen, narrow;  // Loops to float64 and back.
+    int itemsize;
+    int64_t rows, depth, columns, block_rows, block_columns;
+} Product;
+
+// The bytes of scratch that each thread needs.
+int64_t product_scratch(const Product *product);
+
+// Computes the blocks from `first` to before `end`. `bias` may be NULL.
+void run_product(const Product *product, void *result, const void *a, const void *b,
+                 const void *bias, int64_t first, int64_t end, void *scratch, int threads);

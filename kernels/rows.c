@@ -33,10 +33,13 @@ INLINE int64_t whole_vectors(int64_t n) { return (n + 15) & -16; }
 
 INLINE bool softmax(bool single, ROW_PARAMETERS) {
     float64 peak = peak_of(single, x, n);
+    // Two short passes keep the CPU fuller than one long one.
     for (int64_t i = 0; i < whole_vectors(n); i++) {
         float64 gap = load(single, x, i) - peak;
-        work[i] = single ? bounded_exp(AT_LEAST(gap, -200.0)) : full_exp(gap);
+        work[i] = single ? AT_LEAST(gap, -200.0) : gap;
     }
+    for (int64_t i = 0; i < whole_vectors(n); i++)
+        work[i] = single ? bounded_exp(work[i]) : full_exp(work[i]);
     FOLD(float64, total, 0, PLUS, n, work[i])
     for (int64_t i = 0; i < n; i++)
         store(single, out, i, single ? work[i] * (1 / total) : work[i] / total);

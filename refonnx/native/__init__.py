@@ -38,5 +38,5 @@ def cpu_level() -> str | None:
 def load_kernels() -> None:
     """Register the C kernels, if they were built."""
     if _library() is not None:
-        for family in ("elementwise", "reductions", "rows"):
+        for family in ("channels", "elementwise", "products", "reductions", "rows"):
             importlib.import_module(f"{__name__}.{family}")

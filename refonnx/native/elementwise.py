@@ -16,7 +16,21 @@ INTEGER_TYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1,
 NUMBER_TYPES: tuple[DType, ...] = (*FLOAT_TYPES, *INTEGER_TYPES)
 
 
+# The recipes that kernels run whatever their operands hold, for chains of nodes to run too.
+UNARY: dict[str, Recipe] = {}
+BINARY: dict[str, Recipe] = {}
+
+
+def _unary(
+    name: str, dtypes: tuple[DType, ...], when: Callable[..., Result], recipe: Recipe
+) -> None:
+    UNARY[name] = recipe
+    c_kernel(name, dtypes)(partial(when, recipe))
+
+
 def _binary(name: str, recipe: Recipe) -> None:
+    BINARY[name] = recipe
+
     @c_kernel(name, NUMBER_TYPES, since=7)  # Earlier versions broadcast in another way.
     def binary(a: Array, b: Array) -> Result:
         if a.size < settings.least_cheap > b.size:
@@ -55,8 +69,10 @@ def _cheap(recipe: Recipe, x: Array) -> Result:
     return NotImplemented if x.size < settings.least_cheap else run(recipe, x)
 
 
-c_kernel("Relu", NUMBER_TYPES)(partial(_cheap, recipes.relu))
-c_kernel("Sqrt", FLOAT_TYPES)(partial(_cheap, recipes.sqrt))
+_unary("Relu", NUMBER_TYPES, _cheap, recipes.relu)
+_unary("Sqrt", FLOAT_TYPES, _cheap, recipes.sqrt)
+_unary("Neg", FLOAT_TYPES, _cheap, recipes.negate)
+_unary("Abs", FLOAT_TYPES, _cheap, recipes.absolute)
 
 
 @c_kernel("Cast", (*NUMBER_TYPES, BOOL), since=6)
@@ -96,8 +112,8 @@ def trilu(x: Array, k: Array | None = None, *, upper: int) -> Result:
     rows, columns = x.shape[-2:]
     diagonal = 0 if k is None else k.item()
     # The mask depends on column minus row alone, so it is a view of one line.
-    offsets = np.arange(1 - rows, columns)
-    line = offsets >= diagonal if upper else offsets <= diagonal
+    line = np.full(rows + columns - 1, not upper)
+    line[max(rows - 1 + diagonal + (not upper), 0) :] = upper
     mask = np.ndarray((rows, columns), BOOL, line, rows - 1, (-1, 1))
     return run(recipes.where, mask, x, np.zeros((), x.dtype))
 
@@ -127,9 +143,9 @@ _MEANINGS: dict[str, Callable[[Array], Array]] = {
     "Softplus": activations.softplus,
 }
 for _name, _meaning in _MEANINGS.items():
-    c_kernel(_name, FLOAT_TYPES)(partial(_costly, recipes.elementary(_name.lower(), _meaning)))
+    _unary(_name, FLOAT_TYPES, _costly, recipes.elementary(_name.lower(), _meaning))
 
-_GELUS = {
+GELUS = {
     "none": recipes.elementary("gelu", activations.gelu),
     "tanh": recipes.elementary("gelu_tanh", partial(activations.gelu, approximate="tanh")),
 }
@@ -137,4 +153,4 @@ _GELUS = {
 
 @c_kernel("Gelu", FLOAT_TYPES)
 def gelu(x: Array, *, approximate: str = "none") -> Result:
-    return _costly(_GELUS[approximate], x) if approximate in _GELUS else NotImplemented
+    return _costly(GELUS[approximate], x) if approximate in GELUS else NotImplemented

@@ -72,7 +72,7 @@ def _plan(recipe: Recipe, *layouts: Layout) -> _Plan | None:
     operands = [Term(dtype) for dtype, _, _ in layouts]
     try:
         shape = broadcast_shapes(*(shape for _, shape, _ in layouts))
-        stretched = [_broadcast(layout, shape) for layout in layouts]
+        stretched = [broadcast_layout(layout, shape) for layout in layouts]
         order = _memory_order(stretched)
         views = ffi.new("View[]", [permuted_view(layout, order) for layout in stretched])
         result = recipe(*operands)
@@ -89,7 +89,7 @@ def _plan(recipe: Recipe, *layouts: Layout) -> _Plan | None:
     return _Plan(program, shape, back, result.dtype, size * itemsize, work, (views, steps, terms))
 
 
-def _broadcast(layout: Layout, shape: tuple[int, ...]) -> Layout:
+def broadcast_layout(layout: Layout, shape: tuple[int, ...]) -> Layout:
     dtype, own_shape, strides = layout
     kept = [stride if size != 1 else 0 for size, stride in zip(own_shape, strides, strict=True)]
     return dtype, shape, (0,) * (len(shape) - len(kept)) + tuple(kept)

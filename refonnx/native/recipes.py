@@ -61,6 +61,7 @@ def _exact(name: str, gives: DType | None = None) -> Recipe:
 
 add, subtract, multiply, divide = map(_exact, ("add", "subtract", "multiply", "divide"))
 clip, relu, sqrt, _max, _min = map(_exact, ("clip", "relu", "sqrt", "max", "min"))
+negate, absolute = map(_exact, ("negate", "absolute"))
 equal, less, less_or_equal = (_exact(name, BOOL) for name in ("equal", "less", "less_or_equal"))
 
 

@@ -35,11 +35,12 @@ class _Plan(NamedTuple):
     rows: Pointer
     shape: tuple[int, ...]  # with the axes of a row moved to the end
     back: tuple[int, ...]  # the permutation that undoes that
+    largest: int  # the bytes of the result, or of a row in float64
 
 
-def _map_rows(name: str, x: Array, axes: Axes, norm: Pointer = _NOTHING) -> Array:
+def map_rows(name: str, x: Array, axes: Axes, norm: Pointer = _NOTHING) -> Array:
     plan, current = _plan(name, (x.dtype, x.shape, x.strides), axes), CURRENT_RUN.get()
-    if plan is None or x.nbytes > current.memory:
+    if plan is None or plan.largest > current.memory:
         raise DeclinedError
     y, target = allocate(plan.shape, x.dtype, x.nbytes)
     threads = thread_count(x.size * _COST, current.threads)
@@ -64,7 +65,8 @@ def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
     length = math.prod(shape[axis] for axis in axes)
     rows = ffi.new("Rows *", (view, *loops, math.prod(shape) // length, length))
     back = tuple(map(order.index, range(len(shape))))
-    return _Plan(rows, tuple(shape[axis] for axis in order), back)
+    largest = max(math.prod(shape) * dtype.itemsize, 8 * length)
+    return _Plan(rows, tuple(shape[axis] for axis in order), back, largest)
 
 
 def _statistic(x: Array, axes: Axes) -> Array:
@@ -88,7 +90,7 @@ def _softmax(name: str, function_name: str) -> None:
         # Before version 13, all the axes from `axis` on make one row.
         axes = (axis,) if version >= 13 else tuple(range(axis, x.ndim))
         try:
-            return _map_rows(function_name, x, axes)
+            return map_rows(function_name, x, axes)
         except DeclinedError:
             return NotImplemented
 
@@ -100,7 +102,7 @@ _softmax("LogSoftmax", "log_softmax")
 def log_sum_exp(x: Array, axes: Axes) -> Array:
     """It is what LogSoftmax subtracts. That is NaN for a row with no finite peak."""
     y = _statistic(x, axes)
-    _map_rows("log_softmax", x, axes, ffi.new("Norm *", {"centres": _doubles(y)}))
+    map_rows("log_softmax", x, axes, ffi.new("Norm *", {"centres": _doubles(y)}))
     if y.size == x.size or np.isnan(y).any():
         raise DeclinedError
     return y
@@ -109,6 +111,8 @@ def log_sum_exp(x: Array, axes: Axes) -> Array:
 def _as_row(parameter: Array, x: Array, axis: int) -> Array:
     """A scale or a bias that is the same for every row, as one row of float64."""
     shape = x.shape[axis:]
+    if 8 * math.prod(shape) > CURRENT_RUN.get().memory:
+        raise DeclinedError
     if parameter.shape != shape:
         if parameter.ndim > x.ndim:
             raise DeclinedError
@@ -129,7 +133,7 @@ def _normalize(
         scale, bias = _as_row(scale, x, axis), None if bias is None else _as_row(bias, x, axis)
         statistics = [_statistic(x, axes) for _ in range(outputs - 1)]
         fields: list[Any] = [_doubles(scale), _doubles(bias), epsilon, *map(_doubles, statistics)]
-        y = _map_rows(name, x, axes, ffi.new("Norm *", fields))
+        y = map_rows(name, x, axes, ffi.new("Norm *", fields))
     except DeclinedError:
         return NotImplemented
     return (y, *statistics) if statistics else y

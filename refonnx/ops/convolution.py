@@ -54,6 +54,26 @@ def _add_bias(y: Array, b: Array | None) -> Array:
     return y
 
 
+def conv_slides(
+    x: Array,
+    w: Array,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints,
+    kernel_shape: Ints,
+    pads: Ints,
+    strides: Ints,
+) -> list[Slide]:
+    """Where the windows fall, once the operands and attributes are known to agree."""
+    sizes = spatial_shape(x)
+    slides = slides_over(sizes, _kernel_of(x, w, kernel_shape), strides, dilations, pads, auto_pad)
+    require(
+        all(s.steps or not s.size for s in slides), "the kernel is larger than the padded input"
+    )
+    _check_groups(x, w, group)
+    return slides
+
+
 @accumulating("Conv")
 def conv(
     x: Array,
@@ -67,12 +87,7 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    sizes = spatial_shape(x)
-    slides = slides_over(sizes, _kernel_of(x, w, kernel_shape), strides, dilations, pads, auto_pad)
-    require(
-        all(s.steps or not s.size for s in slides), "the kernel is larger than the padded input"
-    )
-    _check_groups(x, w, group)
+    slides = conv_slides(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
     shape = (len(x), len(w), *(s.steps for s in slides))
     reserve(shape)
     if not w.size or 0 in shape:

@@ -1,0 +1,196 @@
+"""MatMul, Gemm and Conv on float32 and narrower, as one float64 matrix product in C.
+
+Around BLAS, widening, gathering windows and rounding are passes through memory of their own, and
+its idle threads spin on the cores that the other kernels need.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refonnx.native.buffers import allocate
+from refonnx.native.library import (
+    HALVES,
+    DeclinedError,
+    Layout,
+    Pointer,
+    Result,
+    address,
+    c_kernel,
+    ffi,
+    function,
+    lib,
+    permuted_view,
+    planner,
+    settings,
+    thread_count,
+)
+from refonnx.native.programs import broadcast_layout
+from refonnx.ops.checks import require_broadcasts_to
+from refonnx.ops.context import CURRENT_RUN, check_deadline, reserve
+from refonnx.ops.convolution import conv_slides
+from refonnx.ops.linalg import product_shape
+from refonnx.ops.windows import AutoPad, Ints, window_view
+from refonnx.values.dtypes import FLOAT32, FLOAT64, Array
+from refonnx.values.rounding import widen
+
+_TYPES = (FLOAT32, *HALVES)
+_TERMS_PER_ADDITION = 4  # in the time that an elementwise kernel takes for one addition
+_TERMS_PER_CALL = 1 << 30  # between two looks at the deadline, and at Ctrl-C
+_MOST_ROWS = 528
+_LEAST_SUMS = 16  # in one matrix; with fewer, nearly all of a tile is wasted
+# Blocks are cut at multiples of these, which fill whole tiles on every CPU level.
+_ROW_STEP, _COLUMN_STEP = 6, 16
+
+
+class _Plan(NamedTuple):
+    product: Pointer
+    blocks: int
+    blocks_per_call: int
+    scratch: int  # bytes for each thread
+
+
+def _multiply(
+    shape: tuple[int, ...], a: Array, b: Array, bias: Array | None, rank: int, spatial: int = 0
+) -> Result:
+    """`a @ b + bias`, where the first `rank` axes of each, which broadcast, count matrices.
+
+    The last `spatial` axes of `b`, if there are any, are its columns. The axes before those, and
+    the last ones of `a`, are then what is summed over.
+    """
+    current, size = CURRENT_RUN.get(), math.prod(shape)
+    terms = size * math.prod(a.shape[rank + 1 :])
+    # Each matrix has a cost of its own, which many tiny ones do not repay.
+    least = settings.least_cheap * max(math.prod(a.shape[:rank]), math.prod(b.shape[:rank]), 1)
+    if terms < least or 8 * size > current.memory:
+        return NotImplemented
+    threads = thread_count(terms // _TERMS_PER_ADDITION, current.threads)
+    layouts = [None if x is None else (x.dtype, x.shape, x.strides) for x in (a, b, bias)]
+    if (plan := _plan(rank, spatial or 1, threads, *layouts)) is None:
+        return NotImplemented
+    try:
+        operands = address(a), address(b), ffi.NULL if bias is None else address(bias)
+    except DeclinedError:
+        return NotImplemented
+    threads = min(threads, plan.blocks)
+    result, target = allocate(shape, a.dtype, size * a.itemsize)
+    _held, scratch = allocate((threads * plan.scratch,), np.dtype(np.uint8), threads * plan.scratch)
+    for first in range(0, plan.blocks, plan.blocks_per_call):
+        check_deadline()
+        end = min(first + plan.blocks_per_call, plan.blocks)
+        lib.run_product(plan.product, target, *operands, first, end, scratch, threads)
+    return result
+
+
+@planner
+def _plan(
+    rank: int, spatial: int, threads: int, a: Layout, b: Layout, bias: Layout | None
+) -> _Plan | None:
+    (dtype, a_shape, _), (_, b_shape, _) = a, b
+    batch, split = np.broadcast_shapes(a_shape[:rank], b_shape[:rank]), len(b_shape) - spatial
+    rows, depth, columns = a_shape[rank], math.prod(b_shape[rank:split]), math.prod(b_shape[split:])
+    if dtype not in _TYPES or b[0] != dtype or rows * columns < _LEAST_SUMS:
+        return None
+    try:
+        fields: dict[str, Any] = {
+            "a": _matrices(a, (*batch, *a_shape[rank:]), rank, rank + 1),
+            "b": _matrices(b, (*batch, *b_shape[rank:]), rank, split),
+            "widen": function("cast", dtype, FLOAT64),
+            "narrow": function("cast", FLOAT64, dtype),
+            "multiply": function("multiply_strip"),
+        }
+        if bias is not None:
+            fields["bias"] = _matrices(bias, (*batch, rows, columns), rank, rank + 1)
+    except DeclinedError:
+        return None
+    height, width = _block_shape(math.prod(batch), rows, columns, threads)
+    fields |= {"itemsize": dtype.itemsize, "rows": rows, "depth": depth, "columns": columns}
+    product = ffi.new("Product *", fields | {"block_rows": height, "block_columns": width})
+    blocks = math.prod(batch) * _pieces(rows, height) * _pieces(columns, width)
+    per_call = threads * _pieces(_TERMS_PER_CALL, height * width * depth)
+    return _Plan(product, blocks, per_call, lib.product_scratch(product))
+
+
+def _matrices(layout: Layout, shape: tuple[int, ...], rows: int, columns: int) -> list[Any]:
+    """The fields of a C `Matrices`, whose rows and columns start at these axes of `shape`."""
+    stretched = broadcast_layout(layout, shape)
+    sides = range(rows), range(rows, columns), range(columns, len(shape))
+    return [permuted_view(stretched, axes) for axes in sides]
+
+
+def _pieces(size: int, piece: int) -> int:
+    return -(-size // piece)
+
+
+def _block_shape(matrices: int, rows: int, columns: int, threads: int) -> tuple[int, int]:
+    """The cut that the threads finish soonest. No sum is split, so it changes no result."""
+
+    def sizes(size: int, most: int, step: int) -> set[int]:
+        fewest = _pieces(size, most)
+        counts = range(fewest, fewest + min(threads, 16))
+        return {step * _pieces(_pieces(size, count), step) for count in counts}
+
+    def duration(block: tuple[int, int]) -> tuple[int, int]:
+        height, width = block
+        blocks = matrices * _pieces(rows, height) * _pieces(columns, width)
+        # Gathering and widening an element takes as long as several terms.
+        return _pieces(blocks, threads) * (height * width + 4 * height + 10 * width), blocks
+
+    heights, widths = sizes(rows, _MOST_ROWS, _ROW_STEP), sizes(columns, lib.COLUMNS, _COLUMN_STEP)
+    return min([(height, width) for height in heights for width in widths], key=duration)
+
+
+def _is_small(a: Array, b: Array) -> bool:
+    return a.size + b.size < settings.least_cheap
+
+
+@c_kernel("MatMul", _TYPES)
+def mat_mul(a: Array, b: Array) -> Result:
+    if _is_small(a, b) or a.ndim < 2 or b.ndim < 2:
+        return NotImplemented
+    shape = product_shape(a, b)
+    if b.ndim == 2 and a.flags.c_contiguous and a.size:  # One large product beats many small ones.
+        return _multiply(shape, a.reshape(-1, len(b)), b, None, 0)
+    a, b = (x[(None,) * (len(shape) - x.ndim)] for x in (a, b))
+    return _multiply(shape, a, b, None, len(shape) - 2)
+
+
+@c_kernel("Gemm", _TYPES, since=7)
+def gemm(a: Array, b: Array, c: Array | None = None, *, transA: int, transB: int) -> Result:
+    if _is_small(a, b) or a.ndim != 2 or b.ndim != 2:
+        return NotImplemented
+    a, b = a.T if transA else a, b.T if transB else b
+    shape = product_shape(a, b)
+    if c is not None:
+        require_broadcasts_to(c, shape, "C")
+    if len(a) == 1 and transB:  # As a column, the same result reads the weights in their order.
+        return _multiply(shape, b.T, a.T, None if c is None else widen(c).reshape(-1, 1), 0)
+    return _multiply(shape, a, b, widen(c), 0)
+
+
+@c_kernel("Conv", _TYPES)
+def conv(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Result:
+    if _is_small(x, w) or not (x.size and w.size) or (b is not None and b.shape != w.shape[:1]):
+        return NotImplemented
+    slides = conv_slides(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
+    rank, steps = len(slides), [slide.steps for slide in slides]
+    shape = (len(x), len(w), *steps)
+    reserve(shape)
+    # From [*kernel, N, C, *steps] to [N, group, C, *kernel, *steps].
+    windows = window_view(x, slides).reshape(*w.shape[2:], len(x), group, w.shape[1], *steps)
+    order = [*range(rank, rank + 3), *range(rank), *range(rank + 3, windows.ndim)]
+    filters = w.reshape(1, group, -1, *w.shape[1:])
+    bias = None if b is None else widen(b).reshape(group, -1, 1)
+    return _multiply(shape, filters, windows.transpose(order), bias, 2, rank)
