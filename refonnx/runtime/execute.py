@@ -75,6 +75,8 @@ def execute(plan: Plan, values: dict[str, Value]) -> list[Value]:
         try:
             results = step.call(operands)[0]
         except Exception as error:
+            if step.fused:
+                raise
             raise at_node(error, step.node, step.version, operands) from error
         if len(results) == 1:
             values[step.outputs[0]] = results[0]

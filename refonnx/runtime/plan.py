@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from onnx import NodeProto
 
-from refonnx.ops.registry import Kernel, Operator
+from refonnx.ops.registry import Kernel, Operator, is_built_in
 from refonnx.ops.signature import TypeKey
 from refonnx.values.dtypes import Value
 from refonnx.values.types import Shape, ValueInfo
@@ -28,6 +28,12 @@ class Step:
     attributes: dict[str, Any]  # decoded, defaults included; steps share it, so never change it
     kernels: Sequence[Kernel] = ()  # those that `call` may try
     shape: Shape | None = None  # of its first output, if `call` checks it against `value_info`
+    fused: bool = False  # It stands for several nodes, and its errors already say which failed.
+
+
+def is_ours(step: Step) -> bool:
+    """Whether no plug-in has a part in the step."""
+    return step.operator is not None and all(map(is_built_in, (step.operator, *step.kernels)))
 
 
 @dataclass(slots=True, eq=False)

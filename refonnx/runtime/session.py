@@ -11,13 +11,14 @@ from refonnx.ops.registry import BUILT_IN, GLOBAL, Registry
 from refonnx.ops.signature import type_key
 from refonnx.runtime.compile import Compiler, compile_model
 from refonnx.runtime.declarations import check_output_type
-from refonnx.runtime.execute import Hook, active, execute, observe
+from refonnx.runtime.execute import Hook, active, execute, is_observed, observe
 from refonnx.runtime.feeds import accept_feeds, lend, release, unknown_name
 from refonnx.runtime.limits import Limits, available_cores
 from refonnx.runtime.load import ModelSource, load_model
 from refonnx.runtime.outputs import Outputs, TraceStep
 from refonnx.runtime.plan import Graph, Plan, plan_for
 from refonnx.runtime.plugins import load_implementations
+from refonnx.runtime.prepare import Preparer
 from refonnx.runtime.violations import Violations, check_output_shape
 from refonnx.values.dtypes import Value
 from refonnx.values.memory import available_memory
@@ -78,6 +79,7 @@ class Session:
         self._required = [name for name in self._feedable if name not in graph.constants]
         self._plan = plan_for(graph, [info.name for info in graph.outputs])
         self._partial_plans: dict[tuple[str, ...], Plan] = {}
+        self._preparer = Preparer(graph, self._memory, fusing=kernels and not self._unrounded)
         self._violations.loaded()
 
     @property
@@ -97,7 +99,7 @@ class Session:
         """Run the main graph's nodes one at a time, as the iterator is advanced."""
         run = self._new_run()
         with active(run):
-            values = self._start(feeds, self._required)
+            values = self._graph.constants | self._accept(feeds, self._required)
         return self._trace(run, values)
 
     def _trace(self, run: Run, values: dict[str, Value]) -> Iterator[TraceStep]:
@@ -122,8 +124,13 @@ class Session:
         if outputs is not None:
             plan = self._plan_for((outputs,) if isinstance(outputs, str) else tuple(outputs))
             required = [name for name in required if name in plan.needs]
-        with active(self._new_run(hook)):
-            results = execute(plan, self._start(feeds, required))
+        run, constants = self._new_run(hook), self._graph.constants
+        with active(run):
+            values = self._accept(feeds, required)
+            if not is_observed(run):
+                plan, constants = self._preparer.start(plan, values)
+            values = constants | values
+            results = execute(plan, values)
             if outputs is None:
                 self._check_outputs(results)
             results = release(results)
@@ -149,11 +156,11 @@ class Session:
             self._partial_plans[names] = plan_for(self._graph, names)
         return self._partial_plans[names]
 
-    def _start(self, feeds: Feeds | None, required: Sequence[str]) -> dict[str, Value]:
+    def _accept(self, feeds: Feeds | None, required: Sequence[str]) -> dict[str, Value]:
         values = accept_feeds({} if feeds is None else feeds, self._feedable, required)
         if self._unrounded:
             values = {name: unrounded(value) for name, value in values.items()}
-        return self._graph.constants | values
+        return values
 
     def _new_run(self, hook: Hook | None = None) -> Run:
         tolerate, watch = self._violations.tolerate, self._watch_memory
