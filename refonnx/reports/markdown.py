@@ -1,0 +1,65 @@
+"""Results as GitHub-flavoured Markdown, for a job summary or a pull request."""
+
+import re
+from collections.abc import Iterable
+
+from refonnx.campaigns.baseline import Standing
+from refonnx.campaigns.results import Finding, Results, Table
+from refonnx.reports import content
+from refonnx.values.text import printable
+
+SHOWN_FINDINGS = 100  # GitHub drops a summary over 1 MiB.
+# An underscore inside a word is plain already. The last two would make a bare address a link.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+
+
+def as_markdown(results: Results, standing: Standing | None = None) -> str:
+    findings = content.ranked(results, standing)
+    hidden = len(findings) - SHOWN_FINDINGS
+    blocks = [
+        f"# refonnx {escape(results.kind)}",
+        f"Result: **{content.conclusion(results, standing)}**",
+        _command(results.command),
+        table_text(content.totals_table(results)),
+        table_text(content.fixed_table(results, standing)),
+        "## Findings" if findings else "",
+        *(_finding(*pair) for pair in findings[:SHOWN_FINDINGS]),
+        f"The page and the JSON list {hidden} more." if hidden > 0 else "",
+        table_text(content.matrix_table(results)),
+        *map(table_text, results.tables),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def escape(text: object) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(str(text)).replace("\n", " "))
+
+
+def table_text(table: Table) -> str:
+    if not table.rows:
+        return ""
+    rule = ["---:" if content.is_numeric(table, i) else "---" for i in range(len(table.headers))]
+    lines = [_row(map(escape, table.headers)), _row(rule)]
+    lines += [_row(map(escape, row)) for row in table.rows]
+    blocks = f"## {escape(table.title)}", escape(table.note), "\n".join(lines)
+    return "\n\n".join(filter(None, blocks))
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _finding(finding: Finding, state: str) -> str:
+    title = f"{content.label(finding.verdict)}: {finding.operator} on {finding.backend}"
+    seen = f", seen {finding.seen} times" if finding.seen > 1 else ""
+    blocks = (
+        f"### {escape(title)}" + (state and f" ({state})"),
+        f"Case {escape(finding.key)}{seen}: {escape(finding.summary)}",
+        _command(finding.command),
+    )
+    return "\n\n".join(filter(None, blocks))
+
+
+def _command(words: tuple[str, ...]) -> str:
+    """On one line, which starts with the program's name, so nothing in it can close the block."""
+    return f"```sh\n{content.shell_line(words)}\n```" if words else ""
