@@ -89,7 +89,16 @@ INLINE bool rms_norm(bool single, ROW_PARAMETERS) {
     return normalize(single, 0, out, x, work, n, norm, row);
 }
 
-#define FUNCTIONS(X) X(softmax) X(log_softmax) X(layer_norm) X(rms_norm)
+// With statistics that are given. Here `norm` holds a centre, a factor and a bias for each row.
+INLINE bool standardize(bool single, ROW_PARAMETERS) {
+    (void)work;
+    float64 centre = norm->centres[row], factor = norm->inverses[row], bias = norm->bias[row];
+    for (int64_t i = 0; i < n; i++)
+        store(single, out, i, (load(single, x, i) - centre) * factor + bias);
+    return true;
+}
+
+#define FUNCTIONS(X) X(standardize) X(softmax) X(log_softmax) X(layer_norm) X(rms_norm)
 #define LIST_BOTH_TYPES(name) ENTRY(name##_float32) ENTRY(name##_float64)
 
 FUNCTIONS(FOR_BOTH_TYPES)
