@@ -1,41 +1,74 @@
 // Elementary functions. A float32 is widened, worked on in float64, and rounded once.
 #include "exponential.h"
 
-// For float32 operands. Each clamps where its float32 result has stopped changing.
+// For float32 operands: a few short passes from `x` to `y`, by way of `u` and `v`. In one long
+// pass the CPU would run out of independent work. Each clamps where its result stops changing.
+enum { STAGE = 256 };
+#define STAGED(name, passes)                                      \
+    LOOP_HEAD(name##_float32) {                                   \
+        for (int64_t done = 0; done < n; done += STAGE) {         \
+            const float32 *x = (const float32 *)as + done;        \
+            float32 *y = (float32 *)out + done;                   \
+            MAYBE_UNUSED _Alignas(64) float64 u[STAGE], v[STAGE]; \
+            int64_t count = SMALLER(n - done, STAGE) & -GROUP;    \
+            passes                                                \
+        }                                                         \
+    }
+#define PASS(statement) for (int64_t i = 0; i < count; i++) statement;
+#define ODD_RATIO(name, x) ((x) * POLYNOMIAL(name##_P, (x) * (x)) / POLYNOMIAL(name##_Q, (x) * (x)))
 
-INLINE float64 coarse_exp(float32 x) { return coarse_exp2(within(x, 110.0f), LOG2_E); }
-
-INLINE float64 coarse_tanh(float32 a) {
-    float64 x = within(a, 9.125f), z = x * x;
-    return x * POLYNOMIAL(TANH_P, z) / POLYNOMIAL(TANH_Q, z);
+// 1 / (1 + 2^(x * factor))
+INLINE float64 logistic(float64 x, float64 factor) {
+    Fraction e = exp2_fraction(x, factor);
+    return e.below / (e.below + e.above);
 }
 
-INLINE float64 coarse_erf(float32 a) {
-    float64 x = within(a, 4.0f), z = x * x;
-    return x * POLYNOMIAL(ERF_P, z) / POLYNOMIAL(ERF_Q, z);
+// With t = e^-x, the s for which 1 + t = (1 + s) / (1 - s).
+INLINE float64 softplus_argument(float64 x) {
+    Fraction t = exp2_fraction(x, -LOG2_E);
+    return t.above / multiply_add(2, t.below, t.above);
 }
+
+// clang-format off
+STAGED(exp,
+       PASS(u[i] = within(x[i], 110.0f))
+       PASS(y[i] = (float32)coarse_exp2(u[i], LOG2_E)))
+
+STAGED(sigmoid,
+       PASS(u[i] = within(x[i], 110.0f))
+       PASS(u[i] = logistic(u[i], -LOG2_E))
+       PASS(y[i] = (float32)u[i]))
+
+STAGED(tanh,
+       PASS(u[i] = within(x[i], 9.125f))
+       PASS(y[i] = (float32)ODD_RATIO(TANH, u[i])))
+
+STAGED(erf,
+       PASS(u[i] = within(x[i], 4.0f))
+       PASS(y[i] = (float32)ODD_RATIO(ERF, u[i])))
 
 // x * Phi(x) = max(x, 0) - |x| * Phi(-|x|), which keeps the digits of the negative tail.
 // Both forms give NaN at -inf, as the specification's product does.
-INLINE float32 coarse_gelu(float32 x) {
-    float64 a = AT_MOST(fabsf(x), 15.0f);
-    float64 ratio = a * POLYNOMIAL(NORMAL_TAIL_P, a) / POLYNOMIAL(NORMAL_TAIL_Q, a);
-    float64 y = multiply_add(-ratio, coarse_exp2(a * a, -LOG2_E / 2), x * CHOOSE(x > 0, 1, 0.0f));
-    return copysignf((float32)y, x);
-}
+STAGED(gelu,
+       PASS(u[i] = AT_MOST(fabsf(x[i]), 15.0f))
+       PASS(v[i] = u[i] * POLYNOMIAL(NORMAL_TAIL_P, u[i]) / POLYNOMIAL(NORMAL_TAIL_Q, u[i]))
+       PASS(v[i] *= coarse_exp2(u[i] * u[i], -LOG2_E / 2))
+       PASS(y[i] = copysignf((float32)(x[i] * CHOOSE(x[i] > 0, 1, 0.0f) - v[i]), x[i])))
 
-// (1 + tanh(u)) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) * (x + 0.044715 * x^3).
-INLINE float64 coarse_gelu_tanh(float32 a) {
-    float64 x = within(a, 12.0f), cubic = x * multiply_add(x * x, 0.044715, 1);
-    return a * CHOOSE(a > -12, 1, 0.0f) /
-           (1 + coarse_exp2(cubic, -2 * 0.7978845608028654 * LOG2_E));
-}
+// (1 + tanh(w)) / 2 = 1 / (1 + e^-2w), with w = sqrt(2 / pi) * (x + 0.044715 * x^3).
+STAGED(gelu_tanh,
+       PASS(u[i] = within(x[i], 12.0f))
+       PASS(u[i] *= multiply_add(u[i] * u[i], 0.044715, 1))
+       PASS(u[i] = logistic(u[i], -2 * 0.7978845608028654 * LOG2_E))
+       PASS(y[i] = (float32)(x[i] * CHOOSE(x[i] > -12, 1, 0.0f) * u[i])))
 
-// max(x, 0) + log(1 + t) with t = e^-|x|, where 1 + t = (1 + s) / (1 - s).
-INLINE float64 coarse_softplus(float32 x) {
-    float64 t = coarse_exp2(AT_MOST(fabsf(x), 110.0f), -LOG2_E), s = t / (2 + t);
-    return multiply_add(s, POLYNOMIAL(LOG_WIDE_P, s * s), AT_LEAST(x, 0.0f));
-}
+// max(x, 0) + log(1 + e^-|x|)
+STAGED(softplus,
+       PASS(u[i] = AT_MOST(fabsf(x[i]), 110.0f))
+       PASS(u[i] = softplus_argument(u[i]))
+       PASS(u[i] *= POLYNOMIAL(LOG_WIDE_P, u[i] * u[i]))
+       PASS(y[i] = (float32)(u[i] + AT_LEAST(x[i], 0.0f))))
+// clang-format on
 
 // For a positive, finite x = 2^k * m, with m = (1 + s) / (1 - s) within a factor sqrt(2) of 1.
 INLINE float64 positive_log(float32 x, bool fine) {
@@ -85,20 +118,16 @@ INLINE float64 full_tanh(float64 x) {
 // A function of a 16-bit float has few enough results to list.
 LOOP(look_up, uint16, READ(uint16, a), ((const uint16 *)bs)[a])
 
-#define LOOPS(X)                                                          \
-    X(UNARY, exp_float32, float32, float32, coarse_exp(a))                \
-    X(UNARY, log_float32, float32, float32, coarse_log(a))                \
-    X(UNARY, tanh_float32, float32, float32, coarse_tanh(a))              \
-    X(UNARY, sigmoid_float32, float32, float32, 1 / (1 + coarse_exp(-a))) \
-    X(UNARY, erf_float32, float32, float32, coarse_erf(a))                \
-    X(UNARY, gelu_float32, float32, float32, coarse_gelu(a))              \
-    X(UNARY, gelu_tanh_float32, float32, float32, coarse_gelu_tanh(a))    \
-    X(UNARY, softplus_float32, float32, float32, coarse_softplus(a))      \
-    X(BINARY, power_float32, float64, float32, coarse_power(a, b))        \
-    X(UNARY, exp_float64, float64, float64, full_exp(a))                  \
-    X(UNARY, tanh_float64, float64, float64, full_tanh(a))                \
-    X(UNARY, sigmoid_float64, float64, float64, full_sigmoid(a))          \
+#define LOOPS(X)                                                   \
+    X(UNARY, log_float32, float32, float32, coarse_log(a))         \
+    X(BINARY, power_float32, float64, float32, coarse_power(a, b)) \
+    X(UNARY, exp_float64, float64, float64, full_exp(a))           \
+    X(UNARY, tanh_float64, float64, float64, full_tanh(a))         \
+    X(UNARY, sigmoid_float64, float64, float64, full_sigmoid(a))   \
     X(UNARY, erf_float64, float64, float64, erf(a))
 
+#define STAGED_LOOPS(X) X(exp) X(sigmoid) X(tanh) X(erf) X(gelu) X(gelu_tanh) X(softplus)
+#define LIST_STAGED(name) ENTRY(name##_float32)
+
 LOOPS(DEFINE_LOOP)
-TABLE(elementary, LOOPS(LIST_LOOP) ENTRY(look_up))
+TABLE(elementary, LOOPS(LIST_LOOP) STAGED_LOOPS(LIST_STAGED) ENTRY(look_up))

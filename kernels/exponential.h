@@ -16,7 +16,9 @@ INLINE float64 multiply_add(float64 a, float64 b, float64 c) {
 #define POLYNOMIAL(coefficients, x) horner(coefficients, sizeof coefficients / sizeof(float64), x)
 INLINE float64 horner(const float64 *coefficients, int count, float64 x) {
     float64 sum = coefficients[count - 1];
+#ifndef __clang__  // It unrolls by itself, and would not vectorise what it was told to unroll.
 #pragma GCC unroll 16
+#endif
     for (int i = count - 2; i >= 0; i--) sum = multiply_add(sum, x, coefficients[i]);
     return sum;
 }
@@ -57,6 +59,17 @@ INLINE float64 coarse_exp2(float64 x, float64 factor) {
     return POLYNOMIAL(EXP2_P, multiply_add(x, factor, SHIFT - shifted)) * power_of_two(shifted);
 }
 
+// The same as a fraction, for a caller that divides in any case: half the multiplications.
+typedef struct {
+    float64 above, below;
+} Fraction;
+
+INLINE Fraction exp2_fraction(float64 x, float64 factor) {
+    float64 shifted = multiply_add(x, factor, SHIFT), r = multiply_add(x, factor, SHIFT - shifted);
+    float64 even = POLYNOMIAL(EXP2_RATIO_Q, r * r), odd = r * POLYNOMIAL(EXP2_RATIO_P, r * r);
+    return (Fraction){(even + odd) * power_of_two(shifted), even - odd};
+}
+
 // e^x = 2^k * (1 + excess), to the last bit or so.
 typedef struct {
     float64 shifted_k, excess;
@@ -65,7 +78,8 @@ typedef struct {
 INLINE SplitExp split_exp(float64 x) {
     float64 shifted = multiply_add(x, LOG2_E, SHIFT), k = shifted - SHIFT;
     float64 r = multiply_add(k, -LN_2_LOW, multiply_add(k, -LN_2_HIGH, x));
-    return (SplitExp){shifted, multiply_add(r * r, POLYNOMIAL(EXP_TAIL_P, r), r)};
+    float64 even = POLYNOMIAL(EXP_RATIO_Q, r * r), odd = r * POLYNOMIAL(EXP_RATIO_P, r * r);
+    return (SplitExp){shifted, (odd + odd) / (even - odd)};
 }
 
 // For x within ±700.

@@ -30,8 +30,9 @@ def odd(function):
     return lambda z: function(mp.sqrt(z)) / mp.sqrt(z)
 
 
-def exp_tail(r):
-    return (mp.expm1(r) - r) / r**2
+def half_tanh(base):
+    """base^r = (1 + t) / (1 - t), where t is this odd function of r."""
+    return odd(lambda r: mp.tanh(r * mp.log(base) / 2))
 
 
 def mills(a):
@@ -42,7 +43,8 @@ LOG = "log((1 + s) / (1 - s)) / s, of z = s^2"
 log_ratio = odd(lambda s: 2 * mp.atanh(s))
 TARGETS = [
     Target("EXP2", "2^r", lambda r: 2**r, -0.5, 0.5, (7, 0)),
-    Target("EXP_TAIL", "(e^r - 1 - r) / r^2", exp_tail, -0.3466, 0.3466, (9, 0)),
+    Target("EXP2_RATIO", "tanh(r ln(2) / 2) / r, of z = r^2", half_tanh(2), 0, 0.25, (1, 2)),
+    Target("EXP_RATIO", "tanh(r / 2) / r, of z = r^2", half_tanh(mp.e), 0, 0.3466**2, (2, 2)),
     Target("LOG", LOG, log_ratio, 0, 0.02944, (4, 0)),
     Target("LOG_FINE", LOG, log_ratio, 0, 0.02944, (6, 0)),
     Target("LOG_WIDE", LOG, log_ratio, 0, 0.11112, (6, 0)),
