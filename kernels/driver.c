@@ -129,7 +129,7 @@ typedef struct {
 
 static void reduce_strip(const ReductionCall *call, int64_t strip) {
     const Reduction *r = call->reduction;
-    Block gathered, widened;
+    Block gathered, widened, results;  // The caller's results may straddle cache lines.
     int64_t per_row = divide_up(r->inner, BLOCK), row = strip / per_row;
     int64_t column = strip % per_row * BLOCK, part = row / r->outer, outer = row % r->outer;
     int64_t first = part * r->span, length = least(r->span, r->length - first);
@@ -140,10 +140,11 @@ static void reduce_strip(const ReductionCall *call, int64_t strip) {
         int64_t n = least(BLOCK, along ? length - at : r->inner - column);
         int64_t start = (outer * r->length + first + at) * r->inner + column;
         const void *x = fetch(&r->view, call->x, start, n, gathered.bytes);
-        ((Fold *)r->fold)(call->results + place * r->itemsize,
-                          call->indices ? call->indices + place : NULL,
+        ((Fold *)r->fold)(results.bytes, call->indices ? call->indices + place : NULL,
                           convert(r->widen, x, n, widened.bytes), n, at);
     }
+    memcpy(call->results + place * r->itemsize, results.bytes,
+           least(BLOCK, r->inner - column) * r->itemsize);
 }
 
 static void reduction_task(void *context, int64_t task) {

@@ -1,6 +1,7 @@
 // A pool of workers. A caller works too, and never waits for one that has not woken up.
 #define _POSIX_C_SOURCE 200809L
 
+#include <fenv.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -15,7 +16,7 @@ typedef struct {
     Task *task;
     void *context;
     int64_t count;
-    _Atomic int64_t next;
+    _Atomic int64_t taken, taken_by_workers;
     int seats;          // How many more workers may join.
     atomic_int inside;  // How many have joined and not left.
 } Job;
@@ -42,8 +43,16 @@ static void acquire(void) {
     if (!held) pthread_mutex_lock(&lock);
 }
 
-static void drain(Job *job) {
-    for (int64_t index; (index = job->next++) < job->count;) job->task(job->context, index);
+// The caller works from the front and the workers from the back, so that a core tends to meet the
+// same memory in one node after another. All have the default rounding and keep subnormals,
+// whatever another library has set in the caller's thread.
+static void drain(Job *job, bool caller) {
+    fenv_t before;
+    fegetenv(&before);
+    fesetenv(FE_DFL_ENV);
+    for (int64_t own = 0; job->taken++ < job->count; own++)
+        job->task(job->context, caller ? own : job->count - ++job->taken_by_workers);
+    fesetenv(&before);
 }
 
 static void *work(void *unused) {
@@ -56,7 +65,7 @@ static void *work(void *unused) {
         if (job) job->seats--, job->inside++;
         pthread_mutex_unlock(&lock);
         if (!job) continue;
-        drain(job);
+        drain(job, false);
         acquire();
         if (--job->inside == 0) pthread_cond_broadcast(&left);
         pthread_mutex_unlock(&lock);
@@ -108,9 +117,9 @@ static bool post(Job *job) {
 }
 
 void parallel_for(Task *task, void *context, int64_t count, int threads) {
-    Job job = {task, context, count, 0, (count < threads ? (int)count : threads) - 1, 0};
+    Job job = {task, context, count, 0, 0, (count < threads ? (int)count : threads) - 1, 0};
     bool shared = job.seats > 0 && post(&job);
-    drain(&job);
+    drain(&job, true);
     if (!shared) return;
     SPIN_UNTIL(job.inside == 0)
     acquire();

@@ -48,12 +48,13 @@ class _Plan(NamedTuple):
     shape: tuple[int, ...]  # with the reduced axes kept, after one for the parts if there are any
     dtype: DType
     size: int  # in bytes
+    largest: int  # that size, or the positions' if there are any
 
 
 def fold(name: str, x: Array, axes: Axes) -> Array:
     """`x` folded over `axes`, which are kept. The `arg_` folds give positions."""
     plan, current = _plan(name, (x.dtype, x.shape, x.strides), axes), CURRENT_RUN.get()
-    if plan is None or plan.size > current.memory:
+    if plan is None or plan.largest > current.memory:
         raise DeclinedError
     y, results = allocate(plan.shape, plan.dtype, plan.size)
     found, indices = y, ffi.NULL
@@ -84,7 +85,8 @@ def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
     fields = view, widen, loop, result.itemsize, outer, length, inner, parts, span
     size = parts * outer * inner * result.itemsize
     kept = kept if parts == 1 else (parts, *kept)
-    return _Plan(ffi.new("Reduction *", fields), parts, kept, result, size)
+    largest = 8 * outer * inner if name.startswith("arg_") else size
+    return _Plan(ffi.new("Reduction *", fields), parts, kept, result, size, largest)
 
 
 def _split_kept_axes(layout: Layout, axes: Axes) -> tuple[list[int], list[int]]:

@@ -1,15 +1,20 @@
 """Loading, declining, threads and the pool of buffers."""
 
+import ctypes
 import os
+import platform
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import refonnx
-from refonnx.native import buffers, cpu_level, library, programs, recipes
+from refonnx.native import buffers, cpu_level, library, programs, recipes, reductions
+from refonnx.ops.context import Run
+from refonnx.runtime.execute import active
 from refonnx.values.dtypes import FLOAT32
 from tests.native.harness import FLOATS, eager_kernels, random_values
 from tests.support import assert_same, node_model, parse, run_node
@@ -82,6 +87,37 @@ def test_a_broadcast_respects_the_memory_limit():
     limits = refonnx.Limits(memory=2**24)
     with pytest.raises(refonnx.LimitError):
         run_node("Add", X.reshape(-1, 1), X.ravel(), options={"limits": limits})
+
+
+def test_positions_over_the_memory_limit_are_not_made():
+    with active(Run(memory=5 << 20)), pytest.raises(library.DeclinedError):
+        reductions.fold("arg_max", np.ones((1, 1 << 20), np.int8), (0,))
+
+
+def test_the_mask_of_trilu_keeps_to_the_memory_limit():
+    x, limit = np.ones((1, 1 << 20), np.int8), 5 << 20
+    model, feeds = node_model("Trilu", x)
+    session = refonnx.Session(model, limits=refonnx.Limits(memory=limit))
+    tracemalloc.start()
+    try:
+        assert session.run(feeds)[0].all()
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="spells a rounding mode as x86 does")
+def test_the_rounding_mode_of_the_caller_changes_nothing():
+    libm, upward, y, expected = ctypes.CDLL(None), 0x800, X[::-1], X + X[::-1]
+    model, feeds = node_model("Add", X, y)
+    sessions = [refonnx.Session(model, threads=threads) for threads in (1, 3)]
+    assert libm.fesetround(upward) == 0
+    try:
+        results = [session.run(feeds)[0] for session in sessions]
+        assert libm.fegetround() == upward
+    finally:
+        libm.fesetround(0)
+    assert_same(results, [expected, expected])
 
 
 def test_a_scale_that_differs_between_rows_is_left_to_numpy():
