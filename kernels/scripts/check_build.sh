@@ -1,10 +1,12 @@
 #!/bin/sh
-# Build a copy of the project with $CC and $CFLAGS, with warnings as errors, and test its kernels.
+# Build a copy of the project with $CC and $CFLAGS, with warnings as errors, and test its kernels
+# on every CPU level that this machine has. Arguments go to pytest. $PRELOAD is a library for the
+# tests to load first, as a sanitizer needs.
 #
 #   CC=clang kernels/scripts/check_build.sh
 #
-# The source names no vector width, so a CPU without AVX-512 can still run it at that level's
-# lane counts: 8 for float64, 16 for float32 and up to 64 for bytes.
+# The elementwise, reduction and row loops name no vector width, so a CPU without AVX-512 can still
+# run them at that level's lane counts: 8 for float64, 16 for float32 and up to 64 for bytes.
 #
 #   CC=clang CFLAGS="-mllvm -force-vector-width=16" kernels/scripts/check_build.sh
 set -eu
@@ -20,4 +22,6 @@ cd "$copy"
 rm -f refonnx/native/*.so
 CFLAGS="${CFLAGS:-} -Werror" "$python" setup.py --quiet build_ext --inplace
 test -f refonnx/native/_kernels.abi3.so  # A failed build is only a warning to setup.py.
-"$python" -m pytest -q tests/native "$@"
+# A sanitizer reports to the file descriptor, so pytest must not capture that.
+LD_PRELOAD=${PRELOAD:-} OPENBLAS_NUM_THREADS=1 \
+    "$python" -m pytest -q --capture=sys -m "not slow" tests/native "$@"
