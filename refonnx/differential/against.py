@@ -18,7 +18,7 @@ from refonnx.errors import ModelError, ModelWarning
 from refonnx.runtime.plan import plan_for
 from refonnx.runtime.session import Session, graph_of
 from refonnx.values.dtypes import Value
-from refonnx.values.types import ValueInfo, describe
+from refonnx.values.types import ValueInfo, describe, describe_shape
 
 
 @dataclass
@@ -86,9 +86,13 @@ def _check_interface(
     for a, b in ((first[x], second[x]) for x in first if role == "input"):
         if not _takes_the_same(a, b):
             raise ModelError(
-                f"the models have different inputs: {a.name!r} is {a.declared} in the first, "
-                f"and {b.declared} in {name}"
+                f"the models have different inputs: {a.name!r} is {_type_text(a)} in the first, "
+                f"and {_type_text(b)} in {name}"
             )
+
+
+def _type_text(info: ValueInfo) -> str:
+    return f"{info.declared}{'' if info.shape is None else describe_shape(info.shape)}"
 
 
 def _takes_the_same(a: ValueInfo, b: ValueInfo) -> bool:

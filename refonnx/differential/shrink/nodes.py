@@ -121,12 +121,11 @@ def _drop(
     names: list[str], position: int, formals: Sequence[defs.OpSchema.FormalParameter]
 ) -> bool:
     """Omit one operand or result, if the schema allows it. Without a schema, only the last."""
+    last = position == len(names) - 1
     option = formals[min(position, len(formals) - 1)].option if formals else None
     if option == _OPTION.Optional:
         names[position] = ""
-    elif len(names) > 1 and (
-        option == _OPTION.Variadic or (not formals and position == len(names) - 1)
-    ):
+    elif len(names) > 1 and (option == _OPTION.Variadic or (last and not formals)):
         del names[position]
     else:
         return False

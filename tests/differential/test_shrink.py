@@ -1,0 +1,211 @@
+"""Shrinking keeps a valid model and the same failure."""
+
+import numpy as np
+import onnx
+import pytest
+
+import refonnx
+from refonnx.differential.report import evidence_of
+from refonnx.differential.shrink import Budget, cause_of, shrink
+from refonnx.runtime.functions import all_nodes
+from tests.differential.faulty import cosine
+from tests.support import parse, run_onnxruntime
+
+CHAIN = parse("g (float[3,5] x) => (float[3,5] y) { a = Neg(x) b = Sin(a) y = Tanh(b) }")
+
+
+def normal(model):
+    rng = np.random.default_rng(0)
+    inputs = refonnx.Session(model).inputs
+    return {x.name: rng.standard_normal(x.shape).astype(np.float32) for x in inputs}
+
+
+def operators(report):
+    return [node.op_type for node in all_nodes(report.model.graph.node)]
+
+
+def shrunk(model, backend, feeds=None, **options):
+    report = refonnx.diff(model, feeds or normal(model), backend, **options)
+    small = report.shrink()
+    onnx.checker.check_model(small.model, full_check=True)
+    again = refonnx.diff(small.model, small.feeds, backend, **options)
+    assert report.verdict == small.verdict == again.verdict != "match"
+    return small
+
+
+def spoiling(operator, change=lambda y: y + 1, when=lambda model: True):
+    """Spoils the outputs of any model that holds the operator."""
+
+    def backend(model, feeds):
+        outputs = run_onnxruntime(model, feeds)
+        spoils = any(node.op_type == operator for node in model.graph.node) and when(model)
+        return [change(y) if spoils else y for y in outputs]
+
+    return backend
+
+
+def test_a_long_model_costs_few_calls():
+    nodes = [f"v{i + 1} = {'Sin' if i == 170 else 'Neg'}(v{i})" for i in range(200)]
+    model = parse(f"g (float[4,4] v0) => (float[4,4] v200) {{ {' '.join(nodes)} }}")
+    calls = []
+    report = refonnx.diff(model, normal(model), lambda *case: calls.append(1) or cosine(*case))
+    calls.clear()
+    small = report.shrink()
+    assert (small.culprit.op_type, operators(small), len(calls) < 15) == ("Sin", ["Sin"], True)
+    assert [x.tolist() for x in small.feeds.values()] == [[0]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "node", "most"),
+    [
+        ("float[2,9,9] a, float[9,9] b", "MatMul(a, b)", 2),
+        ("float[7,1,5] a, float[6,5] b", "Add(a, b)", 2),
+        (
+            "float[2,6,9,9] a, float[4,3,3,3] b, float[4] c",
+            "Conv<group=2, kernel_shape=[3,3]>(a, b, c)",
+            2,
+        ),
+        ("float[4,6,5] a", "Reshape(a, target)", 2),
+        ("float[5,2,3] a, float[1,16,3] b, float[1,16,4] c", "LSTM<hidden_size=4>(a, b, c)", 9),
+        ("float[40,3] a", "Gather(a, indices)", 2),
+        ("float[2,5,3] a, float[5] b, float[5] c", "InstanceNormalization(a, b, c)", 3),
+    ],
+)
+def test_coupled_axes_shrink_together(inputs, node, most):
+    model = parse(f"""g ({inputs}) => (float[] y) <int64[2] target = {{12, 10}}> {{
+        indices = Constant<value_ints = [39, -7, 20]>()
+        y = {node}
+    }}""")
+    model.graph.output[0].CopyFrom(onnx.shape_inference.infer_shapes(model).graph.output[0])
+    small = shrunk(model, spoiling(node.partition("(")[0].partition("<")[0]))
+    assert sum(x.size for x in small.feeds.values()) <= most
+    assert len(small.model.graph.node) == 1
+
+
+def test_the_slice_with_the_worst_element_is_kept():
+    x = np.ones((30, 30), np.float32)
+    x[7, 22] = 1234.5678
+    model = parse("g (float[30,30] x) => (float[30,30] y) { y = Abs(x) }")
+    small = shrunk(model, spoiling("Abs", lambda y: np.minimum(y, 1100)), {"x": x})
+    assert small.feeds["x"].tolist() == [1200]
+
+
+def test_attributes_and_optional_operands_and_results_go():
+    model = parse("""g (float[2,4] x, float[4] s, float[4] b) => (float[2,4] y, float[2,1] m) {
+        y, m = LayerNormalization<epsilon = 0.1, axis = 1>(x, s, b)
+    }""")
+    (node,) = shrunk(model, spoiling("LayerNormalization")).model.graph.node
+    assert (node.input, node.output, node.attribute) == (["x", "s"], ["y"], [])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """t = Constant<value = bool {0}>()
+        y = If(t) <then_branch = a () => (float[3] p) { p = Neg(x) },
+                   else_branch = b () => (float[3] q) { n = Abs(x) q = Sin(n) }>""",
+        """n = Constant<value_int = 3>() t = Constant<value = bool {1}>()
+        y = Loop(n, t, x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w) {
+            d = Identity(c) s = Sin(v) w = Add(s, x) }>""",
+        """y = Scan(x) <num_scan_inputs = 1, body = b (float v) => (float w) {
+            s = Sin(v) w = Neg(s) }>""",
+        "y = local.Wave(x)",
+    ],
+)
+def test_it_gets_inside_bodies(body):
+    function = (
+        '<domain: "local", opset_import: ["" : 21]> Wave (p) => (q) { r = Neg(p) q = Sin(r) }'
+    )
+    model = parse(f"g (float[3] x) => (float[3] y) {{ {body} }} {function}", imports='"local" : 1')
+    small = shrunk(model, cosine)
+    assert (operators(small), small.culprit.op_type, small.model.functions) == (["Sin"], "Sin", [])
+
+
+def test_a_body_that_must_stay_is_emptied():
+    model = parse("""g (float[3] x, bool c) => (float[3] y) {
+        y = If(c) <then_branch = a () => (float[3] p) { n = Neg(x) p = Exp(n) },
+                   else_branch = b () => (float[3] q) { q = Abs(x) }>
+    }""")
+    small = shrunk(model, spoiling("If"), {"x": np.float32([1, 2, 3]), "c": np.array(True)})
+    assert set(operators(small)) == {"If", "Identity"}
+    assert small.feeds["x"].size == 1
+
+
+def test_a_fault_of_the_graph_shrinks_to_its_pattern():
+    model = parse("""g (float[4] x) => (float[4] y) {
+        a = Abs(x) b = Sin(a) c = Neg(b) d = Tanh(c) e = Exp(d) y = Add(e, a)
+    }""")
+
+    def feeds_exp(model):
+        return "Sin" in [node.op_type for node in ancestors_of_exp(model)]
+
+    def ancestors_of_exp(model):
+        wanted = {x for node in model.graph.node if node.op_type == "Exp" for x in node.input}
+        for node in reversed(model.graph.node):
+            if wanted.intersection(node.output):
+                wanted.update(node.input)
+                yield node
+
+    small = shrunk(model, spoiling("Exp", when=feeds_exp))
+    assert (operators(small), small.culprit) == (["Sin", "Exp"], None)
+
+
+def test_constants_stay_constant():
+    model = parse(
+        "g (float[2] x) => (float[2] y) <float[2] k = {3, 4}> { s = Sin(k) y = Add(x, s) }"
+    )
+    small = shrunk(model, spoiling("Sin", when=lambda model: model.graph.initializer))
+    assert (operators(small), small.feeds) == (["Sin"], {})
+
+
+def test_an_error_keeps_its_cause_but_not_its_numbers_and_names():
+    def backend(model, feeds):
+        for index, node in enumerate(model.graph.node):
+            if node.op_type == "Sin":
+                x = next(iter(feeds.values()))
+                cause = "too long" if x.size > 2 else "too short"
+                raise RuntimeError(f"node {index} ({node.output[0]}) on {x.shape}: {cause}")
+        return run_onnxruntime(model, feeds)
+
+    small = shrunk(CHAIN, backend)
+    assert cause_of(small) == ("error", "RuntimeError: node on : too long")
+    assert (operators(small), small.feeds["a"].size) == (["Sin"], 3)
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("aborts", "crash"), ("hangs", "timeout")])
+def test_crashes_and_timeouts_shrink(name, verdict):
+    timeout = 0.3 if verdict == "timeout" else 60
+    report = refonnx.diff(
+        CHAIN, normal(CHAIN), f"tests.differential.faulty:{name}", timeout=timeout
+    )
+    small = shrink(report, Budget(calls=2))
+    assert (small.verdict, small.message, operators(small)) == (verdict, report.message, ["Sin"])
+    assert small.feeds["a"].size < 15
+
+
+def test_a_clear_mismatch_does_not_become_marginal():
+    model = parse("g (float[1] x) => (float[1] y) { y = Exp(x) }")
+    backend = spoiling("Exp", lambda y: y * np.where(y > 10, np.float32(2), np.float32(1 + 2e-6)))
+    assert refonnx.diff(model, {"x": np.float32([0])}, backend).verdict == "mismatch"
+    small = shrunk(model, backend, {"x": np.float32([4.321])})
+    assert small.feeds["x"].tolist() == [4]
+    assert evidence_of(small).discrepancy.worst[0].distance > 10
+
+
+def test_it_is_deterministic_and_bounded_and_changes_nothing():
+    calls = []
+    report = refonnx.diff(CHAIN, normal(CHAIN), lambda *case: calls.append(1) or cosine(*case))
+    assert report.shrink().model == report.shrink().model
+    assert report.model == CHAIN
+    for budget, most in ((Budget(calls=2), 2), (Budget(seconds=0), 0)):
+        calls.clear()
+        assert operators(shrink(report, budget)) == ["Sin"]
+        assert len(calls) == most
+
+
+def test_what_cannot_be_shrunk():
+    passing = refonnx.diff(CHAIN, normal(CHAIN), run_onnxruntime)
+    assert passing.shrink() is passing
+    recorded = refonnx.compare(CHAIN, normal(CHAIN), np.zeros((3, 5), np.float32))
+    with pytest.raises(refonnx.RefOnnxError, match="recorded outputs cannot be shrunk"):
+        recorded.shrink()
