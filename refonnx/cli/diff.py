@@ -1,6 +1,7 @@
 """Judge a backend on a model, and shrink what fails to a reproducer."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,20 +39,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     one("--outputs", action="append", metavar="[NAME=]PATH", help="outputs recorded elsewhere")
     one("--against", type=Path, metavar="MODEL", help="another model, run on the oracle")
     add = group.add_argument
-    add(
-        "--option",
-        action="append",
-        default=[],
-        type=_option,
-        metavar="KEY=VALUE",
-        help="of the backend",
-    )
+    configure_option(add)
     add("--timeout", type=inputs.positive(float), metavar="S", help="for each run (default: 60)")
     inputs.configure(parser)
     configure_tolerances(parser)
     add = parser.add_argument_group("reproducers").add_argument
     add("--shrink", action=argparse.BooleanOptionalAction, help="default: only with --save")
     add("--save", type=Path, metavar="FOLDER", help="a new or empty folder, written on a failure")
+
+
+def configure_option(add: Callable[..., object]) -> None:
+    about = "of the backend"
+    add("--option", action="append", default=[], type=_option, metavar="KEY=VALUE", help=about)
 
 
 def configure_tolerances(parser: argparse.ArgumentParser) -> None:

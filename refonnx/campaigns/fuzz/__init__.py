@@ -1,0 +1,1 @@
+"""`refonnx fuzz`: draw cases, judge a backend on them, and keep a reproducer for each cause."""

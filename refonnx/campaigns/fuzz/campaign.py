@@ -1,0 +1,299 @@
+"""The loop: hand out tasks, and put what comes back into the folder."""
+
+import json
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from refonnx.campaigns.fuzz.crews import Crew, hire
+from refonnx.campaigns.fuzz.folder import Folder, Record, check_usable, open_folder
+from refonnx.campaigns.fuzz.knowledge import Knowledge
+from refonnx.campaigns.fuzz.plan import Plan
+from refonnx.campaigns.fuzz.summary import results_of
+from refonnx.campaigns.fuzz.tasks import (
+    Describe,
+    Diagnose,
+    Explore,
+    Recheck,
+    Reply,
+    Shrink,
+    Sign,
+    Task,
+    perform,
+)
+from refonnx.campaigns.results import Results
+from refonnx.differential.report import Verdict
+from refonnx.differential.shrink import Budget
+from refonnx.errors import RefOnnxError
+
+SMALLEST_ROUND, LARGEST_ROUND = 16, 1024  # cases between two steerings
+GRACE_SECONDS = 2.0  # past the end, to finish with a failure that came at the last moment
+SAVE_SECONDS = 5.0
+SHRINK_CALLS, SHRINK_TIMEOUTS = 300, 3
+SHRINK_SHARE = 0.2  # of a timed campaign, beyond which shrinking is kept short
+MOST_OWN_FAULTS = 50
+MOST_LOSSES = 10  # in a row
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    """How one run goes about it. Unlike the plan, this may change when a folder resumes."""
+
+    seconds: float | None = None
+    count: int | None = None
+    jobs: int | None = None
+    scheduler: str | None = None
+    recheck: bool = False  # stored findings, even if the backend's versions are the same
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    seconds: float  # These two are of this run.
+    cases: int
+    findings: int
+    news: tuple[str, ...]  # the keys of findings since the last status
+
+
+def fuzz(
+    plan: Plan, effort: Effort, path: Path, watch: Callable[[Status], None] = lambda status: None
+) -> Results:
+    """Start or resume the campaign in a folder. The results are of all its runs."""
+    start = time.monotonic()
+    check_usable(path, plan)
+    with closing(hire(effort.jobs, effort.scheduler)) as crew:
+        versions = _versions(crew, plan)
+        with open_folder(path, plan) as folder:
+            campaign, interrupted = _Campaign(plan, effort, folder, start), False
+            try:
+                campaign.resume(versions)
+                campaign.run(crew, watch)
+            except KeyboardInterrupt:
+                interrupted = True
+            finally:
+                campaign.save()
+            results = results_of(plan, folder, campaign.cleared)
+    results.details["this_run"] = {"cases": campaign.cases, "seconds": time.monotonic() - start}
+    results.interrupted = interrupted
+    return results
+
+
+def _versions(crew: Crew, plan: Plan) -> dict[str, str]:
+    """Asked of a worker, since only the workers need to have the backend."""
+    crew.start(plan, Describe(), math.inf)
+    while not (done := crew.collect(1)):
+        pass
+    return (done[0][1] or perform(plan, Describe())).versions
+
+
+class _Campaign:
+    def __init__(self, plan: Plan, effort: Effort, folder: Folder, start: float) -> None:
+        self._plan, self._effort, self._folder, self._state = plan, effort, folder, folder.state
+        self._start, self._earlier_seconds = start, folder.state.seconds
+        self._deadline = start + (effort.seconds or math.inf)
+        self._saved = start
+        self._knowledge = Knowledge(self._state.tallies)
+        self._chores: deque[Callable[[], Task]] = deque()  # These go before any new case.
+        self._batches: deque[range] = deque()
+        self._steering = ("{}", 0)
+        self._changed: set[str] = set()
+        self._news: list[str] = []
+        self._handed_out = self._losses = 0
+        self._shrinking_seconds = 0.0
+        self.cases = 0
+        self.cleared: set[str] = set()  # the findings that were run again, and no longer fail
+
+    def resume(self, versions: dict[str, str]) -> None:
+        recheck = self._effort.recheck or versions != self._state.versions
+        self._state.versions = versions
+        for number in self._folder.pending():
+            self._state.next_number = max(self._state.next_number, number + 1)
+            self._diagnose_later(number)
+        for key, record in self._folder.records.items():
+            self._state.next_number = max(self._state.next_number, record.number + 1)
+            if recheck and not record.flaky:
+                self._recheck_later(key)
+            elif not record.shrunk and not record.now:
+                self._shrink_later(key)
+
+    def run(self, crew: Crew, watch: Callable[[Status], None]) -> None:
+        started: dict[int, float] = {}  # by the id of the task
+        while time.monotonic() < self._deadline + GRACE_SECONDS + 1:
+            size = crew.size()
+            while len(started) < size and (task := self._next_task(size)):
+                grace = 0 if isinstance(task, Explore) else GRACE_SECONDS
+                started[id(task)] = time.monotonic()
+                crew.start(self._plan, task, self._deadline + grace - time.monotonic())
+            if not started:
+                return
+            for task, reply in crew.collect(0.25):
+                seconds = time.monotonic() - started.pop(id(task))
+                self._shrinking_seconds += seconds / size if isinstance(task, Shrink) else 0
+                self._take(task, reply)
+            if time.monotonic() - self._saved > SAVE_SECONDS:
+                self.save()
+            watch(self._status())
+
+    def save(self) -> None:
+        self._saved = time.monotonic()
+        self._state.seconds = self._earlier_seconds + self._saved - self._start
+        self._folder.save_state()
+        for key in self._changed:
+            self._folder.update(self._folder.records[key])
+        self._changed.clear()
+
+    def _status(self) -> Status:
+        news, self._news = tuple(self._news), []
+        seconds, findings = time.monotonic() - self._start, len(self._failing())
+        return Status(seconds, self.cases, findings, news)
+
+    def _failing(self) -> dict[str, Record]:
+        return {key: record for key, record in self._folder.records.items() if not record.now}
+
+    # Handing out
+
+    def _next_task(self, crew_size: int) -> Task | None:
+        now = time.monotonic()
+        if self._chores and now < self._deadline + GRACE_SECONDS:
+            return self._chores.popleft()()
+        if now >= self._deadline or not (self._batches or self._begin_round(crew_size)):
+            return None
+        failing = self._failing().items()
+        signs = tuple(Sign(key, cause, x.diagnosed) for key, x in failing for cause in x.signs)
+        return Explore(self._batches.popleft(), *self._steering, signs)
+
+    def _begin_round(self, crew_size: int) -> bool:
+        """Steering changes only here, so it does not depend on how time cuts the batches."""
+        size = min(max(self._state.cases // 6, SMALLEST_ROUND), LARGEST_ROUND)
+        size = max(size, 4 * crew_size)
+        if self._effort.count is not None:
+            size = min(size, self._effort.count - self._handed_out)
+        if size <= 0:
+            return False
+        numbers = range(self._state.next_number, self._state.next_number + size)
+        self._state.next_number = numbers.stop
+        self._handed_out += size
+        self.save()  # First, so that no case is run twice whenever the kill comes.
+        self._steering = json.dumps(self._state.tallies), self._state.cases
+        step = math.ceil(size / crew_size)
+        self._batches.extend(numbers[i : i + step] for i in range(0, size, step))
+        return True
+
+    def _diagnose_later(self, number: int) -> None:
+        files = self._folder.pending_files
+        self._chores.append(
+            lambda: Diagnose(number, files(number), frozenset(self._folder.records))
+        )
+
+    def _shrink_later(self, key: str) -> None:
+        def task() -> Task:
+            record = self._folder.records[key]
+            budget = self._shrink_budget(record)
+            return Shrink(record.number, self._folder.files_of(record), record.cause, budget)
+
+        self._chores.append(task)
+
+    def _recheck_later(self, key: str) -> None:
+        record = self._folder.records[key]
+        self._chores.append(lambda: Recheck(record.number, self._folder.files_of(record), key))
+
+    def _shrink_budget(self, record: Record) -> Budget:
+        calls = SHRINK_TIMEOUTS if record.cause.verdict == Verdict.TIMEOUT else SHRINK_CALLS
+        calls, now = 0 if record.flaky else calls, time.monotonic()
+        seconds = 3600.0
+        if self._effort.count is None and self._effort.seconds:
+            # A slow backend with many bugs must still get to most of its operators.
+            earned = SHRINK_SHARE * (now - self._start) + 4 - self._shrinking_seconds
+            seconds = min(max(earned / 2, 0.5), 10)
+        return Budget(calls, max(min(seconds, self._deadline + GRACE_SECONDS / 2 - now), 0.01))
+
+    # Taking back
+
+    def _take(self, task: Task, reply: Reply | None) -> None:
+        if reply is None:
+            self._lose(task)
+            return
+        self._losses = 0
+        for fault in reply.own_faults:
+            if first := self._state.own_faults.get(fault.key):
+                self._state.own_faults[fault.key] = replace(first, seen=first.seen + 1)
+            elif len(self._state.own_faults) < MOST_OWN_FAULTS:
+                self._state.own_faults[fault.key] = fault
+        match task:
+            case Explore():
+                self._explored(task, reply)
+            case Diagnose() if not reply.out_of_time:
+                self._diagnosed(task.number, reply)
+            case Shrink() if not reply.out_of_time:
+                self._shrunk(task, reply)
+            case Recheck() if reply.verdict:
+                self._rechecked(self._folder.records[task.key], reply.verdict)
+
+    def _lose(self, task: Task) -> None:
+        self._state.lost_tasks += 1
+        self._losses += 1
+        if self._losses >= MOST_LOSSES:
+            raise RefOnnxError(f"{self._losses} workers in a row died: the campaign is saved")
+        if isinstance(task, Explore):  # Other seeds make up the count: one of these may kill.
+            self._handed_out -= len(task.numbers)
+        elif self._losses == 1:
+            self._chores.append(lambda: task)
+
+    def _explored(self, task: Explore, reply: Reply) -> None:
+        if reply.files:
+            self._folder.add_pending(task.numbers[reply.tried - 1], reply.files)
+            self._diagnose_later(task.numbers[reply.tried - 1])
+        if rest := task.numbers[reply.tried :]:
+            self._batches.appendleft(rest)
+        self.cases += reply.tried
+        self._state.cases += reply.tried
+        self._knowledge.add(reply.knowledge.tallies)
+        for (verdict, operators), times in reply.verdicts.items():
+            rows = [self._state.counts.setdefault(operator, {}) for operator in operators]
+            for row in (self._state.totals, *rows):
+                row[verdict] = row.get(verdict, 0) + times
+        for key, times in reply.duplicates.items():
+            self._folder.records[key].seen += times
+            self._changed.add(key)
+
+    def _diagnosed(self, number: int, reply: Reply) -> None:
+        if not reply.causes:
+            self._folder.set_aside(number)
+            return
+        key = reply.causes[0].key
+        if record := self._folder.records.get(key):
+            record.seen += 1
+            record.diagnosed += 1
+            record.signs += [cause for cause in reply.causes if cause not in record.signs]
+            record.flaky |= reply.flaky
+            record.now = ""
+            self._folder.update(record)
+        elif reply.finding and reply.files:
+            signs = list(reply.causes)
+            record = Record(signs[0], reply.finding, number, signs, flaky=reply.flaky)
+            self._folder.add(record, reply.files)
+            self._news.append(key)
+            self._shrink_later(key)
+        else:  # Its reproducer could not be written, which is a fault of our own.
+            self._folder.set_aside(number)
+            return
+        self._folder.drop_pending(number)
+
+    def _shrunk(self, task: Shrink, reply: Reply) -> None:
+        old = self._folder.records[task.cause.key]
+        finding, flaky = reply.finding or old.finding, old.flaky or reply.flaky
+        record = replace(old, finding=finding, shrunk=True, flaky=flaky)
+        self._folder.add(record, reply.files or task.files)
+
+    def _rechecked(self, record: Record, verdict: str) -> None:
+        if verdict in (Verdict.MATCH, Verdict.UNSUPPORTED):
+            record.now = verdict
+            self.cleared.add(record.cause.key)
+        elif verdict != Verdict.INCONCLUSIVE:
+            record.now = ""
+            if not record.shrunk:
+                self._shrink_later(record.cause.key)
+        self._changed.add(record.cause.key)

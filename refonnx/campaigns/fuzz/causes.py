@@ -1,0 +1,80 @@
+"""What makes two failures one finding."""
+
+import hashlib
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from onnx import ModelProto
+
+from refonnx.differential.explain import operator_of
+from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.differential.shrink import cause_of
+from refonnx.runtime.functions import all_nodes
+
+MOST_WORDS = 30
+_WORD = re.compile(r"[A-Za-z_][\w:]*\w")
+_PATH = re.compile(r"\S*/\S*")
+_TYPE_WORD = re.compile(r"(tensor_?)?(u?int|b?float|double|half|bool|string|fn|fnuz)(_t)?", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    verdict: str
+    operators: tuple[str, ...]  # the culprit, or those of the least pattern that fails
+    symptom: str
+    conventions: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # the traits without which the failure goes away
+
+    @property
+    def key(self) -> str:
+        parts = (
+            f"{'+'.join(self.operators)} {self.verdict}",
+            self.symptom,
+            self.needs and f"needs {', '.join(self.needs)}",
+            self.conventions and f"convention {', '.join(self.conventions)}",
+        )
+        return "; ".join(part for part in parts if part)
+
+    @property
+    def file_name(self) -> str:
+        """Readable, and safe whatever the cause holds."""
+        words = [name.rpartition(".")[2] for name in self.operators[:3]]
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", " ".join([*words, self.verdict])).strip("-")[:60]
+        return f"{stem}-{hashlib.sha256(ascii(self.key).encode()).hexdigest()[:10]}"
+
+    def may_explain(self, failure: "Cause") -> bool:
+        """`failure` is undiagnosed: it lists all the operators and traits of its case."""
+        return (
+            (self.verdict, self.symptom) == (failure.verdict, failure.symptom)
+            and self.conventions == failure.conventions
+            and set(self.operators) <= set(failure.operators)
+            and set(self.needs) <= set(failure.needs)
+        )
+
+    def surely_explains(self, failure: "Cause") -> bool:
+        return self == failure or (self.verdict == Verdict.ERROR and self.may_explain(failure))
+
+
+def operators_in(model: ModelProto) -> tuple[str, ...]:
+    names = {operator_of(node) for node in all_nodes(model.graph.node)}
+    return tuple(sorted(names - {"Constant"} or names))
+
+
+def cause_in(report: Report, needs: Collection[str] = ()) -> Cause:
+    operators, symptom = operators_in(report.model), symptom_of(report)
+    return Cause(str(report.verdict), operators, symptom, report.conventions, tuple(sorted(needs)))
+
+
+def symptom_of(report: Report) -> str:
+    """The kind of discrepancy, the signal, or the words of the message that stay the same."""
+    detail, discrepancy = cause_of(report)[1], evidence_of(report).discrepancy
+    if discrepancy is not None:
+        # Whether the worst element is NaN varies from case to case of one bug.
+        return detail if detail == "the sign of zero" else discrepancy.kind
+    if report.verdict != Verdict.ERROR:
+        return detail
+    # Each word once, since a message may repeat some for every axis or operand.
+    words = dict.fromkeys(_WORD.findall(_PATH.sub(" ", detail)))
+    kept = [word for word in words if len(word) > 2 and not _TYPE_WORD.fullmatch(word)]
+    return " ".join(kept[:MOST_WORDS])

@@ -1,0 +1,155 @@
+"""From a failure to its cause, in few calls of the backend.
+
+The cause comes from experiments that each take one trait away. Unlike shrinking they always
+run to their end, so the cause does not depend on how much time there is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from refonnx.campaigns.fuzz.causes import Cause, cause_in, operators_in, symptom_of
+from refonnx.campaigns.fuzz.traits import EMPTY, OF_VALUES, traits_of, traits_of_tensor, without
+from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.explain import decisive
+from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
+from refonnx.differential.shrink import Budget, shrink
+from refonnx.differential.shrink.draft import Draft
+from refonnx.differential.shrink.shapes import data_leaves
+from refonnx.differential.submodels import type_of
+from refonnx.errors import RefOnnxError
+from refonnx.runtime.session import Session
+from refonnx.values.dtypes import Array, Value, zeros
+
+CONTROLS = ("Identity", "Add")
+ATTEMPTS = 3  # to see a failure again
+PATTERN_CALLS, PATTERN_TIMEOUTS = 40, 4  # to find the nodes that only fail together
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    report: Report
+    cause: Cause
+    shown_as: Cause  # differs if the operator only passed on a fault that every operator has
+    flaky: bool = False
+
+
+def diagnose(
+    examiner: Examiner, model: ModelProto, feeds: dict[str, Value], ops: Sequence[str] | None
+) -> Diagnosis | None:
+    """None if the case does not fail again. `ops` are the campaign's, if it names any."""
+    controls = [name for name in CONTROLS if ops is None or name in ops]
+    for attempt in range(ATTEMPTS):
+        report = examine(examiner, model, feeds)
+        if report.verdict not in FAULTS:
+            continue
+        if attempt:  # Experiments mean nothing if the failure comes and goes.
+            cause = cause_in(decisive(report))
+            return Diagnosis(decisive(report), cause, cause, flaky=True)
+        report, cause = _with_needs(_least_pattern(report))
+        return Diagnosis(*(_common_cause(report, cause, controls) or (report, cause)), cause)
+    return None
+
+
+def _least_pattern(report: Report) -> Report:
+    report = decisive(report)
+    if len(operators_in(report.model)) == 1 and report.culprit is not None:
+        return report
+    calls = PATTERN_TIMEOUTS if report.verdict == Verdict.TIMEOUT else PATTERN_CALLS
+    return decisive(shrink(report, Budget(calls, seconds=3600)))
+
+
+def draft_of(report: Report) -> Draft:
+    """With the declarations that the model has, since the failure may need them."""
+    dims = (dim for x in report.model.graph.output for dim in x.type.tensor_type.shape.dim)
+    sized = all(dim.HasField("dim_value") for dim in dims)
+    return replace(Draft.of(report.model, report.feeds), symbolic=True, sized=sized)
+
+
+def traits_in(report: Report) -> list[str]:
+    return traits_of(draft_of(report), report.expected)
+
+
+def _with_needs(report: Report) -> tuple[Report, Cause]:
+    """The failure without the traits that it can do without, and its cause."""
+    # A message tells causes apart by itself, and experiments on a hang take too long.
+    if report.verdict in (Verdict.ERROR, Verdict.TIMEOUT):
+        return report, cause_in(report)
+    needs, tried = [], set()
+    while trait := next((t for t in traits_in(report) if t not in tried), None):
+        tried.add(trait)
+        plainer = _run_without(report, trait)
+        if plainer is not None and _alike(plainer, report):
+            report = plainer
+        elif (plainer and plainer.verdict == Verdict.MATCH) or trait == EMPTY or "=" in trait:
+            # Where the experiment tells nothing, only these two are likely to matter.
+            needs.append(trait)
+    return report, cause_in(report, set(needs).intersection(traits_in(report)))
+
+
+def _alike(one: Report, other: Report) -> bool:
+    return (one.verdict, symptom_of(one)) == (other.verdict, symptom_of(other))
+
+
+def _run_without(report: Report, trait: str) -> Report | None:
+    examiner = evidence_of(report).examiner
+    try:
+        for draft in without(draft_of(report), trait):
+            model = draft.as_model()
+            outputs = Session(model, limits=examiner.limits).run(draft.feeds)
+            if trait not in traits_of(draft, outputs):
+                draft.declare_outputs(model, dict(outputs.items()))
+                return examine(examiner, model, draft.feeds, locate=False)
+    except (RefOnnxError, ValueError, TypeError):  # no valid model, or strings made numbers
+        pass
+    return None
+
+
+def _common_cause(
+    report: Report, cause: Cause, controls: Sequence[str]
+) -> tuple[Report, Cause] | None:
+    """A backend that narrows every int64, or fails on every empty tensor, has one bug.
+
+    It shows in that one of the simplest operators fails in the same way on the same data.
+    """
+    is_error, special = report.verdict == Verdict.ERROR, {EMPTY, *OF_VALUES} & {*cause.needs}
+    typed = any(need.startswith("type ") for need in cause.needs)
+    values = [*data_leaves(draft_of(report)).values(), *report.expected]
+    tensors = [x for x in values if isinstance(x, np.ndarray) and special <= {*traits_of_tensor(x)}]
+    for operator in takewhile(lambda name: (name,) != cause.operators, controls):
+        # That Add and Div are both wrong for integers does not make them one bug.
+        if not tensors or not (is_error or special or (typed and operator == "Identity")):
+            break
+        control = _run_control(report, operator, tensors[0])
+        if control is not None and _alike(control, report):
+            control, common = _with_needs(control)
+            needs = set(common.needs)
+            if is_error or (needs and needs & special == special and needs <= set(cause.needs)):
+                return control, common
+    return None
+
+
+def _run_control(report: Report, operator: str, x: Array) -> Report | None:
+    feeds = {"x": x} | ({"z": zeros(x.shape, x.dtype)} if operator == "Add" else {})
+    declared = type_of(x)
+    assert declared is not None
+    *inputs, output = (helper.make_value_info(name, declared) for name in (*feeds, "y"))
+    node = helper.make_node(operator, list(feeds), ["y"])
+    model = helper.make_model(
+        helper.make_graph([node], "case", inputs, [output]),
+        ir_version=report.model.ir_version,
+        opset_imports=[o for o in report.model.opset_import if not o.domain],
+    )
+    try:
+        return examine(evidence_of(report).examiner, model, feeds, locate=False)
+    except RefOnnxError:  # The operator does not take this type.
+        return None
+
+
+def shrunk(report: Report, cause: Cause, budget: Budget) -> Report:
+    """Shrinking may slip to another bug of the same operator, and is then not worth having."""
+    small = shrink(report, budget)
+    return small if set(cause.needs) <= set(traits_in(small)) else report

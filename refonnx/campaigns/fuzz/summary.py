@@ -1,0 +1,65 @@
+"""A campaign's folder as results, from which every report is made."""
+
+from collections.abc import Collection
+from dataclasses import asdict, replace
+
+from refonnx.campaigns.fuzz.folder import Folder, Record
+from refonnx.campaigns.fuzz.knowledge import Knowledge
+from refonnx.campaigns.fuzz.plan import Plan
+from refonnx.campaigns.results import Finding, Results, Table, Trial, as_argument
+
+
+def results_of(plan: Plan, folder: Folder, cleared: Collection[str]) -> Results:
+    """`cleared` are the findings that this run saw pass. No other is called fixed."""
+    state, backend = folder.state, plan.backend
+    records = [record for _, record in sorted(folder.records.items())]
+    failing = [record for record in records if not record.now]
+    unsupported = Knowledge(state.tallies).unsupported(sorted(state.counts))
+    faults = state.own_faults.values()
+    tables = [
+        Table(
+            "Faults of refonnx itself",
+            ("fault", "seen", "first seed"),
+            tuple((fault.key, fault.seen, str(fault.seed)) for fault in faults),
+            "These do not count against the backend. state.json has their tracebacks.",
+        )
+    ]
+    return Results(
+        "fuzz",
+        backends={backend: state.versions},
+        counts={name: {backend: cell} for name, cell in sorted(state.counts.items())},
+        totals={backend: state.totals},
+        findings=[_finding(plan, folder, record) for record in failing],
+        trials=[
+            Trial(x.cause.key, backend, x.now, x.cause.operators)
+            for x in records
+            if x.now and x.cause.key in cleared
+        ],
+        tables=[table for table in tables if table.rows],
+        details={
+            "folder": str(folder.path),
+            "plan": asdict(plan),
+            "cases": state.cases,
+            "unsupported": unsupported,
+            "flaky": [record.cause.key for record in failing if record.flaky],
+            "pending": len(folder.pending()),
+            "unconfirmed": state.unconfirmed,
+            "lost_tasks": state.lost_tasks,
+            "own_faults": [asdict(fault) for fault in faults],
+        },
+        seconds=state.seconds,
+    )
+
+
+def _finding(plan: Plan, folder: Folder, record: Record) -> Finding:
+    place = str(folder.place_of(record))
+    # `diff` imports a module only if the command names it.
+    trust = ("--backend", plan.backend) if ":" in plan.backend.partition("[")[0] else ()
+    needs = f" (needs {', '.join(record.cause.needs)})" if record.cause.needs else ""
+    return replace(
+        record.finding,
+        summary=f"{'flaky: ' * record.flaky}{record.finding.summary}{needs}",
+        seen=record.seen,
+        reproducer=place,
+        command=("refonnx", "diff", as_argument(place), *trust),
+    )

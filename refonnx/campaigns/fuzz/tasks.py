@@ -1,0 +1,278 @@
+"""The work that goes out, and what comes back: plain data and the bytes of reproducers.
+
+A task needs no disk but its own scratch folder, so it can run here, in a child or on a cluster.
+"""
+
+import math
+import random
+import re
+import tempfile
+import time
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onnx import ModelProto
+
+from refonnx.backends import Outcome, open_backend
+from refonnx.campaigns.fuzz.causes import Cause, cause_in
+from refonnx.campaigns.fuzz.diagnosis import diagnose, shrunk, traits_in
+from refonnx.campaigns.fuzz.drawing import Drawn, drawer_for
+from refonnx.campaigns.fuzz.knowledge import Knowledge
+from refonnx.campaigns.fuzz.plan import Plan
+from refonnx.campaigns.results import Finding, finding_from
+from refonnx.differential import reproducer
+from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.report import FAULTS, Report, Verdict
+from refonnx.differential.settings import settings_from
+from refonnx.differential.shrink import Budget
+from refonnx.errors import ModelWarning, RefOnnxError
+from refonnx.runtime.limits import Limits
+from refonnx.strategies.options import Combination
+from refonnx.values.dtypes import Value
+
+Files: TypeAlias = dict[str, bytes]  # a reproducer, by relative path
+
+BATCH_SECONDS = 1.0  # after which the rest of a batch is handed back
+ORACLE_LIMITS = Limits(memory=1 << 28, seconds=30)
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class BackendUnusable(Exception):
+    """Not a `RefOnnxError`, which the shrinker would take for the oracle refusing a model."""
+
+
+@dataclass(frozen=True, slots=True)
+class OwnFault:
+    """The generator or the oracle raised."""
+
+    key: str
+    seed: int
+    traceback: str
+    case: str = ""  # as code
+    seen: int = 1
+
+
+@dataclass(slots=True)
+class Reply:
+    out_of_time: bool = False
+    own_faults: list[OwnFault] = field(default_factory=list)
+    files: Files | None = None
+    # Of `Describe`
+    versions: dict[str, str] = field(default_factory=dict)
+    # Of `Explore`
+    tried: int = 0  # the first so many of its cases; `files` are of the last
+    knowledge: Knowledge = field(default_factory=Knowledge)
+    verdicts: Counter[tuple[str, tuple[str, ...]]] = field(default_factory=Counter)
+    duplicates: Counter[str] = field(default_factory=Counter)  # by key
+    # Of the others
+    verdict: str = ""
+    finding: Finding | None = None
+    causes: tuple[Cause, ...] = ()  # the finding's own first
+    flaky: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Sign:
+    """How a known finding shows itself."""
+
+    key: str
+    cause: Cause
+    diagnosed: int  # how many failures turned out to be this finding
+
+
+@dataclass(frozen=True, slots=True)
+class Describe:
+    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+        assert examiner.runner is not None
+        reply.versions = examiner.runner.versions()
+
+
+@dataclass(frozen=True, slots=True)
+class Explore:
+    """Run cases, and stop at the first failure that may be new, so that it is stored at once."""
+
+    numbers: range
+    tallies: str  # as JSON
+    cases: int  # that the tallies come from
+    signs: tuple[Sign, ...]
+
+    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+        drawer = drawer_for(plan.scope, self.tallies, self.cases)
+        known, end = [sign.cause for sign in self.signs], time.monotonic() + BATCH_SECONDS
+        for seed in map(plan.case_seed, self.numbers):
+            drawn = None
+            try:
+                drawn = drawer.draw(seed, known)
+                self._record(drawn, examine(examiner, *drawn.case, locate=False), seed, reply)
+            except (OutOfTime, BackendUnusable):
+                raise
+            except Exception as error:
+                reply.own_faults.append(_own_fault(error, seed, drawn))
+            reply.tried += 1
+            if reply.files or time.monotonic() > end:
+                return
+
+    def _record(self, drawn: Drawn, report: Report, seed: int, reply: Reply) -> None:
+        if report.verdict in FAULTS:
+            if key := self._known_as(cause_in(report, traits_in(report)), seed):
+                reply.duplicates[key] += 1
+            else:
+                reply.files = _packed(report)
+        nodes = _answerable(drawn, report)
+        traits = drawn.traits if len(drawn.nodes) == 1 else ()
+        reply.knowledge.learn(report.verdict, report.message, drawn.opset, nodes, traits)
+        reply.verdicts[str(report.verdict), tuple(sorted({n.operator for n in nodes}))] += 1
+
+    def _known_as(self, failure: Cause, seed: int) -> str | None:
+        """A likely duplicate is still diagnosed, ever more rarely: it may be a second bug."""
+        signs = [sign for sign in self.signs if sign.cause.may_explain(failure)]
+        if not signs:
+            return None
+        best = max(signs, key=lambda s: (s.cause.surely_explains(failure), len(s.cause.needs)))
+        doubt = 0 if best.cause.surely_explains(failure) else 1 / (1 + best.diagnosed)
+        return None if random.Random(f"doubt {seed}").random() < doubt else best.key
+
+
+def _answerable(drawn: Drawn, report: Report) -> list[Combination]:
+    """The nodes that a verdict says something about."""
+    nodes = list(dict.fromkeys(drawn.nodes))
+    if report.verdict in (Verdict.MATCH, Verdict.INCONCLUSIVE):
+        return nodes
+    if len(working := [node for node in nodes if node.operator != "Constant"] or nodes) == 1:
+        return working
+    named = {report.culprit.op_type} if report.culprit else re.split(r"[\W_]+", report.message)
+    nodes = [node for node in nodes if node.operator.rpartition(".")[2] in named]
+    return nodes if len(nodes) == 1 else []
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnose:
+    number: int
+    files: Files
+    known: frozenset[str]  # keys, which need no reproducer
+
+    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+        if found := diagnose(examiner, *_unpacked(self.files), plan.scope.ops):
+            reply.causes = tuple(dict.fromkeys([found.cause, found.shown_as]))
+            reply.flaky = found.flaky
+            if found.cause.key not in self.known:
+                _attach(found.report, found.cause, reply)
+
+
+@dataclass(frozen=True, slots=True)
+class Shrink:
+    number: int
+    files: Files
+    cause: Cause
+    budget: Budget
+
+    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+        report = examine(examiner, *_unpacked(self.files), locate=False)
+        reply.flaky = report.verdict != self.cause.verdict
+        if not reply.flaky:
+            _attach(shrunk(report, self.cause, self.budget), self.cause, reply)
+
+
+@dataclass(frozen=True, slots=True)
+class Recheck:
+    """Run a stored finding again, to tell whether it is fixed."""
+
+    number: int
+    files: Files
+    key: str
+
+    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+        reply.verdict = str(examine(examiner, *_unpacked(self.files), locate=False).verdict)
+
+
+Task: TypeAlias = Describe | Explore | Diagnose | Shrink | Recheck
+
+
+def perform(plan: Plan, task: Task, seconds: float = math.inf) -> Reply:
+    """Raises only if the backend cannot be used."""
+    runner, reply = _Punctual(plan, seconds), Reply()
+    examiner = Examiner(runner, settings_from(**plan.tolerances), ORACLE_LIMITS)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ModelWarning)
+            task.run(examiner, plan, reply)
+    except OutOfTime:
+        reply.out_of_time = True
+    except BackendUnusable as error:
+        raise RefOnnxError(str(error)) from error
+    except Exception as error:
+        if isinstance(task, Describe | Explore):
+            raise
+        reply.own_faults.append(_own_fault(error, plan.case_seed(task.number), None))
+    return reply
+
+
+class _Punctual:
+    """A runner whose calls end by a deadline. One that is cut short is no timeout."""
+
+    def __init__(self, plan: Plan, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._runner: Any = open_backend(plan.backend, timeout=plan.timeout)
+        self.name, self.spec, self.timeout = self._runner.name, self._runner.spec, plan.timeout
+
+    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise OutOfTime
+        self._runner.timeout = min(self.timeout, left)
+        try:
+            outcome = self._runner.run(model, feeds)
+        except RefOnnxError as error:
+            raise BackendUnusable(str(error)) from error
+        if outcome.status == "timeout" and left < self.timeout:
+            raise OutOfTime
+        return outcome
+
+    def versions(self) -> dict[str, str]:
+        return self._runner.versions()
+
+    def standalone_source(self) -> str | None:
+        return self._runner.standalone_source()
+
+
+def _own_fault(error: Exception, seed: int, drawn: Drawn | None) -> OwnFault:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    words = re.sub(r"\d+", "#", str(error).partition("\n")[0])[:80]
+    key = f"{type(error).__name__} in {Path(place.filename).stem}.{place.name}: {words}"
+    text = "".join(traceback.format_exception(error))
+    return OwnFault(key, seed, text, repr(drawn.case)[:20_000] if drawn else "")
+
+
+def _attach(report: Report, cause: Cause, reply: Reply) -> None:
+    finding = finding_from(report, cause.key, operator="+".join(cause.operators))
+    reply.files, reply.finding = _packed(report), finding
+
+
+def read_files(folder: Path) -> Files:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def write_files(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def _packed(report: Report) -> Files:
+    with tempfile.TemporaryDirectory(prefix="refonnx-") as scratch:
+        return read_files(report.save(Path(scratch, "case")))
+
+
+def _unpacked(files: Files) -> tuple[ModelProto, dict[str, Value]]:
+    with tempfile.TemporaryDirectory(prefix="refonnx-") as scratch:
+        write_files(Path(scratch), files)
+        case = reproducer.load(Path(scratch))
+    return case.model, next(iter(case.data_sets.values()), {})
