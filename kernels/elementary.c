@@ -29,7 +29,31 @@ INLINE float64 softplus_argument(float64 x) {
     return t.above / multiply_add(2, t.below, t.above);
 }
 
+// x = 2^k * m, with m within a factor sqrt(2) of 1. If the logarithm is not finite, k says so.
+typedef struct {
+    float32 k, m;
+} LogParts;
+
+INLINE LogParts log_parts(float32 x) {
+    bool subnormal = x < 0x1p-126f;
+    uint32 bits = bits_of_float32(CHOOSE(subnormal, x * 0x1p23f, x));
+    int32 k = (int32)(bits - bits_of_float32(0.70710678f)) >> 23;
+    float32 special = CHOOSE(x <= 0, CHOOSE(x == 0, -INFINITY, NAN), CHOOSE(x < INFINITY, 0, x));
+    return (LogParts){(float32)(k - (-(int32)subnormal & 23)) + special,
+                      float32_of_bits(bits - ((uint32)k << 23))};
+}
+
+// With m = (1 + s) / (1 - s).
+INLINE float64 log_of_parts(float64 k, float64 m, bool fine) {
+    float64 s = (m - 1) / (m + 1), z = s * s;
+    return multiply_add(s, fine ? POLYNOMIAL(LOG_FINE_P, z) : POLYNOMIAL(LOG_P, z), k * LN_2);
+}
+
 // clang-format off
+STAGED(log,
+       PASS((u[i] = log_parts(x[i]).k, v[i] = log_parts(x[i]).m))
+       PASS(y[i] = (float32)log_of_parts(u[i], v[i], false)))
+
 STAGED(exp,
        PASS(u[i] = within(x[i], 110.0f))
        PASS(y[i] = (float32)coarse_exp2(u[i], LOG2_E)))
@@ -70,29 +94,11 @@ STAGED(softplus,
        PASS(y[i] = (float32)(u[i] + AT_LEAST(x[i], 0.0f))))
 // clang-format on
 
-// For a positive, finite x = 2^k * m, with m = (1 + s) / (1 - s) within a factor sqrt(2) of 1.
-INLINE float64 positive_log(float32 x, bool fine) {
-    bool subnormal = x < 0x1p-126f;
-    uint32 bits = bits_of_float32(CHOOSE(subnormal, x * 0x1p23f, x));
-    int32 k = (int32)(bits - bits_of_float32(0.70710678f)) >> 23;
-    float64 m = float32_of_bits(bits - ((uint32)k << 23)), s = (m - 1) / (m + 1), z = s * s;
-    float64 series = fine ? POLYNOMIAL(LOG_FINE_P, z) : POLYNOMIAL(LOG_P, z);
-    return multiply_add(s, series, (k - (-(int32)subnormal & 23)) * LN_2);
-}
-
-// What to add to `positive_log` so that it holds for every x.
-INLINE float32 log_special_case(float32 x) {
-    return CHOOSE(x <= 0, CHOOSE(x == 0, -INFINITY, NAN), CHOOSE(x < INFINITY, 0, x));
-}
-
-INLINE float32 coarse_log(float32 x) {
-    return (float32)positive_log(x, false) + log_special_case(x);
-}
-
 // With C's rules for zeros, infinities, NaN and negative bases.
 INLINE float64 coarse_power(float32 x, float32 y) {
     float32 size = fabsf(x);
-    float64 exponent = y * (positive_log(size, true) + log_special_case(size));
+    LogParts parts = log_parts(size);
+    float64 exponent = y * log_of_parts(parts.k, parts.m, true);
     bool whole = rintf(y) == y, odd = whole & (rintf(y / 2) * 2 != y);
     bool one = (y == 0) | (x == 1) | ((size == 1) & whole);
     bool complex = (x < 0) & (size < INFINITY) & !whole;
@@ -119,14 +125,13 @@ INLINE float64 full_tanh(float64 x) {
 LOOP(look_up, uint16, READ(uint16, a), ((const uint16 *)bs)[a])
 
 #define LOOPS(X)                                                   \
-    X(UNARY, log_float32, float32, float32, coarse_log(a))         \
     X(BINARY, power_float32, float64, float32, coarse_power(a, b)) \
     X(UNARY, exp_float64, float64, float64, full_exp(a))           \
     X(UNARY, tanh_float64, float64, float64, full_tanh(a))         \
     X(UNARY, sigmoid_float64, float64, float64, full_sigmoid(a))   \
     X(UNARY, erf_float64, float64, float64, erf(a))
 
-#define STAGED_LOOPS(X) X(exp) X(sigmoid) X(tanh) X(erf) X(gelu) X(gelu_tanh) X(softplus)
+#define STAGED_LOOPS(X) X(exp) X(log) X(sigmoid) X(tanh) X(erf) X(gelu) X(gelu_tanh) X(softplus)
 #define LIST_STAGED(name) ENTRY(name##_float32)
 
 LOOPS(DEFINE_LOOP)
