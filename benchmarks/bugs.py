@@ -45,7 +45,8 @@ def scaled(factor):
 
 
 def as_integers(source, name, factor, to):
-    return f"{real(name + 'k', factor)} {name}f = Mul({source}, {name}k) {name} = Cast<to = {to}>({name}f) "
+    product = f"{real(f'{name}k', factor)} {name}f = Mul({source}, {name}k)"
+    return f"{product} {name} = Cast<to = {to}>({name}f) "
 
 
 # The weights that a site may read: w[8,8], gain[8], bias[8], filters[6,6,3], channel[6].

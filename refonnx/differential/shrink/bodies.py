@@ -37,8 +37,9 @@ def entered(state: State) -> Iterator[Move]:
 def _as_draft(outer: Draft, body: GraphProto, given: Mapping[str, Value]) -> Draft:
     nodes, leaves, roles = take_constants(body)
     outputs = tuple(value.name for value in body.output)
+    leaves |= given
     roles |= dict.fromkeys(given, "input")
-    return replace(outer, nodes=tuple(nodes), outputs=outputs, leaves=leaves | given, roles=roles)
+    return replace(outer, nodes=tuple(nodes), outputs=outputs, leaves=leaves, roles=roles)
 
 
 def _keeping_constants(draft: Draft, outer: Draft, sources: Mapping[str, str]) -> Draft:
@@ -58,9 +59,9 @@ def _call(outer: Draft, node: NodeProto, body: GraphProto, values: Mapping[str, 
 
 def _trips(state: State, node: NodeProto, values: Mapping[str, Value]) -> Iterator[Draft]:
     attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    operands = [values.get(name) for name in node.input]
+    operands: list[Value] = [values.get(name) for name in node.input]
     branch = "then_branch" if node.op_type == "If" and operands[0].item() else "else_branch"
-    body = attributes.get(branch, attributes.get("body"))
+    body = attributes.get(branch) or next(subgraphs(node))
 
     def trip(*arguments: Value) -> Draft:
         captured = {name: name for name in free_names(body)}
