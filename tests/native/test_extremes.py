@@ -77,6 +77,5 @@ def test_more_elements_than_32_bits_can_index():
         peaks = in_c("ReduceMax", matrix, np.array([axis]), keepdims=0)
         np.testing.assert_array_equal(peaks, matrix.max(axis))
     y = in_c("Sub", matrix, np.ones(columns, np.int8)).ravel()
-    y += 1
-    assert y[places].tolist() == [1, 2, 3, 4]
-    assert np.count_nonzero(y) == 4
+    assert y[places].tolist() == [0, 1, 2, 3]
+    assert y.sum(dtype=np.int64) == 10 - x.size
