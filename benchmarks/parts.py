@@ -180,7 +180,7 @@ def _products_alone(work: Workload) -> Work:
 
 def memory(bench: Bench) -> None:
     """Each in a new process, whose pool of buffers is empty."""
-    for runtime in {OURS, NUMPY}.intersection(bench.runtimes):
+    for runtime in [name for name in bench.runtimes if name in (OURS, NUMPY)]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             peak = process.submit(_peak_tensors, runtime == OURS).result()
         what = f"peak memory on a 200-node chain, in 32 MB tensors ({runtime})"

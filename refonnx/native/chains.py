@@ -20,8 +20,8 @@ _LEAST_SMALL_LINKS = 6  # numpy runs fewer in the time that it takes to call a p
 _RECIPES: dict[tuple[str, int], Recipe] = {
     **{(name, 1): recipe for name, recipe in elementwise.UNARY.items()},
     **{(name, 2): recipe for name, recipe in elementwise.BINARY.items()},
-    **{("Max", count): recipes.largest for count in (2, 3, 4)},
-    **{("Min", count): recipes.smallest for count in (2, 3, 4)},
+    ("Max", 2): recipes.largest,
+    ("Min", 2): recipes.smallest,
     ("Sum", 2): recipes.add,
     ("Clip", 3): recipes.clip,
     ("Where", 3): recipes.where,

@@ -66,7 +66,7 @@ def _multiply(
     if terms < least or 8 * size > current.memory:
         return NotImplemented
     threads = thread_count(terms // _TERMS_PER_ADDITION, current.threads)
-    layouts = [None if x is None else (x.dtype, x.shape, x.strides) for x in (a, b, bias)]
+    layouts = _layout(a), _layout(b), None if bias is None else _layout(bias)
     if (plan := _plan(rank, spatial or 1, threads, *layouts)) is None:
         return NotImplemented
     try:
@@ -81,6 +81,10 @@ def _multiply(
         end = min(first + plan.blocks_per_call, plan.blocks)
         lib.run_product(plan.product, target, *operands, first, end, scratch, threads)
     return result
+
+
+def _layout(x: Array) -> Layout:
+    return x.dtype, x.shape, x.strides
 
 
 @planner

@@ -121,7 +121,9 @@ def compile_graph(
     inputs = tuple([decode_value_info(value, tolerate) for value in proto.input[:]])
     constants = _constants(proto, compiler.external)
     captures = tuple(name for name in free_names(proto) if name in outer) if outer else ()
-    types: dict[str, TypeKey | None] = {name: type_key(value) for name, value in constants.items()}
+    types: dict[str, TypeKey | None] = {}
+    for name, value in constants.items():
+        types[name] = type_key(value)
     if outer:
         types |= {name: outer[name] for name in captures}
     if len(inputs) > 1 and len({info.name for info in inputs}) < len(inputs):
@@ -170,7 +172,8 @@ def _compile_nodes(
     graph: GraphProto, compiler: Compiler, types: dict[str, TypeKey | None]
 ) -> list[Step]:
     """Nodes like ones seen before, in order and with new names, need no other check."""
-    nodes, steps = graph.node[:], list[Step]()
+    nodes = graph.node[:]
+    steps: list[Step] = []
     for node in nodes:
         if (step := _recalled_step(node, compiler, types)) is None:
             rest = in_order(nodes[len(steps) :], types)
@@ -190,7 +193,8 @@ def _binding_key(
     if compiler.local_functions and functions.callee(node) in compiler.local_functions:
         return None
     opset, choices = compiler.opsets.get(domain), candidates(compiler.registries, domain, name)
-    key = [opset, choices, compiler.kernels, compiler.unrounded, attributes, len(outputs)]
+    options = compiler.kernels, compiler.unrounded
+    key: list[Hashable] = [opset, choices, options, attributes, len(outputs)]
     for read in inputs:
         if read not in types:
             return None

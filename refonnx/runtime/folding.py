@@ -81,8 +81,9 @@ def widen_weights(
 
     def has_copy(name: str) -> bool:
         x = constants.get(name)
-        narrow = x is not None and x.dtype in FLOATS and x.dtype != FLOAT64
-        if narrow and name not in wide and budget.take(x.size * FLOAT64.itemsize):
+        if x is None or x.dtype not in FLOATS or x.dtype == FLOAT64:
+            return False
+        if name not in wide and budget.take(x.size * FLOAT64.itemsize):
             wide[name] = read_only(widen(x))
         return name in wide
 

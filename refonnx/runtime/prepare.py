@@ -32,7 +32,8 @@ class Preparer:
         self._starts: dict[tuple[Plan, tuple[str, ...]], _Start | None] = {}
 
     def start(self, plan: Plan, feeds: dict[str, Value]) -> _Start:
-        constants, overridden = self._graph.constants, tuple[str, ...]()
+        constants = self._graph.constants
+        overridden: tuple[str, ...] = ()
         if not constants.keys().isdisjoint(feeds):
             overridden = tuple(sorted(constants.keys() & feeds))
         key = plan, overridden

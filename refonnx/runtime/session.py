@@ -36,7 +36,7 @@ class Session:
 
     precision: "float64" rounds nothing between nodes, and returns float64.
     kernels: False runs numpy alone.
-    threads: how many the kernels may use; by default, all that the process may.
+    threads: how many the kernels may use; by default, all that the process may. BLAS has its own.
     seed: for random operators without a seed of their own.
     strict: refuse the harmless violations that are otherwise a `ModelWarning`.
     registry: operators and kernels for this session alone.
@@ -139,7 +139,8 @@ class Session:
         return Outputs(plan.results, results)
 
     def _check_outputs(self, results: Sequence[Value]) -> None:
-        for info, value in zip(self._graph.outputs, results, strict=True):
+        for index, info in enumerate(self._graph.outputs):
+            value = results[index]
             if isinstance(value, np.ndarray):
                 if value.dtype is not info.declared.dtype and not self._unrounded:
                     check_output_type(info, value.dtype)
