@@ -161,8 +161,10 @@ class _Campaign:
             return self._chores.popleft()()
         if now >= self._deadline or not (self._batches or self._begin_round(crew_size)):
             return None
-        failing = self._failing().items()
-        signs = tuple(Sign(key, cause, x.diagnosed) for key, x in failing for cause in x.signs)
+        signs = tuple(
+            Sign(key, replace(x.cause, operators=()) if x.common else x.cause, x.diagnosed)
+            for key, x in self._failing().items()
+        )
         return Explore(self._batches.popleft(), *self._steering, signs)
 
     def _begin_round(self, crew_size: int) -> bool:
@@ -260,20 +262,20 @@ class _Campaign:
             self._changed.add(key)
 
     def _diagnosed(self, number: int, reply: Reply) -> None:
-        if not reply.causes:
+        if reply.cause is None:
             self._folder.set_aside(number)
             return
-        key = reply.causes[0].key
+        key = reply.cause.key
         if record := self._folder.records.get(key):
             record.seen += 1
             record.diagnosed += 1
-            record.signs += [cause for cause in reply.causes if cause not in record.signs]
+            record.common |= reply.common
             record.flaky |= reply.flaky
             record.now = ""
             self._folder.update(record)
         elif reply.finding and reply.files:
-            signs = list(reply.causes)
-            record = Record(signs[0], reply.finding, number, signs, flaky=reply.flaky)
+            record = Record(reply.cause, reply.finding, number)
+            record.flaky, record.common = reply.flaky, reply.common
             self._folder.add(record, reply.files)
             self._news.append(key)
             self._shrink_later(key)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx import ModelProto
 
@@ -12,9 +12,13 @@ from refonnx.differential.report import Report, Verdict, evidence_of
 from refonnx.differential.shrink import cause_of
 from refonnx.runtime.functions import all_nodes
 
-MOST_WORDS = 30
+SHOWN_WORDS, MOST_WORDS = 16, 100
+MOST_CHARACTERS = 4000
 _WORD = re.compile(r"[A-Za-z_][\w:]*\w")
-_PATH = re.compile(r"\S*/\S*")
+# Paths, and the names that a runtime numbers for itself.
+_LOCAL = re.compile(r"\S*/\S*|\b[A-Z]\w*_(?!\w)")
+# Operands, shapes and types come in brackets. The condition of a failed check tells causes apart.
+_ASIDE = re.compile(r"(?<!failed: )\([^()]*\)|# Metadata omitted.*?show it\.")
 _TYPE_WORD = re.compile(r"(tensor_?)?(u?int|b?float|double|half|bool|string|fn|fnuz)(_t)?", re.I)
 
 
@@ -30,7 +34,7 @@ class Cause:
     def key(self) -> str:
         parts = (
             f"{'+'.join(self.operators)} {self.verdict}",
-            self.symptom,
+            _abridged(self.symptom),
             self.needs and f"needs {', '.join(self.needs)}",
             self.conventions and f"convention {', '.join(self.conventions)}",
         )
@@ -41,7 +45,7 @@ class Cause:
         """Readable, and safe whatever the cause holds."""
         words = [name.rpartition(".")[2] for name in self.operators[:3]]
         stem = re.sub(r"[^A-Za-z0-9]+", "-", " ".join([*words, self.verdict])).strip("-")[:60]
-        return f"{stem}-{hashlib.sha256(ascii(self.key).encode()).hexdigest()[:10]}"
+        return f"{stem}-{_digest(self.key)}"
 
     def may_explain(self, failure: "Cause") -> bool:
         """`failure` is undiagnosed: it lists all the operators and traits of its case."""
@@ -56,6 +60,18 @@ class Cause:
         return self == failure or (self.verdict == Verdict.ERROR and self.may_explain(failure))
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:10]
+
+
+def _abridged(symptom: str) -> str:
+    """A message's cause mostly comes last."""
+    words = symptom.split()
+    if len(words) <= SHOWN_WORDS:
+        return symptom
+    return f"{_digest(symptom)} ... {' '.join(words[-SHOWN_WORDS:])}"
+
+
 def operators_in(model: ModelProto) -> tuple[str, ...]:
     names = {operator_of(node) for node in all_nodes(model.graph.node)}
     return tuple(sorted(names - {"Constant"} or names))
@@ -68,13 +84,17 @@ def cause_in(report: Report, needs: Collection[str] = ()) -> Cause:
 
 def symptom_of(report: Report) -> str:
     """The kind of discrepancy, the signal, or the words of the message that stay the same."""
-    detail, discrepancy = cause_of(report)[1], evidence_of(report).discrepancy
+    message, asides = report.message[:MOST_CHARACTERS], report.verdict == Verdict.ERROR
+    while asides:
+        message, asides = _ASIDE.sub(" ", message), bool(_ASIDE.search(message))
+    detail = cause_of(replace(report, message=message))[1]
+    discrepancy = evidence_of(report).discrepancy
     if discrepancy is not None:
         # Whether the worst element is NaN varies from case to case of one bug.
         return detail if detail == "the sign of zero" else discrepancy.kind
     if report.verdict != Verdict.ERROR:
         return detail
     # Each word once, since a message may repeat some for every axis or operand.
-    words = dict.fromkeys(_WORD.findall(_PATH.sub(" ", detail)))
+    words = dict.fromkeys(_WORD.findall(_LOCAL.sub(" ", detail)))
     kept = [word for word in words if len(word) > 2 and not _TYPE_WORD.fullmatch(word)]
     return " ".join(kept[:MOST_WORDS])

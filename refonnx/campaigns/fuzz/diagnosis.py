@@ -12,14 +12,20 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from refonnx.campaigns.fuzz.causes import Cause, cause_in, operators_in, symptom_of
-from refonnx.campaigns.fuzz.traits import EMPTY, OF_VALUES, traits_of, traits_of_tensor, without
+from refonnx.campaigns.fuzz.traits import (
+    EMPTY,
+    OF_VALUES,
+    traits_of,
+    traits_of_tensor,
+    type_class,
+    without,
+)
 from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.explain import decisive
 from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
 from refonnx.differential.shrink import Budget, shrink
-from refonnx.differential.shrink.draft import Draft
+from refonnx.differential.shrink.draft import Draft, Role
 from refonnx.differential.shrink.shapes import data_leaves
-from refonnx.differential.submodels import type_of
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session
 from refonnx.values.dtypes import Array, Value, zeros
@@ -33,7 +39,7 @@ PATTERN_CALLS, PATTERN_TIMEOUTS = 40, 4  # to find the nodes that only fail toge
 class Diagnosis:
     report: Report
     cause: Cause
-    shown_as: Cause  # differs if the operator only passed on a fault that every operator has
+    common: bool = False  # whether any operator may show it
     flaky: bool = False
 
 
@@ -47,10 +53,10 @@ def diagnose(
         if report.verdict not in FAULTS:
             continue
         if attempt:  # Experiments mean nothing if the failure comes and goes.
-            cause = cause_in(decisive(report))
-            return Diagnosis(decisive(report), cause, cause, flaky=True)
+            return Diagnosis(decisive(report), cause_in(decisive(report)), flaky=True)
         report, cause = _with_needs(_least_pattern(report))
-        return Diagnosis(*(_common_cause(report, cause, controls) or (report, cause)), cause)
+        common = _common_cause(report, cause, controls)
+        return Diagnosis(*common, common=True) if common else Diagnosis(report, cause)
     return None
 
 
@@ -119,6 +125,7 @@ def _common_cause(
     typed = any(need.startswith("type ") for need in cause.needs)
     values = [*data_leaves(draft_of(report)).values(), *report.expected]
     tensors = [x for x in values if isinstance(x, np.ndarray) and special <= {*traits_of_tensor(x)}]
+    tensors.sort(key=lambda x: typed and f"type {type_class(x.dtype)}" not in cause.needs)
     for operator in takewhile(lambda name: (name,) != cause.operators, controls):
         # That Add and Div are both wrong for integers does not make them one bug.
         if not tensors or not (is_error or special or (typed and operator == "Identity")):
@@ -133,18 +140,16 @@ def _common_cause(
 
 
 def _run_control(report: Report, operator: str, x: Array) -> Report | None:
-    feeds = {"x": x} | ({"z": zeros(x.shape, x.dtype)} if operator == "Add" else {})
-    declared = type_of(x)
-    assert declared is not None
-    *inputs, output = (helper.make_value_info(name, declared) for name in (*feeds, "y"))
-    node = helper.make_node(operator, list(feeds), ["y"])
-    model = helper.make_model(
-        helper.make_graph([node], "case", inputs, [output]),
-        ir_version=report.model.ir_version,
-        opset_imports=[o for o in report.model.opset_import if not o.domain],
-    )
+    """On `x` both fed and as a constant, since runtimes convert the two in different places."""
+    more = ["zeros"] if operator == "Add" else []
+    nodes = tuple(helper.make_node(operator, [name, *more], [f"{name}_out"]) for name in "xc")
+    leaves = {"x": x, "c": x, "zeros": zeros(x.shape, x.dtype)}
+    roles: dict[str, Role] = {"x": "input", "c": "initializer", "zeros": "input"}
+    draft = Draft(report.model, nodes, ("x_out", "c_out"), leaves, roles).pruned()
+    model = draft.as_model()
+    draft.declare_outputs(model, dict.fromkeys(draft.outputs, x))
     try:
-        return examine(evidence_of(report).examiner, model, feeds, locate=False)
+        return examine(evidence_of(report).examiner, model, draft.feeds, locate=False)
     except RefOnnxError:  # The operator does not take this type.
         return None
 

@@ -98,7 +98,7 @@ class Drawer:
 
     def _promise(self, drawn: Drawn, known: Sequence[Cause]) -> float:
         operator, traits = drawn.nodes[0].operator, set(drawn.traits)
-        causes = (cause for cause in known if cause.operators == (operator,))
+        causes = (cause for cause in known if cause.operators in ((), (operator,)))
         repeats = any(cause.needs and traits.issuperset(cause.needs) for cause in causes)
         return self._knowledge.promise(operator, drawn.traits) * (0.05 if repeats else 1)
 

@@ -51,12 +51,12 @@ class Record:
     cause: Cause
     finding: Finding
     number: int  # of the first case that showed it
-    signs: list[Cause] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     seen: int = 1
     diagnosed: int = 1
     shrunk: bool = False
     flaky: bool = False
+    common: bool = False  # whether other operators have shown it too
     now: str = ""  # the verdict, if it has stopped failing
 
 

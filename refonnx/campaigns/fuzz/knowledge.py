@@ -67,8 +67,8 @@ class Knowledge:
         return odds * self._hope(node.operator, 0.5) * self._hope(f"type {node.dtype}", 0.75)
 
     def _health(self, node: Combination) -> float:
-        taken, failed, _ = self._of(_typed(node))
-        return 1 - failed / (taken + 2)
+        tallies = self._of(_typed(node)), self._of(f"type {node.dtype}")
+        return min(1 - failed / (taken + 2) for taken, failed, _ in tallies)
 
     def odds_alone(self, node: Combination) -> float:
         """Toward what is new. What keeps failing is still tried: it may have a second bug."""

@@ -75,7 +75,8 @@ class Reply:
     # Of the others
     verdict: str = ""
     finding: Finding | None = None
-    causes: tuple[Cause, ...] = ()  # the finding's own first
+    cause: Cause | None = None
+    common: bool = False
     flaky: bool = False
 
 
@@ -84,7 +85,7 @@ class Sign:
     """How a known finding shows itself."""
 
     key: str
-    cause: Cause
+    cause: Cause  # with no operators, if any may show it
     diagnosed: int  # how many failures turned out to be this finding
 
 
@@ -161,8 +162,7 @@ class Diagnose:
 
     def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
         if found := diagnose(examiner, *_unpacked(self.files), plan.scope.ops):
-            reply.causes = tuple(dict.fromkeys([found.cause, found.shown_as]))
-            reply.flaky = found.flaky
+            reply.cause, reply.common, reply.flaky = found.cause, found.common, found.flaky
             if found.cause.key not in self.known:
                 _attach(found.report, found.cause, reply)
 

@@ -1,0 +1,50 @@
+"""The oracle with planted bugs. `bugs` names them, joined by plus signs."""
+
+import itertools
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+import refonnx
+
+_calls = itertools.count()
+
+
+def run(model, feeds, *, bugs="", control=""):
+    """Files in the folder `control` change the backend without changing its name."""
+    bugs, nodes = set(bugs.split("+")), model.graph.node
+    operators = [node.op_type for node in nodes]
+    if control and Path(control, "fixed").exists():
+        bugs = set()
+    if control and "Neg" in operators:
+        with Path(control, "calls").open("a") as calls:
+            calls.write(".")
+        limit = Path(control, "hang_after")
+        if limit.exists() and Path(control, "calls").stat().st_size > int(limit.read_text()):
+            Path(control, "hanging").write_text(str(os.getpid()))
+            time.sleep(600)
+    if "refuses" in bugs and "Floor" in operators:
+        raise NotImplementedError("no rounding")
+    if "raises" in bugs and "Ceil" in operators:
+        name = nodes[operators.index("Ceil")].name
+        raise RuntimeError(f"cannot lower {name} after {next(_calls)} passes")
+    for node in nodes:
+        if "neg" in bugs and node.op_type == "Neg":
+            node.op_type = "Abs"
+        if "flaky" in bugs and node.op_type == "Neg" and next(_calls) % 3 != 1:
+            node.op_type = "Abs"
+        if "upper" in bugs and node.op_type == "Trilu":
+            del node.attribute[:]
+        feeding = [x for x in nodes if node.input[:1] == x.output[:1]]
+        if "fusion" in bugs and node.op_type == "Abs" and any(x.op_type == "Neg" for x in feeding):
+            node.op_type = "Identity"
+    outputs = list(refonnx.run(model, feeds))
+    if "nan" in bugs and "Trilu" in operators:
+        outputs = [np.where(np.isnan(y), y.dtype.type(0), y) for y in outputs]
+    if "narrow" in bugs:
+        outputs = [
+            y.astype(np.int32).astype(y.dtype) if y.dtype == np.int64 else y for y in outputs
+        ]
+    return outputs
