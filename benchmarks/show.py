@@ -29,7 +29,8 @@ def _cells(row: Row) -> list[str]:
 
 
 def tables(bench: Bench) -> str:
-    times = [["work", *RUNTIMES, "/ runtime", "/ reference", "of copy"], *map(_cells, bench.rows)]
+    header = ["work", *RUNTIMES, f"over {ORT}", f"over {REFERENCE}", "of copy"]
+    times = [header, *map(_cells, bench.rows)]
     figures = [["figure", "measured", "at most", "met"]] + [
         [f.what, f"{f.value:.3f}", f"{f.target:g}", "yes" if f.value <= f.target else "NO"]
         for f in bench.figures

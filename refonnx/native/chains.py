@@ -18,14 +18,14 @@ _LEAST_SMALL_LINKS = 6  # numpy runs fewer in the time that it takes to call a p
 
 # By operator and number of operands. Each is the recipe that the operator's kernel runs.
 _RECIPES: dict[tuple[str, int], Recipe] = {
-    **{(name, 1): recipe for name, recipe in elementwise.UNARY.items()},
-    **{(name, 2): recipe for name, recipe in elementwise.BINARY.items()},
     ("Max", 2): recipes.largest,
     ("Min", 2): recipes.smallest,
     ("Sum", 2): recipes.add,
     ("Clip", 3): recipes.clip,
     ("Where", 3): recipes.where,
 }
+for _count, _table in ((1, elementwise.UNARY), (2, elementwise.BINARY)):
+    _RECIPES.update(((name, _count), recipe) for name, recipe in _table.items())
 
 
 class Link(NamedTuple):
