@@ -40,6 +40,6 @@ void distances(double *restrict ulps, const double *got, const double *truth, in
         memcpy(&per_ulp, &bits, sizeof bits);
         double distance = fabs(bounded(a) - bounded(b)) * per_ulp;
         int alike = (a == a) & (b == b) & (copysign(1, a) == copysign(1, b));
-        ulps[i] = alike ? distance : (a != a) & (b != b) ? 0 : INFINITY;
+        ulps[i] = alike ? distance : ((a != a) & (b != b)) ? 0 : INFINITY;
     }
 }
