@@ -26,6 +26,7 @@ from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
 from refonnx.differential.shrink import Budget, shrink
 from refonnx.differential.shrink.draft import Draft, Role
 from refonnx.differential.shrink.shapes import data_leaves
+from refonnx.differential.submodels import Cutter
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session
 from refonnx.values.dtypes import Array, Value, zeros
@@ -54,9 +55,23 @@ def diagnose(
             continue
         if attempt:  # Experiments mean nothing if the failure comes and goes.
             return Diagnosis(decisive(report), cause_in(decisive(report)), flaky=True)
-        report, cause = _with_needs(_least_pattern(report))
+        report, cause = _with_needs(_failing_constant(report) or _least_pattern(report))
         common = _common_cause(report, cause, controls)
         return Diagnosis(*common, common=True) if common else Diagnosis(report, cause)
+    return None
+
+
+def _failing_constant(report: Report) -> Report | None:
+    """A Constant is replayed with the node that reads it, which then takes the blame."""
+    report = decisive(report)
+    examiner, nodes = evidence_of(report).examiner, report.model.graph.node
+    if report.verdict != Verdict.ERROR or len(nodes) == 1:
+        return None
+    for node in (node for node in nodes if node.op_type == "Constant"):
+        values = Session(report.model).run(report.feeds, list(node.output))
+        case = Cutter(report.model, report.feeds).alone(node, dict(values.items()))
+        if case and _alike(alone := examine(examiner, *case, locate=False), report):
+            return alone
     return None
 
 
@@ -126,6 +141,8 @@ def _common_cause(
     values = [*data_leaves(draft_of(report)).values(), *report.expected]
     tensors = [x for x in values if isinstance(x, np.ndarray) and special <= {*traits_of_tensor(x)}]
     tensors.sort(key=lambda x: typed and f"type {type_class(x.dtype)}" not in cause.needs)
+    if tensors and not is_error and EMPTY not in special:  # The result may be what is lost.
+        tensors = [np.concatenate([x.ravel() for x in tensors if x.dtype == tensors[0].dtype])]
     for operator in takewhile(lambda name: (name,) != cause.operators, controls):
         # That Add and Div are both wrong for integers does not make them one bug.
         if not tensors or not (is_error or special or (typed and operator == "Identity")):
