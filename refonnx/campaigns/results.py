@@ -16,6 +16,18 @@ from refonnx.values.plain import to_plain
 FORMAT, VERSION = "refonnx-results", 1
 WHOLE_GRAPH = "(graph)"  # stands for the operator where no single node is to blame
 MODEL_CHARACTERS = 4000
+# What people are shown for each verdict. The last two are conformance's own.
+LABELS = {
+    "match": "passed",
+    "mismatch": "wrong",
+    "unsupported": "unsupported",
+    "error": "error",
+    "crash": "crash",
+    "timeout": "timeout",
+    "inconclusive": "inconclusive",
+    "disputed": "disputed",
+    "random": "random",
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,13 +7,13 @@ import warnings
 from collections.abc import Sequence
 
 from refonnx import __version__
-from refonnx.cli import diff, fuzz, ops, run
+from refonnx.cli import conformance, diff, fuzz, ops, run
 from refonnx.cli.console import BAD_INPUT, INTERRUPTED, complain, print_json
 from refonnx.errors import RefOnnxError
 from refonnx.native import cpu_level
 
 # Each has `configure(parser)` and `main(args) -> exit code`; its docstring is its help.
-COMMANDS = {"run": run, "diff": diff, "fuzz": fuzz, "ops": ops}
+COMMANDS = {"run": run, "diff": diff, "fuzz": fuzz, "conformance": conformance, "ops": ops}
 
 
 def _version() -> str:

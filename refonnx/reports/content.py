@@ -6,21 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refonnx.campaigns.baseline import Standing
-from refonnx.campaigns.results import Finding, Results, Table
+from refonnx.campaigns.results import LABELS, Finding, Results, Table
 
-# Every campaign shows the first six. The rest are shown where they occur.
-LABELS = {
-    "match": "passed",
-    "mismatch": "wrong",
-    "unsupported": "unsupported",
-    "error": "error",
-    "crash": "crash",
-    "timeout": "timeout",
-    "inconclusive": "inconclusive",
-    "disputed": "disputed",
-    "random": "random",
-}
-ALWAYS_SHOWN = 6
+ALWAYS_SHOWN = 6  # of the labels; the rest are shown where they occur
 MEANINGS = {
     "inconclusive": "nothing is wrong, but too little could be checked",
     "disputed": "misses the stored expectation, but the oracle finds nothing wrong",

@@ -1,0 +1,121 @@
+"""Scoring backends on stored cases."""
+
+import queue
+import threading
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+from glob import escape
+
+from refonnx.backends import Runner
+from refonnx.campaigns.attempt import Attempt, attempt
+from refonnx.campaigns.blockers import Prober
+from refonnx.campaigns.results import Results, as_argument
+from refonnx.campaigns.scores import score
+from refonnx.campaigns.suite import Case
+from refonnx.differential.examine import Progress
+from refonnx.differential.reproducer import DEFAULT_SECONDS
+from refonnx.errors import ModelWarning, RefOnnxError
+from refonnx.runtime.feeds import unknown_name
+
+
+def select(
+    cases: Sequence[Case], operators: Collection[str] = (), names: Collection[str] = ()
+) -> list[Case]:
+    """Cases that hold one of the operators, or expand it, and whose name fits one of the globs."""
+
+    def subjects(case: Case) -> Collection[str]:
+        return (case.expands,) if case.expands else case.operators
+
+    def is_named(case: Case, name: str) -> bool:
+        return case.name == name or fnmatchcase(case.name, name)
+
+    known = {operator for case in cases for operator in subjects(case)}
+    for operator in (operator for operator in operators if operator not in known):
+        raise RefOnnxError(f"{unknown_name('operator', operator, known)}\nNo case tests it.")
+    for name in names:
+        if not any(is_named(case, name) for case in cases):
+            raise RefOnnxError(str(unknown_name("case", name, [case.name for case in cases])))
+    chosen = [
+        case
+        for case in cases
+        if (not operators or any(operator in operators for operator in subjects(case)))
+        and (not names or any(is_named(case, name) for name in names))
+    ]
+    if not chosen:
+        raise RefOnnxError("no case has both one of these operators and one of these names")
+    return chosen
+
+
+def conformance(
+    runners: Sequence[Runner],
+    cases: Sequence[Case],
+    suite: Sequence[Case] = (),
+    *,
+    jobs: int = 1,
+    progress: Progress = lambda stage, done, total: None,
+) -> Results:
+    """Run `cases`, which were chosen from `suite`. Ctrl-C returns what is done."""
+    start, total = time.monotonic(), len(runners) * len(cases)
+    results = Results("conformance", backends={x.name: x.versions() for x in runners})
+    probers = {runner.name: Prober(runner) for runner in runners}
+    attempts: list[Attempt] = []
+
+    def run(runner: Runner, case: Case) -> Attempt:
+        try:
+            return attempt(case, runner, probers[runner.name], replay_command(case, runner))
+        except RefOnnxError as error:
+            raise type(error)(f"cannot run {case.name}: {error}") from error
+
+    failures = 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ModelWarning)
+        try:
+            for done in _in_threads(run, [(x, case) for x in runners for case in cases], jobs):
+                attempts.append(done)
+                failures += done.finding is not None
+                progress(f"{done.trial.backend}, {failures} failed", len(attempts), total)
+        except KeyboardInterrupt:
+            results.interrupted = True
+    attempts.sort(key=lambda done: (list(probers).index(done.trial.backend), done.case.name))
+    score(results, attempts, suite or cases)
+    results.seconds = round(time.monotonic() - start, 3)
+    return results
+
+
+def replay_command(case: Case, runner: Runner) -> list[str]:
+    which = [as_argument(str(case.folder))] if case.folder else ["--name", escape(case.name)]
+    words = ["refonnx", "conformance", *which, "--backend", runner.spec or runner.name]
+    if (seconds := getattr(runner, "timeout", None)) not in (None, DEFAULT_SECONDS):
+        words += ["--timeout", f"{seconds:g}"]
+    return words + ["--networks"] * case.is_network
+
+
+def _in_threads(
+    run: Callable[[Runner, Case], Attempt], work: list[tuple[Runner, Case]], jobs: int
+) -> Iterator[Attempt]:
+    """Each thread drives a worker process. They are daemons, so that Ctrl-C waits for no case."""
+    pending, lock, stop = iter(work), threading.Lock(), threading.Event()
+    finished: queue.SimpleQueue[Attempt | BaseException] = queue.SimpleQueue()
+
+    def serve() -> None:
+        try:
+            while not stop.is_set():
+                with lock:
+                    task = next(pending, None)
+                if task is None:
+                    return
+                finished.put(run(*task))
+        except BaseException as error:
+            finished.put(error)
+
+    try:
+        for _ in range(min(jobs, len(work))):
+            threading.Thread(target=serve, daemon=True).start()
+        for _ in work:
+            if isinstance(done := finished.get(), BaseException):
+                raise done
+            yield done
+    finally:
+        stop.set()
