@@ -41,7 +41,8 @@ TVM = _any_of(
 TRACT = _any_of(
     r"\b(must|to) be (an? )?(const|known|determined)",
     r"\bexpect(s|ed)? (\w+ as )?(an? )?const",
-    r"are not const|only if stride is a const",
+    r"are not const|only if \w+ is a const",
+    r"Mask must be floating point",
     r"shape input is variable",
     r"scale: None, sizes: None",  # Resize by an operand that is not constant.
     r"can not be typed",

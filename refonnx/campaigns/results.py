@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from refonnx.backends.spec import parse_spec
 from refonnx.campaigns.sketch import Sketch, sketch
 from refonnx.campaigns.stored import build, read_document
 from refonnx.differential.explain import operator_of, summary_of
@@ -64,9 +65,11 @@ def finding_from(
     command: Sequence[str] = (),
 ) -> Finding:
     """The operator is the culprit's, and the command replays the reproducer, unless given."""
-    folder = None if reproducer is None else str(reproducer)
+    folder, document = None if reproducer is None else str(reproducer), report.to_dict()
     if folder and not command:
         command = ["refonnx", "diff", as_argument(folder)]
+        if (spec := document["backend_spec"]) and ":" in parse_spec(spec)[0]:
+            command += ["--backend", spec]  # A folder alone may not name code to import.
     text = model_text(report.model)
     return Finding(
         key,
@@ -75,7 +78,7 @@ def finding_from(
         operator or (operator_of(report.culprit) if report.culprit else WHOLE_GRAPH),
         summary_of(report),
         seen,
-        report.to_dict(),
+        document,
         text if len(text) <= MODEL_CHARACTERS else f"{text[:MODEL_CHARACTERS]}\n...\n",
         sketch(report.model, report.culprit),
         folder,

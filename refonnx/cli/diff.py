@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from refonnx.backends.spec import parse_spec
-from refonnx.cli import inputs
+from refonnx.cli import inputs, reporting
 from refonnx.cli.console import BACKEND_AT_FAULT, FINE, print_json, say
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session
@@ -46,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reproducers").add_argument
     add("--shrink", action=argparse.BooleanOptionalAction, help="default: only with --save")
     add("--save", type=Path, metavar="FOLDER", help="a new or empty folder, written on a failure")
+    add("--html", type=Path, metavar="FILE", help="write the report as one self-contained page")
 
 
 def configure_option(add: Callable[..., object]) -> None:
@@ -117,6 +118,8 @@ def main(args: argparse.Namespace) -> int:
         saved = report.save(args.save) if args.save and failed else None
     if report is not found:
         facts["shrunk_from"] = found.to_dict()
+    if args.html:
+        _write_page(args, report, saved)
     if args.json:
         print_json("report", report.to_dict() | facts | {"saved": saved and str(saved)})
     else:
@@ -135,6 +138,16 @@ def _check_usage(args: argparse.Namespace, runs_backend: bool) -> None:
         raise RefOnnxError("--save writes a backend's reproducer: it does not go with --against")
     if args.save:
         require_vacant(args.save)
+    if args.html:
+        reporting.require_writable(args.html)
+
+
+def _write_page(args: argparse.Namespace, report: "Report", saved: Path | None) -> None:
+    from refonnx.campaigns.single import results_of
+    from refonnx.reports.page import as_page
+
+    results = results_of(report, str(args.model), args.command_line, saved)
+    reporting.write_text(args.html, as_page(results))
 
 
 def _judge(

@@ -47,6 +47,8 @@ def totals_table(results: Results) -> Table:
         cell = Counter(results.totals.get(backend, {}))
         rows.append((backend, cell.total(), *(cell[v] for v in verdicts), versions_text(versions)))
     note = " ".join(f"{v.capitalize()}: {MEANINGS[v]}." for v in verdicts if v in MEANINGS)
+    if any(results.details.get("expanded", {}).values()):
+        note = f"Expanded cases are counted apart. {note}".strip()
     headers = ("backend", "cases", *map(label, verdicts), "versions")
     return Table("Totals", headers, tuple(rows), note)
 

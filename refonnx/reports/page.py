@@ -66,7 +66,8 @@ def _wrong_elements(discrepancy: dict[str, Any]) -> list[WrongElement]:
     for element in discrepancy["worst"]:
         distance, allowed = float(element["distance"]), float(element["allowed"])
         ratio = distance / allowed if allowed else math.inf
-        excess = f"{ratio:.3g}\u00d7" if ratio < math.inf else "" if allowed else "must be exact"
+        times = f"{ratio:,.0f}" if 100 <= ratio < 1e7 else f"{ratio:.3g}"
+        excess = f"{times}\u00d7" if ratio < math.inf else "" if allowed else "must be exact"
         rows.append(
             WrongElement(
                 str(element["index"]),

@@ -28,7 +28,7 @@ function applyFilters() {
   const withFindings = new Set(shown.map((finding) => finding.operator));
   for (const row of rows) {
     const name = row.dataset.operator;
-    const verdicts = all("td:not([hidden])", row).flatMap((cell) => cell.dataset.verdicts.split(" "));
+    const verdicts = all("td:not([hidden])", row).flatMap((cell) => cell.dataset.verdicts.match(/\S+/g) ?? []);
     row.hidden = !(
       fits(operator, name) &&
       verdicts.some((each) => fits(verdict, each)) &&

@@ -1,0 +1,21 @@
+"""One comparison as results, so that `refonnx diff` shares the campaigns' page."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from refonnx.campaigns.results import Results, finding_from
+from refonnx.campaigns.suite import nodes_of
+from refonnx.differential.explain import operator_of
+from refonnx.differential.report import Report, Verdict, evidence_of
+
+
+def results_of(report: Report, name: str, command: Sequence[str], saved: Path | None) -> Results:
+    """A reproducer replays the finding if there is one, and otherwise `command` does."""
+    runner = evidence_of(report).examiner.runner
+    results = Results("diff", tuple(command), {report.backend: runner.versions() if runner else {}})
+    nodes = [report.culprit] if report.culprit else nodes_of(report.model)
+    results.count(report.backend, report.verdict, list(map(operator_of, nodes)))
+    if report.verdict != Verdict.MATCH:
+        replay = () if saved else command
+        results.findings.append(finding_from(report, name, reproducer=saved, command=replay))
+    return results
