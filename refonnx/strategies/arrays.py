@@ -53,6 +53,7 @@ _LARGEST = float(np.finfo(np.float64).max)
 ANY = Values()
 NOT_NAN = Values()
 FINITE = Values(-_LARGEST, _LARGEST)
+NONZERO = Values(-_LARGEST, _LARGEST, nonzero=True)
 POSITIVE = Values(0, _LARGEST, nonzero=True)
 NOT_NEGATIVE = Values(0, _LARGEST)
 MODERATE = Values(-8, 8)
@@ -60,10 +61,10 @@ UNIT = Values(-1, 1)
 PROBABILITY = Values(0, 1)
 SCALE = Values(2**-6, 4)
 
-_FLOAT_STYLES = Odds({"ones": 1, "whole": 6, "halves": 6, "normal": 30, "wide": 6}.items())
+_FLOAT_STYLES = Odds({"ones": 1, "whole": 6, "halves": 6, "normal": 30, "wide": 9}.items())
 _INTEGER_STYLES = Odds({"ones": 1, "whole": 24, "wide": 10, "huge": 14}.items())
 _PLAIN_EDGES = {0.0: 3, 1.0: 2, -1.0: 2, 0.5: 1, -0.5: 1, 1.5: 1, 2.5: 1, -2.5: 1, 3.0: 1, -3.0: 1}
-_LARGE_EDGES = {100.0: 5, -100.0: 3, 20.0: 1, -20.0: 1, 1e-4: 1, 1e4: 1, 2.0**31: 1}
+_LARGE_EDGES = {100.0: 7, -100.0: 3, 20.0: 1, -20.0: 1, 1e-4: 1, 1e4: 1, 2.0**31: 1}
 
 
 def draw_array(
@@ -124,8 +125,11 @@ def _floats(choices: Choices, dtype: DType, size: int, values: Values) -> Array:
         x = np.abs(x) + 0.125
     if values is not ANY:
         x = np.abs(x) if values.low >= 0 else x
-        low = max(values.low, min(values.high, 0) - 4)
-        x = np.where(values.admits(x), x, rng.uniform(low, min(values.high, low + 8), size))
+        low, high = values.low, values.high
+        if high - low > 2**16:  # Stay near the end that is nearer to 0.
+            low = max(low, min(high, 0) - 4)
+            high = min(high, low + 8)
+        x = np.where(values.admits(x), x, rng.uniform(low, high, size))
     if dtype.itemsize <= 2:  # Nothing may round to a special value.
         x[np.abs(x) < float(ml_dtypes.finfo(dtype).smallest_normal)] = 0
         x = x.clip(lowest / 2 if lowest < 0 else lowest, highest / 2)
@@ -159,6 +163,13 @@ def _cached_edges(
     dtype: DType, values: Values, free: bool, special: bool
 ) -> tuple[Array, Odds[int]]:
     table, weights = (_float_edges if is_float(dtype) else _integer_edges)(dtype, special)
+    lowest, highest = finite_range(dtype)
+    for end in (values.low, values.high):
+        if lowest <= end <= highest and (special or abs(end) <= 100):
+            table, weights = (
+                np.append(table, round_to(np.array([end]), dtype)),
+                np.append(weights, 2),
+            )
     usable = np.ones(len(table), BOOL) if free else values.admits(table)
     return table, Odds(enumerate((usable * weights).tolist()))
 
@@ -177,7 +188,7 @@ def _float_edges(dtype: DType, special: bool) -> tuple[Array, Array]:
     if special:
         tiny, normal = float(info.smallest_subnormal), float(info.smallest_normal)
         edges += [(-0.0, 3), (1 + float(info.eps), 1), (tiny, 2), (-tiny, 1), (normal, 1)]
-        edges += [(highest, 2), (lowest, 2), (math.inf, 4), (-math.inf, 4), (math.nan, 10)]
+        edges += [(highest, 2), (lowest, 2), (math.inf, 4), (-math.inf, 4), (math.nan, 16)]
     numbers, weights = np.array(edges).T
     with np.errstate(all="ignore"):
         return round_to(numbers, dtype), weights

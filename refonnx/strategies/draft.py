@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refonnx.ops.signature import Formal
-from refonnx.strategies.arrays import ANY, Values, draw_array
+from refonnx.strategies.arrays import ANY, FINITE, Values, draw_array
 from refonnx.strategies.attributes import free_attributes
 from refonnx.strategies.choices import Odds
 from refonnx.strategies.graph import Form, Graph, Operand
@@ -21,7 +21,7 @@ from refonnx.strategies.shapes import (
     draw_shape,
     narrowed,
 )
-from refonnx.values.dtypes import INT32, INT64, STRING, Array, DType
+from refonnx.values.dtypes import INT32, INT64, STRING, Array, DType, is_float
 from refonnx.values.rounding import round_to
 from refonnx.values.types import ValueType
 
@@ -167,6 +167,8 @@ class Draft:
         if index in self.inputs:
             return self.inputs[index].value.shape
         dtype = self.type_of(index) if dtype is None else dtype
+        if values is ANY and self.schema.rule.needs_finite and is_float(dtype):
+            values = self.defined(FINITE)
         exacting = values is not ANY or self.schema.rule.sized_by_data
 
         def usable(operand: Operand) -> object:
@@ -283,8 +285,8 @@ def _computed(graph: Graph, x: Array, form: Form) -> Operand:
     if not ways:
         return graph.source(x, form)
     way = graph.choices.pick(ways)
-    parts = {"Identity": lambda: [x], "Neg": lambda: [-x], "Add": lambda: [x - 1, np.ones_like(x)]}
-    inputs = [graph.source(np.asarray(part), form) for part in parts[way]()]
+    parts = [x] if way == "Identity" else [-x] if way == "Neg" else [x - 1, np.ones_like(x)]
+    inputs = [graph.source(np.asarray(part), form) for part in parts]
     return graph.add(graph.schema(way), x.dtype, inputs, {})[0]
 
 

@@ -166,7 +166,7 @@ class Graph:
         settled: bool = True,
         declared: Sequence[ValueType | None] = (),
     ) -> list[Operand]:
-        """Add a node and run it. `declared` gives the types that its results' values do not show."""
+        """Add a node and run it. `declared` gives the types that its results do not show."""
         model, kinds = self.model, schema.signature.attribute_types
         proto = NodeProto(
             op_type=schema.operator.name,

@@ -16,7 +16,7 @@ from refonnx.values.rounding import round_to
 
 _LEAST_OPSET = 11  # Before it, too many of these operators had other forms.
 _CODES = np.dtype(np.uint8)
-_MARKS = {"#": INT64, "*": _CODES}
+_MARKS: dict[str, DType] = {"#": INT64, "*": _CODES}
 
 
 class Chain:
@@ -28,6 +28,8 @@ class Chain:
     def start(self, ranks: Ranks = (1, 4), values: Values = ANY) -> Operand:
         """A tensor to begin from, old or new."""
         draft = Draft(self.graph, self.graph.schema("Identity"), self.dtype)
+        if values is ANY and not draft.undefined:
+            values = MODERATE  # so that no later node meets an infinity
         draft.tensor(0, values=values, ranks=ranks, least=1)
         return draft.inputs[0]
 

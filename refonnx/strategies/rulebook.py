@@ -29,6 +29,7 @@ class Rule:
     weight: float = 1.0
     random: bool = False  # whether the specification leaves every result open
     open_for_integers: bool = False  # whether it does so for integer types
+    needs_finite: bool = False  # whether it does so for operands with NaN or infinity
     sized_by_data: bool = False  # whether the operands' values decide the results' shapes
     nests: bool = False  # whether it builds a graph of its own
 
@@ -48,13 +49,24 @@ def rule(
     weight: float = 1.0,
     random: bool = False,
     open_for_integers: bool = False,
+    needs_finite: bool = False,
     sized_by_data: bool = False,
     nests: bool = False,
 ) -> Callable[[Fill], Fill]:
     """Register a function for every version of the operators in `names`, split at spaces."""
 
     def register(fill: Fill) -> Fill:
-        entry = Rule(fill, typed_by, takes, weight, random, open_for_integers, sized_by_data, nests)
+        entry = Rule(
+            fill,
+            typed_by,
+            takes,
+            weight,
+            random,
+            open_for_integers,
+            needs_finite,
+            sized_by_data,
+            nests,
+        )
         _RULES.update((f"{domain}.{name}".lstrip("."), entry) for name in names.split())
         return fill
 

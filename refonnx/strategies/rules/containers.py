@@ -13,7 +13,7 @@ from refonnx.values.types import ValueType
 def sequence(
     n: Draft, least: int = 0, keep: Callable[[list[Array]], object] = lambda items: True
 ) -> list[Array]:
-    """Give the first input a sequence. A new one's items are alike in shape if `keep` needs that."""
+    """Give the first input a sequence. A new one's items share a shape if `keep` needs that."""
     declared = sequence_type(n.dtype)
     operand = n.old(lambda x: x.type == declared and len(x.value) >= least and keep(x.value))
     if operand is None:

@@ -6,7 +6,7 @@ other trips because no rule relies on the elements of an operand that is not `se
 
 import numpy as np
 
-from refonnx.ops.define import PREVIEW
+from refonnx.ops.define import PREVIEW, TRAINING
 from refonnx.strategies.arrays import MODERATE, draw_indices
 from refonnx.strategies.draft import Draft, add_node, draw_operator
 from refonnx.strategies.graph import Graph, Operand, sequence_type, tensor_type
@@ -21,6 +21,7 @@ from refonnx.values.types import ValueType
 # Defined on every value, and keeping the type and the shape.
 _UNARY = ("Neg", "Abs", "Not", "Relu", "Sigmoid", "Tanh")
 _BINARY = ("Add", "Sub", "Mul", "Max", "And", "Xor")
+_GRADIENT = f"{TRAINING}.Gradient"  # which needs an input of the graph that it is in
 
 
 def _identity_takes(dtype: DType, version: int) -> bool:
@@ -48,13 +49,11 @@ def _extras(n: Draft, body: Graph) -> list[Operand]:
     body.promised = 1
     results = add_node(body, *draw_operator(body, menu))
     body.promised = 0
-    if kept := [x for x in results if x.type.dtype in allowed and x.static and x.is_tensor]:
+    kept = [x for x in results if x.type.dtype in allowed and x.static and x.is_tensor]
+    if kept := [x for x in kept if x.value.size or n.undefined]:
         return kept[:2]
     undo()
     return []
-
-
-_GRADIENT = "ai.onnx.preview.training.Gradient"
 
 
 def _captured(
@@ -98,8 +97,8 @@ def _parameter(body: Graph, x: Array, static: bool = True) -> Operand:
 
 @rule("Loop", typed_by=2, takes=_identity_takes, nests=True)
 def loop(n: Draft) -> None:
-    n.tensor(2, dtype=n.dtype, ranks=(0, 3))
-    initial, trips = n.inputs[2], n.choices.pick((2, 1, 3, 0, 4))
+    n.tensor(2, dtype=n.dtype, ranks=(0, 3), least=0 if n.undefined else 1)
+    initial, trips = n.inputs[2], 0 if n.open_point(0.15) else n.choices.pick((2, 1, 3, 4))
     outer = _captured(n, n.graph, n.dtype, initial.value.shape)
     body = n.graph.nested()
     counter, going = _parameter(body, np.zeros((), INT64)), _parameter(body, np.ones((), BOOL))
@@ -113,7 +112,7 @@ def loop(n: Draft) -> None:
     if not breaks or n.chance(0.6):
         n.exactly(0, trips)
     if breaks or n.chance(0.7):
-        n.exactly(1, not n.chance(0.1))
+        n.exactly(1, not n.open_point(0.1))
     results = [_transformed(body, state, outer)]
     if n.chance(0.5) and results[0].static:
         results.append(_transformed(body, results[0]))

@@ -5,7 +5,16 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from refonnx.strategies.arrays import ANY, FINITE, NOT_NAN, NOT_NEGATIVE, POSITIVE, UNIT, Values
+from refonnx.strategies.arrays import (
+    ANY,
+    FINITE,
+    NONZERO,
+    NOT_NAN,
+    NOT_NEGATIVE,
+    POSITIVE,
+    UNIT,
+    Values,
+)
 from refonnx.strategies.draft import Draft, Limits
 from refonnx.strategies.options import element_types
 from refonnx.strategies.rulebook import rule
@@ -23,7 +32,6 @@ from refonnx.values.dtypes import (
     onnx_name,
 )
 
-_NONZERO = Values(FINITE.low, FINITE.high, nonzero=True)
 _FINITE_ON = {
     "Acos": UNIT,
     "Acosh": Values(1, FINITE.high),
@@ -31,11 +39,13 @@ _FINITE_ON = {
     "Atanh": Values(-0.99, 0.99),
     "Log": POSITIVE,
     "Log1p": Values(-0.99, FINITE.high),
-    "Reciprocal": _NONZERO,
+    "Reciprocal": NONZERO,
     "Sqrt": NOT_NEGATIVE,
 }
 _DEFINED_ON = {
-    **dict.fromkeys(("Gelu", "GeGLU", "HardSwish", "Mish", "Softsign", "SwiGLU", "Swish"), FINITE),
+    **dict.fromkeys(
+        ("Gelu", "GeGLU", "HardSwish", "LeakyRelu", "Mish", "Softsign", "SwiGLU", "Swish"), FINITE
+    ),
     **dict.fromkeys(("Shrink", "ThresholdedRelu"), NOT_NAN),
 }
 _NUMERALS = Values(words=("1", "0", "7", "100", "42"))
@@ -111,14 +121,14 @@ def division(n: Draft) -> None:
     if is_float(n.dtype):
         if n.version < 28:
             n.set(fmod=1)
-        _pair(n, right=n.usually(_NONZERO))
+        _pair(n, right=n.usually(NONZERO))
     elif n.open_point(0.05):
         _pair(n)
     else:
         if n.version == 13:
             n.attribute("fmod", (0,))
         lowest, highest = finite_range(n.dtype)
-        _pair(n, Values(lowest + 1 if lowest else 0, highest), _NONZERO)
+        _pair(n, Values(lowest + 1 if lowest else 0, highest), NONZERO)
 
 
 @rule("Pow", weight=1.5)
@@ -137,6 +147,7 @@ def power(n: Draft) -> None:
         n.type_of(1, is_integer)
         _pair(n, Values(-7, 7), Values(20, 22))  # past 2^53, and short of 2^63
     else:
+        n.type_of(1, None if n.undefined else is_integer)
         _pair(n, Values(-10, 10), Values(0, 9))
 
 
@@ -154,7 +165,7 @@ def variadic(n: Draft) -> None:
         shape = _joined(n, index, shape) if n.version >= 8 else n.tensor(index, shape)
 
 
-@rule("PRelu")
+@rule("PRelu", needs_finite=True)
 def parametric_relu(n: Draft) -> None:
     shape = n.tensor(0)
     if n.version >= 7:

@@ -38,7 +38,8 @@ def mat_mul(n: Draft) -> None:
 def gemm(n: Draft) -> None:
     values = _factors(n)
     if is_integer(n.dtype) and not n.open_point(0.2):
-        n.attribute("alpha", (1, 2)), n.attribute("beta", (1, 0, 2))
+        n.attribute("alpha", (1, 2))
+        n.attribute("beta", (1, 0, 2))
     a = n.tensor(0, values=values, ranks=(2, 4 if n.version >= 29 else 2))
     rows, inner = (a[-1], a[-2]) if n.attribute("transA") else a[-2:]
     columns = draw_size(n.choices, 0, 17)
@@ -79,20 +80,19 @@ def grouped_mat_mul(n: Draft) -> None:
     n.maybe(3, (groups, width))
 
 
-@rule("Det")
+@rule("Det", needs_finite=True)
 def det(n: Draft) -> None:
     n.tensor(
         0,
         lambda: draw_shape(n.choices, (0, 2), 0, 6) + (draw_size(n.choices, 1, 5),) * 2,
-        n.defined(FINITE),
         fits=lambda shape: len(shape) > 1 and 0 < shape[-1] == shape[-2] < 6,
     )
 
 
-@rule("Einsum", weight=1.5)
+@rule("Einsum", weight=1.5, needs_finite=True)
 def einsum(n: Draft) -> None:
     choices, count = n.choices, n.choices.pick((2, 1, 2, 3))
-    values = n.defined(FINITE) if count > 2 and not is_integer(n.dtype) else _factors(n, count + 1)
+    values = _factors(n, count + 1)
     shape = n.tensor(0, values=values, ranks=(0, 4))
     dots = "..." if n.chance(0.25) else ""
     batch = shape[: choices.integer(0, len(shape))] if dots else ()

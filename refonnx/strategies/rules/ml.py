@@ -52,7 +52,7 @@ def binarizer(n: Draft) -> None:
     n.tensor(0)
 
 
-@rule("Normalizer", domain=ML, weight=WEIGHT)
+@rule("Normalizer", domain=ML, weight=WEIGHT, needs_finite=True)
 def normalizer(n: Draft) -> None:
     rows(n)
 
@@ -132,7 +132,7 @@ def one_hot_encoder(n: Draft) -> None:
     n.set(**{f"cats_{_SUFFIXES[dtype]}": _distinct(n, dtype, n.choices.integer(1, 4))})
 
 
-@rule("LinearRegressor", domain=ML, weight=WEIGHT)
+@rule("LinearRegressor", domain=ML, weight=WEIGHT, needs_finite=True)
 def linear_regressor(n: Draft) -> None:
     features, targets = rows(n), n.attribute("targets", (1, 2, 3))
     n.set(coefficients=numbers(n, features * targets), intercepts=numbers(n, targets))

@@ -8,7 +8,7 @@ from refonnx.strategies.shapes import divisors
 from refonnx.values.dtypes import FLOAT32
 
 
-@rule("BatchNormalization", weight=1.5)
+@rule("BatchNormalization", weight=1.5, needs_finite=True)
 def batch_normalization(n: Draft) -> None:
     training = n.version >= 14 and n.attribute("training_mode", (0, 0, 1))
     shape = n.tensor(0, ranks=(2, 5), least=1)
@@ -22,7 +22,7 @@ def batch_normalization(n: Draft) -> None:
         n.outputs, n.settled = [True] * 5, False
 
 
-@rule("InstanceNormalization GroupNormalization")
+@rule("InstanceNormalization GroupNormalization", needs_finite=True)
 def per_channel(n: Draft) -> None:
     channels = image(n)[1]
     n.attribute("num_groups", divisors(channels))
@@ -30,8 +30,8 @@ def per_channel(n: Draft) -> None:
     n.tensor(2, (channels,))
 
 
-@rule("LayerNormalization", weight=1.5)
-@rule("RMSNormalization")
+@rule("LayerNormalization", weight=1.5, needs_finite=True)
+@rule("RMSNormalization", needs_finite=True)
 def layer_normalization(n: Draft) -> None:
     shape = n.tensor(0, ranks=(1, 4), least=1)
     normalized = shape[n.axis(len(shape)) :]
@@ -44,13 +44,17 @@ def layer_normalization(n: Draft) -> None:
             n.tensor(index, normalized)
 
 
-@rule("LpNormalization")
+@rule("LpNormalization", needs_finite=True)
 def lp_normalization(n: Draft) -> None:
     n.axis(len(n.tensor(0, ranks=(1, 4))), since=1)
 
 
 # Before opset 29, ONNX infers its type through a body that only works for float.
-@rule("MeanVarianceNormalization", takes=lambda dtype, version: dtype == FLOAT32 or version >= 29)
+@rule(
+    "MeanVarianceNormalization",
+    takes=lambda dtype, version: dtype == FLOAT32 or version >= 29,
+    needs_finite=True,
+)
 def mean_variance_normalization(n: Draft) -> None:
     rank = len(n.tensor(0, ranks=(1, 4), least=1))
     if rank != 4 or n.version == 13 or n.chance(0.5):  # That body cannot read the default either.
@@ -58,6 +62,6 @@ def mean_variance_normalization(n: Draft) -> None:
         n.set(axes=[n.signed(axis, rank, since=13) for axis in axes])
 
 
-@rule("LRN")
+@rule("LRN", needs_finite=True)
 def local_response_normalization(n: Draft) -> None:
     image(n)

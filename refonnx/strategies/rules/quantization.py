@@ -6,7 +6,7 @@ import numpy as np
 
 from refonnx.ops.gguf import FORMATS
 from refonnx.ops.packing import pack
-from refonnx.strategies.arrays import ANY, FINITE, NOT_NAN, SCALE, Values, draw_indices
+from refonnx.strategies.arrays import ANY, FINITE, SCALE, Values, draw_indices
 from refonnx.strategies.draft import Draft
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.shapes import Dims, draw_shape, draw_size, replaced
@@ -29,7 +29,7 @@ def _granularity(n: Draft, shape: Dims) -> Dims:
 
 @rule("QuantizeLinear", weight=1.5)
 def quantize(n: Draft) -> None:
-    layout = _granularity(n, n.tensor(0, values=ANY if n.open_point(0.3) else NOT_NAN))
+    layout = _granularity(n, n.tensor(0, values=ANY if n.open_point(0.3) else FINITE))
     if not n.open_point(0.3):
         n.type_of(1, lambda dtype: dtype == (n.dtype if is_float(n.dtype) else FLOAT32))
     n.tensor(1, layout, Values(1, 4) if n.type_of(1) == INT32 else SCALE)

@@ -2,7 +2,7 @@
 
 import math
 
-from refonnx.strategies.arrays import ANY, FINITE, NOT_NAN, POSITIVE, Values, draw_indices
+from refonnx.strategies.arrays import ANY, FINITE, NONZERO, NOT_NAN, POSITIVE, Values, draw_indices
 from refonnx.strategies.draft import Draft, Limits
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import draw_shape, replaced
@@ -97,7 +97,7 @@ def top_k(n: Draft) -> None:
 
 @rule("Unique", sized_by_data=True)
 def unique(n: Draft) -> None:
-    rank = len(n.tensor(0, values=n.defined(NOT_NAN), ranks=(1, 4)))
+    rank = len(n.tensor(0, values=n.defined(NONZERO), ranks=(1, 4)))  # Zeros may differ in sign.
     if n.chance(0.5):
         n.axis(rank)
 

@@ -12,8 +12,8 @@ from refonnx.strategies.rules.windows import image
 from refonnx.strategies.shapes import Dims, draw_shape, draw_size
 from refonnx.values.dtypes import Array, is_float, is_integer
 
-_EXACT_SCALES = (2, 1, 0.5, 1.5, 3, 0.75, 1.25)  # in binary, so no coordinate is nearly a tie
-_SCALES = (2, 0.6, 0.6, 0.8, 1.7, 0.3, 0.6, *_EXACT_SCALES)
+_EXACT_SCALES = (2, 1, 0.5)  # whose coordinates float32 holds, so that none is nearly a tie
+_SCALES = (2, 0.6, 0.6, 0.8, 1.7, 0.3, 0.6, 1.5, 3, 0.75, 1.25, *_EXACT_SCALES)
 
 
 def _interpolates(n: Draft) -> bool:
@@ -50,17 +50,20 @@ def _scale(n: Draft, size: int, scales: tuple[float, ...]) -> float:
 @rule("Upsample", weight=0.7)
 def upsample(n: Draft) -> None:
     shape = image(n, _sampled(n, _interpolates(n)), spatial=(2,))
-    height, width = (_scale(n, size, (2, 1, 3, 1.5)) for size in shape[2:])
+    height, width = (
+        _scale(n, size, (2, 1, 3, 1.5) if n.undefined else (2, 1)) for size in shape[2:]
+    )
     if n.version < 7:
         n.set(height_scale=height, width_scale=width)
     else:
         n.put("scales", [1, 1, height, width])
 
 
-def _transformation(n: Draft) -> str:
+def _transformation(n: Draft, exact: bool) -> str:
     listed = n.schema.operator.parameters.choices.get("coordinate_transformation_mode", ())
     absent = {"tf_half_pixel_for_nn": n.version != 11, "half_pixel_symmetric": n.version < 19}
-    absent["tf_crop_and_resize"] = not is_float(n.dtype)
+    absent["tf_crop_and_resize"] = not (is_float(n.dtype) and n.undefined)
+    absent["align_corners"] = exact
     modes = [mode for mode in listed if not absent.get(mode)]
     return n.attribute("coordinate_transformation_mode", modes, absent="")
 
@@ -77,7 +80,8 @@ def resize(n: Draft) -> None:
     if n.takes("axes") and n.chance(0.2):
         axes = n.choices.sample(changed, n.choices.integer(1, len(changed)))
         n.set(axes=[n.signed(axis, len(shape)) for axis in axes])
-    crops = _transformation(n) == "tf_crop_and_resize"
+    exact = not (mixes or n.undefined)
+    crops = _transformation(n, exact) == "tf_crop_and_resize"
     n.attribute("antialias", (0, 0, 0, 1) if mixes else (0,))
     n.attribute("exclude_outside", (0, 1) if n.attribute("mode") == "cubic" else (0,))
     if crops:
@@ -86,7 +90,7 @@ def resize(n: Draft) -> None:
         n.exactly("roi", starts + ends)
     elif n.version == 11:
         n.exactly("roi", [])
-    if crops or (n.version >= 11 and n.chance(0.35)):
+    if crops or (n.version >= 11 and not exact and n.chance(0.35)):
         if n.version == 11:
             n.inputs[2] = n.graph.source(np.empty(0, np.float32), "initializer")
         n.exactly(
@@ -96,12 +100,12 @@ def resize(n: Draft) -> None:
         alike = len(axes) <= len(changed) and max(shape) <= 4 * min(shape[axis] for axis in axes)
         n.attribute("keep_aspect_ratio_policy", None if alike and not crops else ("stretch",))
     else:
-        scales = _SCALES if mixes or n.undefined else _EXACT_SCALES
+        scales = _EXACT_SCALES if exact else _SCALES
         n.exactly("scales", [_scale(n, shape[a], scales) if a in changed else 1 for a in axes])
         n.set(keep_aspect_ratio_policy=None)
 
 
-@rule("GridSample")
+@rule("GridSample", needs_finite=True)
 def grid_sample(n: Draft) -> None:
     spatial = (2,) if n.version < 20 else (2, 2, 1, 3)
     batch, _, *sizes = image(n, _sampled(n, _interpolates(n)), spatial)
@@ -109,7 +113,7 @@ def grid_sample(n: Draft) -> None:
     n.tensor(1, grid, ANY if n.open_point(0.1) else Values(-1.5, 1.5))
 
 
-@rule("AffineGrid", weight=0.6)
+@rule("AffineGrid", weight=0.6, needs_finite=True)
 def affine_grid(n: Draft) -> None:
     rank, batch = n.choices.pick((2, 3)), draw_size(n.choices, 1, 3)
     least = 2 if n.attribute("align_corners") and not n.undefined else 1

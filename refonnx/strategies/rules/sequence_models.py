@@ -141,7 +141,7 @@ def linear_attention(n: Draft) -> None:
         n.tensor("beta", (batch, steps, n.choices.pick((states, 1))), PROBABILITY)
 
 
-@rule("CausalConvWithState", weight=0.6)
+@rule("CausalConvWithState", weight=0.6, needs_finite=True)
 def causal_conv(n: Draft) -> None:
     batch, channels, _ = n.tensor(0, ranks=(3, 3), least=1)
     taps, dilation = draw_size(n.choices, 1, 4), n.attribute("dilation", (1, 2, 3), absent=1)

@@ -52,7 +52,8 @@ def _typed(n: Draft) -> None:
 def window(n: Draft) -> None:
     _typed(n)
     if is_float(n.dtype):
-        n.attribute("alpha", (0.54, 0.5)), n.attribute("beta", (0.46, 0.5))
+        n.attribute("alpha", (0.54, 0.5))
+        n.attribute("beta", (0.46, 0.5))
     else:
         n.set(alpha=None, beta=None)
     n.exactly(0, draw_size(n.choices, 1 if n.undefined else 2))

@@ -66,10 +66,10 @@ def _slides(n: Draft, sizes: Dims, *, inside: bool = True) -> list[Slide]:
         while inside and not same and s.room < 0:
             s.kernel -= 1
             s.before, s.after = min(s.before, s.kernel - 1), min(s.after, s.kernel - 1)
-        if same and s.stride > s.span and not n.open_point(0.3):
-            s.stride = s.span  # or the padding could be negative
         if s.dilation > size and (padded or same) and not n.undefined:
             s.dilation = 1  # or a window could hold nothing but padding
+        if same and s.stride > s.span and not n.open_point(0.3):
+            s.stride = s.span  # or the padding could be negative
         slides.append(s)
     n.set(
         strides=[s.stride for s in slides] if strided else None,
@@ -90,13 +90,17 @@ def _kernel(n: Draft, slides: list[Slide], *, optional: bool = False) -> Dims:
 @rule("LpPool")
 def pool(n: Draft) -> None:
     shape = image(n, n.defined(NOT_NAN) if n.name == "MaxPool" else ANY)
+    # With ceil_mode, a last window that starts in the padding is dropped, where the text says so.
+    drops = n.version >= 22 and n.name != "LpPool"
+    if drops and n.chance(0.15):
+        twos, pads = [2] * len(shape[2:]), [size % 2 for size in shape[2:]]
+        n.set(kernel_shape=twos, strides=twos, pads=pads + [1] * len(pads))
+        n.set(ceil_mode=1, auto_pad=None)
+        return
     slides = _slides(n, shape[2:])
     _kernel(n, slides)
-    # With ceil_mode, a last window that starts in the padding is dropped. Only some versions say so.
     dropped = any(-(-s.room // s.stride) * s.stride >= s.before + s.size for s in slides)
-    unclear = n.attribute("auto_pad") != "NOTSET" or (
-        dropped and (n.version < 22 or n.name == "LpPool")
-    )
+    unclear = n.attribute("auto_pad") != "NOTSET" or (dropped and not drops)
     n.attribute("ceil_mode", (0,) if unclear else (0, 1, 1, 1))
 
 
@@ -137,9 +141,9 @@ def quantized_conv(n: Draft) -> None:
     n.maybe("B", (maps,), Values(-(2**20), 2**20))
 
 
-@rule("DeformConv", weight=0.6)
+@rule("DeformConv", weight=0.6, needs_finite=True)
 def deform_conv(n: Draft) -> None:
-    shape = image(n, n.defined(FINITE), spatial=(2,))
+    shape = image(n, spatial=(2,))
     maps, slides = _filters(n, shape, 1)
     taps = n.attribute("offset_group", divisors(shape[1])[:2]) * math.prod(s.kernel for s in slides)
     steps = [s.steps for s in slides]
