@@ -83,7 +83,8 @@ def _executed(model: ModelProto, feeds: Mapping[str, Value]) -> Iterator[_Execut
         main = set(graph_of(session).steps)
         run_with_hook(session, feeds, None, see)
     # Inside a function, a name does not mean what it means in the graph.
-    imports = {x.domain: x for holder in (*model.functions, model) for x in holder.opset_import}
+    inner_imports = [entry for function in model.functions for entry in function.opset_import]
+    imports = {entry.domain: entry for entry in (*inner_imports, *model.opset_import)}
     bare = ModelProto(ir_version=model.ir_version, functions=model.functions)
     bare.opset_import.extend(imports.values())
     outer, inner = Cutter(model, feeds), Cutter(bare, ())
@@ -95,7 +96,7 @@ def _executed(model: ModelProto, feeds: Mapping[str, Value]) -> Iterator[_Execut
 
 def _kind_of(model: ModelProto, node: NodeProto, values: Mapping[str, Value]) -> Hashable:
     def form(value: Value) -> Hashable:
-        return (value.dtype, value.ndim) if isinstance(value, np.ndarray) else type(value)
+        return (value.dtype, value.ndim) if isinstance(value, np.ndarray) else type(value).__name__
 
     def setting(attribute: AttributeProto) -> Hashable:
         return attribute.name if node.op_type == "Constant" else attribute.SerializeToString()
