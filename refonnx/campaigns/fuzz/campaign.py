@@ -30,7 +30,7 @@ from refonnx.differential.report import Verdict
 from refonnx.differential.shrink import Budget
 from refonnx.errors import RefOnnxError
 
-SMALLEST_ROUND, LARGEST_ROUND = 16, 1024  # cases between two steerings
+SMALLEST_ROUND, LARGEST_ROUND = 16, 1024  # cases for each worker between two steerings
 GRACE_SECONDS = 2.0  # past the end, to finish with a failure that came at the last moment
 SAVE_SECONDS = 5.0
 SHRINK_CALLS, SHRINK_TIMEOUTS = 300, 3
@@ -169,8 +169,10 @@ class _Campaign:
 
     def _begin_round(self, crew_size: int) -> bool:
         """Steering changes only here, so it does not depend on how time cuts the batches."""
-        size = min(max(self._state.cases // 6, SMALLEST_ROUND), LARGEST_ROUND)
-        size = max(size, 4 * crew_size)
+        # Every worker pays for steering, and more so the more operators there are.
+        ops = self._plan.scope.ops
+        least = max(SMALLEST_ROUND, len(ops) // 3 if ops else 5 * SMALLEST_ROUND)
+        size = min(max(self._state.cases // 6, least), LARGEST_ROUND) * crew_size
         if self._effort.count is not None:
             size = min(size, self._effort.count - self._handed_out)
         if size <= 0:
