@@ -14,8 +14,8 @@ from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options
 
 # Operators in which the campaigns have found no wrong value from onnxruntime's float kernels.
-OPERATORS = """Abs Acos Add ArgMax ArgMin Asin Atan Cast Ceil Clip Concat Conv Cos Cosh CumSum Div Elu
-Erf Exp Flatten Floor Gather Gelu Gemm GlobalAveragePool Greater HardSigmoid HardSwish
+OPERATORS = """Abs Acos Add ArgMax ArgMin Asin Atan Cast Ceil Clip Concat Conv Cos Cosh CumSum Div
+Elu Erf Exp Flatten Floor Gather Gelu Gemm GlobalAveragePool Greater HardSigmoid HardSwish
 InstanceNormalization LayerNormalization LeakyRelu Less Log LogSoftmax MatMul Max Mean Min Mul Neg
 Pow PRelu Reciprocal ReduceL1 ReduceL2 ReduceMean ReduceSum Relu Reshape Round Selu Sigmoid Sin Sinh
 Slice Softmax Softplus Split Sqrt Sub Sum Tanh Transpose Trilu Where""".split()  # noqa: SIM905

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from onnx import defs
@@ -129,7 +129,7 @@ def digest(schema: defs.OpSchema) -> Signature:
         outputs=tuple(map(formal, schema.outputs)),
         input_counts=range(schema.min_input, schema.max_input + 1),
         output_counts=range(schema.min_output, schema.max_output + 1),
-        attribute_types={name: int(a.type) for name, a in attributes.items()},
+        attribute_types={name: int(cast(int, a.type)) for name, a in attributes.items()},
         required=frozenset(name for name, a in attributes.items() if a.required),
         defaults={
             name: decode_attribute(a.default_value)

@@ -25,7 +25,8 @@ from refonnx.values.memory import require_room
 
 def read_only(x: Array) -> Array:
     view = x.view()
-    view.setflags(False)  # `write`; as a keyword it would double the time of this function
+    # `write` as a keyword would double the time of this function.
+    view.setflags(False)  # type: ignore[call-arg]
     return view
 
 
