@@ -12,14 +12,14 @@ from refonnx.errors import (
     RefOnnxError,
     UnsupportedError,
 )
-from refonnx.ops.registry import Registry, kernel, op
-from refonnx.runtime.limits import Limits
-from refonnx.runtime.outputs import Outputs
-from refonnx.runtime.session import Session, run
 
 if TYPE_CHECKING:
     from refonnx.differential.api import compare, diff
     from refonnx.differential.report import Report, Verdict
+    from refonnx.ops.registry import Registry, kernel, op
+    from refonnx.runtime.limits import Limits
+    from refonnx.runtime.outputs import Outputs
+    from refonnx.runtime.session import Session, run
 
 __version__ = "0.1.0"
 
@@ -44,18 +44,27 @@ __all__ = [
     "run",
 ]
 
-# Loaded on first use, which keeps `import refonnx` quick.
-_LAZY = {
-    "compare": "refonnx.differential.api",
-    "diff": "refonnx.differential.api",
-    "Report": "refonnx.differential.report",
-    "Verdict": "refonnx.differential.report",
+# Each module is loaded on first use, which keeps `import refonnx` quick.
+_HOMES = {
+    "differential.api": ("compare", "diff"),
+    "differential.report": ("Report", "Verdict"),
+    "ops.registry": ("Registry", "kernel", "op"),
+    "runtime.limits": ("Limits",),
+    "runtime.outputs": ("Outputs",),
+    "runtime.session": ("Session", "run"),
 }
 
+if not TYPE_CHECKING:  # A type checker would take it to allow any name.
 
-def __getattr__(name: str) -> Any:
-    if name in _LAZY:
-        return getattr(importlib.import_module(_LAZY[name]), name)
-    if name in ("compat", "strategies", "testing"):
-        return importlib.import_module(f"refonnx.{name}")
-    raise AttributeError(f"module 'refonnx' has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        if name in ("compat", "strategies", "testing"):
+            return importlib.import_module(f"refonnx.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"refonnx.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'refonnx' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "compat", "strategies", "testing"]
