@@ -11,7 +11,7 @@ from tests.strategies.comparing import differs, lenient
 from tests.support import type_of
 
 
-def body_is_unfit(node, attributes, inputs):
+def body_is_unfit(node, attributes, inputs, opset):
     """Why the body cannot judge this node, if it cannot."""
     name, first = node.op_type, inputs[0] if inputs else None
     integers = isinstance(first, np.ndarray) and is_integer(first.dtype)
@@ -19,6 +19,12 @@ def body_is_unfit(node, attributes, inputs):
         return "its draws are the body's own"
     if name == "Celu" and attributes["alpha"] < 0:
         return "alpha * Elu(x / alpha) is the text's formula only for a positive alpha"
+    if name == "Celu" and not first.ndim:
+        return "its alpha has shape [1], which a scalar then takes on"
+    if name == "GroupNormalization" and not first.size:
+        return "it reshapes an empty tensor with -1"
+    if name == "FlexAttention" and opset < 18:
+        return "it imports no opset, but uses recent operators"
     if name == "CenterCropPad" and inputs[1].dtype == np.int32:
         return "it mixes the int32 shape with int64"
     if name.endswith("Window") and is_integer(dtype_of(attributes["output_datatype"])):
@@ -69,9 +75,13 @@ def check_function_body(model, event):
     node, opsets = event.step.node, {x.domain: x.version for x in model.opset_import}
     schema = standard_signature(node.domain, node.op_type, opsets[node.domain]).schema
     inputs = event.inputs[: len(node.input)]
-    if not has_function_body(schema) or body_is_unfit(node, event.step.attributes, inputs):
+    if not has_function_body(schema) or body_is_unfit(
+        node, event.step.attributes, inputs, opsets[""]
+    ):
         return False
     function = function_for(schema, node, opsets[node.domain], inputs)
+    if not function.node:  # as for Gemm of integers
+        return False
     call = NodeProto()
     call.CopyFrom(node)
     call.domain = "body"

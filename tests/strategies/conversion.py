@@ -4,17 +4,46 @@ import onnx
 from onnx import version_converter
 
 import refonnx
+from refonnx.values.dtypes import is_integer
 from tests.strategies.comparing import differs
 
 NEWEST = onnx.defs.onnx_opset_version()
 _DECOMPOSED = {("GroupNormalization", 21), ("MeanVarianceNormalization", 29)}
+_THROUGH_FLOAT = ("Constant", "Flatten", "Gemm", "Greater", "Less", "MatMul", "PRelu")
 
 
 def converter_is_wrong(event, source, target):
     """Why the converter changes what this node means, if it does."""
-    name = event.step.node.op_type
-    if (name, event.step.version) in _DECOMPOSED and target < event.step.version:
+    name, attributes, inputs = event.step.node.op_type, event.step.attributes, event.inputs
+
+    def down_from(opset):
+        return target < opset <= source
+
+    def up_to(opset):
+        return source < opset <= target
+
+    if (name, event.step.version) in _DECOMPOSED and down_from(event.step.version):
         return "it is spelt out in several nodes, each of which rounds"
+    if name in _THROUGH_FLOAT and down_from(9) and is_integer((inputs or event.outputs)[0].dtype):
+        return "it casts integers to float and back"
+    if name in ("Softmax", "LogSoftmax") and down_from(13):
+        last = attributes["axis"] in (-1, inputs[0].ndim - 1)
+        return None if last else "it keeps the axis, which before opset 13 takes in all later ones"
+    if name in ("Max", "Mean", "Min", "Sum") and down_from(8):
+        return "it ignores broadcasting" if len({x.shape for x in inputs}) > 1 else None
+    if name == "ConvTranspose" and "output_shape" in attributes and (down_from(11) or up_to(11)):
+        return "the two versions cut odd padding from different ends"
+    if name == "Selu" and (down_from(6) or up_to(6)) and len(event.step.node.attribute) < 2:
+        return "the two versions' defaults differ"
+    if name == "Scan" and (down_from(9) or up_to(9)):
+        return "it adds or drops the batch axis of the model's own inputs"
+    mode = attributes.get("coordinate_transformation_mode")
+    if (
+        (mode == "half_pixel_symmetric" and down_from(19))
+        or (mode == "tf_half_pixel_for_nn" and up_to(13))
+        or (name == "Upsample" and attributes["mode"] == "bilinear" and up_to(7))
+    ):
+        return "it keeps a mode that the target lacks"
     return None
 
 

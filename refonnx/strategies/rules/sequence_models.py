@@ -98,7 +98,9 @@ def attention(n: Draft) -> None:
         n.tensor("attn_mask", (*leading, queries, keys), _tame(n), dtype=dtype)
     for name in ("left_window_size", "right_window_size"):
         n.attribute(name, (-1, -1, 0, 1, 2))
-    n.outputs = [True, cached, cached, True] if n.chance(0.3) else [True] * (3 if cached else 1)
+    # ONNX infers the scores' shape as if a symbolic length were 0.
+    scores = all(x.static for x in n.inputs.values()) and n.chance(0.3)
+    n.outputs = [True, cached, cached, True] if scores else [True] * (3 if cached else 1)
 
 
 @rule("RotaryEmbedding")
