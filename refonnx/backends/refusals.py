@@ -23,6 +23,8 @@ ONNXRUNTIME = _any_of(
     r"is not a registered function/op",
     r"No Op registered for",
     r"cannot be linked to C type",  # a map that the binding cannot carry
+    r"Actual: \(+map\(.*expected: \(+map\(",  # The binding makes every map's values float.
+    r"is not defined for empty set with bool type",
     r"is not currently registered or supported",
     r"Failed to construct locale",  # The machine lacks it.
 )
@@ -31,7 +33,11 @@ TVM = _any_of(
     r"cannot handle ShapeExpr inputs",
     r"no value in Constant",  # It reads `value` alone, not `value_int` and the like.
     r"datatype should be one of",
-    r"requires the input indices to have int64 dtype",
+    r"requires the input \w+ to have \w+ dtype",
+    r"same datatype for both operands\.\s+However, R\.power",  # Only Pow may mix types.
+    r"requires (a statically )?known (input|axes|axis|starts|ends|steps|channel)",
+    r"must be \w+ for Relax frontend",
+    r"Scatter is deprecated",
     r"power only applies to float",
     r"CodeGenVM cannot emit this Relax operator",
     r"Missing outputs during conversion",
@@ -48,6 +54,15 @@ TRACT = _any_of(
     r"can not be typed",
     r"Unknown scatter reduction",
     r"Wrong number of outputs\. Op says",
+    # An element type that the operator lacks. TDim is its own type for sizes, and no such limit.
+    r"\b([FIU]\d+|Bool|String) is not a number",
+    r"Unknown DatumType",
+    r"Element wise eval in-place not defined",
+    r"rule inputs\[\d+\]\.datum_type == [FIU]\d+\s+\d+: Impossible to unify (?!TDim)",
+    # Another version of the operator, with other operands, ranks or attributes.
+    r"Gemm\s+Caused by:\s+0: Infering facts\s+1: Applying rule inputs\[0\]\.rank == 2",
+    r"Wrong input number\. Rules expect",
+    r"\(Cast\), attribute 'to': expected int",
 )
 OPENVINO = _any_of(
     r"No conversion rule found",

@@ -24,7 +24,7 @@ class Budget:
     ulps: float = 0  # of the result
     absolute: float = 0  # in ULPs of 1
     term: Term | None = None
-    # Whether `term` also holds for outputs that are not floats; otherwise these are off by `steps`.
+    # Whether `term` also holds for outputs that are not floats. These may be off by `steps` more.
     discrete: bool = False
     steps: int = 0
     # Whether the formula has constants, or the runtimes have kernels, in float32 alone.
@@ -85,7 +85,7 @@ def _scatter(node: Observed, index: int, y: Array, f: Format) -> Any:
 _EXPONENTIAL = _in_eps(lambda node, y: 2 * y * _log(y))
 _GATED = Budget(6, 1, _in_eps(lambda node, y: 8 * _x(node)), float32_inside=True)
 _GATED_PAIR = Budget(8, 0, _in_eps(lambda n, y: (1 + 8 * _x(n)) * magnitude(n.inputs[1])))
-_SAMPLED = Budget(4, term=terms.interpolation, steps=1)
+_SAMPLED = Budget(4, term=terms.interpolation, discrete=True, steps=1)
 _NORMALIZED = Budget(2, term=terms.normalization)
 _SQUASHED = Budget(16, 16, terms.sensitivity())  # with a Sigmoid, Tanh or Softmax inside
 _SCORED = Budget(16, 16, terms.sensitivity(), discrete=True, float32_inside=True)
@@ -151,13 +151,16 @@ _TABLE = {
     """LayerNormalization RMSNormalization InstanceNormalization GroupNormalization
     MeanVarianceNormalization SimplifiedLayerNormalization""": _NORMALIZED,
     "Resize Upsample RoiAlign": _SAMPLED,
-    "GridSample": Budget(term=terms.grid_sample, steps=1),
+    "GridSample": Budget(term=terms.grid_sample, discrete=True, steps=1),
     "BlackmanWindow HammingWindow HannWindow MelWeightMatrix": Budget(
         4, 8, steps=1, float32_inside=True
     ),
     "AffineGrid": Budget(4, term=_in_eps(lambda node, y: 16 * peak(node.x)), float32_inside=True),
-    """RNN GRU LSTM Attention LinearAttention SoftmaxCrossEntropyLoss
-    ai.onnx.preview.FlexAttention""": _SQUASHED,
+    "RNN GRU LSTM SoftmaxCrossEntropyLoss": _SQUASHED,
+    # The scale is worked out in float32, whatever the data is.
+    "Attention LinearAttention ai.onnx.preview.FlexAttention": Budget(
+        16, 16, terms.sensitivity(), float32_inside=True
+    ),
     "QuantizeLinear": Budget(term=terms.requantization(1), discrete=True),
     "QLinearConv QLinearMatMul": Budget(term=terms.requantization(1, 4, 6), discrete=True),
     "DynamicQuantizeLinear": Budget(term=terms.dynamic_quantization, discrete=True),
@@ -190,6 +193,11 @@ def budget_for(node: Observed) -> Budget | None:
     return DEFAULT if operator is not None and operator.numerics != "exact" else None
 
 
+def rounds_inside(node: Observed) -> bool:
+    """Whether even a result of integers alone comes from real arithmetic, as a logarithm does."""
+    return node.operator in BUDGETS and BUDGETS[node.operator].steps > 0
+
+
 def _working_format(node: Observed, output: Array, budget: Budget, narrow: DType | None) -> Format:
     floats = [x.dtype for x in (output, *node.inputs) if is_float_tensor(x) and x.itemsize > 1]
     f = coarser(floats[0] if floats else FLOAT32, narrow)
@@ -214,7 +222,7 @@ def allowance(node: Observed, index: int, narrow: DType | None = None) -> Array 
     error = np.broadcast_to(budget.term(node, index, y, f) if budget.term else 0.0, y.shape)
     error = np.where(np.isnan(error), 0.0, error)
     if not is_float_tensor(output):
-        return error
+        return np.floor(error) + budget.steps if budget.steps else error
     if budget.ulps or budget.absolute:
         error = (
             error + budget.ulps * coarser(output.dtype, f.dtype).ulp(y) + budget.absolute * f.eps

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from refonnx.differential import families
+from refonnx.differential.budgets import rounds_inside
 from refonnx.differential.observed import Observed, is_float_tensor
 from refonnx.differential.open_points import BY_OPERATOR
 from refonnx.errors import RefOnnxError
@@ -61,7 +62,7 @@ class _Surveyor:
         node = Observed(event)
         self.elements += sum(y.size for y in node.outputs if isinstance(y, np.ndarray))
         own = self._own_origins(node)
-        computes = not families.only_moves(node) and _touches_floats(node)
+        computes = not families.only_moves(node) and (_touches_floats(node) or rounds_inside(node))
         if node.step not in self.main_steps:
             self.inner.mask = True if any(o.mask is not None for o in own) else self.inner.mask
             self.inner.open_shape |= any(origin.open_shape for origin in own)

@@ -23,7 +23,7 @@ def _parts(term: str) -> tuple[str, str, str]:
     return before, ellipsis, after
 
 
-def _labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]:
+def axis_labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]:
     """A label for each axis of each operand and of the output. An ellipsis gets "...0", "...1"."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = [_parts(term) for term in left.split(",")]
@@ -55,7 +55,7 @@ def _labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]
 
 @accumulating("Einsum")
 def einsum(*operands: Array, equation: str) -> Array:
-    inputs, output = _labels(equation, [x.ndim for x in operands])
+    inputs, output = axis_labels(equation, [x.ndim for x in operands])
     sizes: dict[str, int] = {}
     for term, x in zip(inputs, operands, strict=True):
         own: dict[str, int] = {}

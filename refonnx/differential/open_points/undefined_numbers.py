@@ -145,6 +145,17 @@ def _integer_with_fraction(node: Observed) -> Any:
     return any(node.attribute(name, 0) % 1 for name in ("alpha", "beta", "bias", "lambd"))
 
 
+@open_point("huge-exponent", "undefined", "Pow")
+def _huge_exponent(node: Observed) -> Any:
+    """A negative float to an odd integer power is negative, even if the exponent would turn even
+    in float32 (in float64, for a float64 base)."""
+    exponent = node.inputs[1]
+    if not (is_float_tensor(node.x) and is_integer_tensor(exponent)):
+        return False
+    digits = 53 if node.x.itemsize == 8 else 24
+    return (node.wide(0) < 0) & (exponent % 2 == 1) & (np.abs(node.wide(1)) >= 2.0**digits)
+
+
 @open_point("wide-shift", "undefined", "BitShift")
 def _wide_shift(node: Observed) -> Any:
     """Before opset 28, a shift by the type's width or more gives 0."""
@@ -208,6 +219,12 @@ def _zero_times_infinity(node: Observed) -> Any:
     return any(infinities(x).any() for x in node.inputs) and nans(node.y)
 
 
+@open_point("zero-alpha", "undefined", "Gemm HardSigmoid")
+def _zero_alpha(node: Observed) -> Any:
+    """An alpha of 0 is multiplied like any other, so a NaN or an infinity gives NaN."""
+    return node.attribute("alpha") == 0 and nans(node.y)
+
+
 @open_point(
     "non-finite-spreads",
     "undefined",
@@ -228,6 +245,8 @@ def _non_finite_spreads(node: Observed) -> Any:
         "Conv": node.inputs[1:2],
         "ConvTranspose": node.inputs[1:2],
     }
+    if node.operator == "ConvTranspose" and max(node.attribute("dilations") or [1]) > 1:
+        return has_non_finite(*node.inputs[:2])  # The kernel's gaps may be filled with zeros.
     if not has_non_finite(*operands.get(node.operator, node.inputs)):
         return False
     if node.operator == "Conv":

@@ -8,6 +8,7 @@ from refonnx.differential.formats import format_of
 from refonnx.differential.observed import Observed, as_float64, is_float_tensor
 from refonnx.differential.open_points import probes
 from refonnx.differential.open_points.table import open_point
+from refonnx.ops.einsum import axis_labels
 from refonnx.ops.indexing import element_coordinates, tuple_coordinates
 from refonnx.values.rounding import round_to
 
@@ -189,6 +190,19 @@ def _threshold_type(node: Observed) -> Any:
     threshold = np.float64(node.attribute("lambd", node.attribute("alpha")))
     held = as_float64(round_to(np.asarray(threshold), node.x.dtype))
     return held != threshold and np.abs(node.wide(0)) == abs(held)
+
+
+@open_point("stretched-letter", "refusable", "Einsum")
+def _stretched_letter(node: Observed) -> Any:
+    """A letter of size 1 broadcasts, as an ellipsis does."""
+    terms, _ = axis_labels(node.attribute("equation"), [x.ndim for x in node.inputs])
+    sized = {
+        (label, size)
+        for term, x in zip(terms, node.inputs, strict=True)
+        for label, size in zip(term, x.shape, strict=True)
+        if label.isalpha()
+    }
+    return len(sized) > len(dict(sized))
 
 
 @open_point("one-hot-index", "undefined", "OneHot")
