@@ -83,6 +83,16 @@ def _pool_overhang(node: Observed) -> Any:
     return last
 
 
+@open_point("pool-last-window", "shape convention", "MaxPool AveragePool LpPool")
+def _pool_last_window(node: Observed) -> Any:
+    """ceil_mode drops a window that would start past the input. MaxPool and AveragePool say so
+    from opset 22; it also holds before that, and for LpPool."""
+    stated = node.version >= 22 and node.operator != "LpPool"
+    if stated or not node.attribute("ceil_mode") or node.attribute("auto_pad") != "NOTSET":
+        return False
+    return any(s.reach < s.before + s.size + s.after for s in probes.slides(node))
+
+
 @open_point("pool-first-index", "convention", "MaxPool")
 def _pool_first_index(node: Observed) -> Any:
     """Of equal maxima, MaxPool gives the index of the first in row-major order."""

@@ -84,6 +84,13 @@ def _quantize_non_finite(node: Observed) -> Any:
     return is_integer_tensor(node.y) and ~np.isfinite(node.wide(0))
 
 
+@open_point("requantize-scale", "undefined", "QLinearConv QLinearMatMul")
+def _requantize_scale(node: Observed) -> Any:
+    """With an output scale of 0, or any scale that is not finite, NaN is 0 and infinity
+    saturates."""
+    return has_non_finite(*node.inputs) or not node.wide(6).all()
+
+
 @open_point("bitcast-bits", "undefined", "BitCast")
 def _bitcast_bits(node: Observed) -> Any:
     """BitCast keeps a NaN's bits, and a byte above 1 in a bool."""

@@ -8,10 +8,9 @@ from typing import Self
 
 from onnx import ModelProto, NodeProto
 
-from refonnx.differential.explain import operator_of
 from refonnx.differential.judge import Element
 from refonnx.differential.report import Report, Verdict, evidence_of
-from refonnx.runtime.functions import all_nodes, callee, index_functions
+from refonnx.runtime.functions import all_nodes, callee, index_functions, operator_of
 
 CLEAR = 16  # times its tolerance: an error this large is beyond doubt, and may not get smaller
 SLACK = 0.9  # of a lesser error must remain, since tolerances move a little as a model shrinks
@@ -44,7 +43,12 @@ class Failure:
         # Both lose the same words, since a name such as "input" is also a word of the message.
         names = self.names | _names(other.model)
         same = _cause(other, names) == _cause(self.report, names)
-        return same and _excess(other) >= self.least_excess
+        return same and _excess(other) >= self.least_excess and not is_vaguer(other, self.report)
+
+
+def is_vaguer(report: Report, than: Report) -> bool:
+    """Whether it meets another open point. A reproducer that does is open to dispute."""
+    return not set(evidence_of(report).open_points) <= set(evidence_of(than).open_points)
 
 
 def cause_of(report: Report) -> tuple[str, str]:

@@ -1,0 +1,77 @@
+"""What fuzzing TVM and OpenVINO showed to be wrong in the way that they were judged."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+
+import refonnx
+from tests.support import parse
+
+X = np.float32([1, 2, 3])
+
+
+def verdict_of(backend, graph, opset=21, **feeds):
+    if importlib.util.find_spec(backend) is None:
+        pytest.skip(f"{backend} is not installed")
+    return refonnx.diff(parse(graph, opset=opset), feeds, backend=backend).verdict
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[1] y) <int64[1] k = {1}> { y, i = TopK <sorted = 0> (x, k) }",
+        "(float[3] y) { p = Cast <to = 11> (x) y = Pow(x, p) }",
+        "(float[3, 4] y) <int64 d = {4}, float[2] v = {0, 1}> { y = OneHot(x, d, v) }",
+        "(int64[1] y) { n = Cast <to = 7> (x) y = ReduceLogSumExp(n) }",
+    ],
+)
+def test_a_limit_that_tvm_states_is_unsupported(graph):
+    assert verdict_of("tvm", f"g (float[3] x) => {graph}", x=X) == "unsupported"
+
+
+def test_shrinking_does_not_stray_into_an_open_point():
+    def one_short(model, feeds):
+        (y,) = refonnx.run(model, feeds)
+        dilated = any(
+            a.name == "dilations" and a.ints[0] > 1 for a in model.graph.node[0].attribute
+        )
+        return [y[..., dilated:]]
+
+    # On an input of length 1, both taps of the window would lie in the padding.
+    model = parse(
+        """g (float[1, 1, 6] x) => (float[1, 1, 6] y)
+        { y = MaxPool <kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER"> (x) }"""
+    )
+    small = refonnx.diff(model, {"x": np.ones((1, 1, 6), np.float32)}, backend=one_short).shrink()
+    assert small.verdict == "mismatch" and small.feeds["x"].size < 6
+    assert not small.to_dict()["open_points"]
+
+
+@pytest.mark.parametrize(
+    "operator, opset, conventions",
+    [
+        ("MaxPool", 21, ("pool-last-window",)),
+        ("LpPool", 22, ("pool-last-window",)),
+        ("MaxPool", 22, ()),
+    ],
+)
+def test_an_extra_window_names_a_convention_where_the_text_is_silent(operator, opset, conventions):
+    model = parse(
+        f"""g (float[1, 1, 2] x) => (float[1, 1, ?] y)
+        {{ y = {operator} <kernel_shape=[2], strides=[2], pads=[0, 1], ceil_mode=1> (x) }}""",
+        opset=opset,
+    )
+    x = np.ones((1, 1, 2), np.float32)
+    report = refonnx.compare(model, {"x": x}, [x])
+    assert (report.verdict, report.conventions) == ("mismatch", conventions)
+
+
+@pytest.mark.parametrize("x, verdict", [(np.inf, "inconclusive"), (1.0, "mismatch")])
+def test_infinity_may_meet_the_gaps_of_a_dilated_transposed_kernel(x, verdict):
+    model = parse(
+        """g (float[1, 1, 1] x) => (float[1, 1, 3] y) <float[1, 1, 2] w = {1, 1}>
+        { y = ConvTranspose <dilations = [2]> (x, w) }"""
+    )
+    filled = np.float32([[[x, np.nan, x]]])
+    assert refonnx.compare(model, {"x": np.float32([[[x]]])}, [filled]).verdict == verdict
