@@ -138,7 +138,10 @@ _TABLE = {
     "ScatterElements ScatterND": Budget(term=_scatter),
     "ReduceProd": Budget(1, term=terms.product(terms.reduced_count)),
     "CumProd": Budget(1, term=terms.product(terms.scanned_count)),
-    "ReduceL2 GlobalLpPool": Budget(3, term=terms.root_of_powers(terms.reduced_count), steps=1),
+    # ReduceL2's function body takes the root of integers in float32.
+    "ReduceL2 GlobalLpPool": Budget(
+        3, term=terms.root_of_powers(terms.reduced_count), discrete=True, steps=1
+    ),
     "LpPool": Budget(3, term=terms.root_of_powers(terms.window_count)),
     "ReduceLogSum": Budget(5, term=terms.log_of_sum, steps=1),
     "ReduceLogSumExp": Budget(

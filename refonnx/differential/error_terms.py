@@ -164,7 +164,10 @@ def batch_normalization(node: Observed, index: int, y: Array, f: Format) -> Arra
     uncancelled = {position: magnitude(node.inputs[position]) for position in range(3)}
     total = as_float64(node.rerun(uncancelled | {3: -magnitude(node.inputs[3])})[0])
     mixed = max(format_of(x.dtype).eps for x in node.inputs)
-    return np.where(total > f.max, np.inf, 4 * max(f.eps, mixed) * total)
+    # Folded into x * factor + offset, the factor may overflow on its own.
+    unit = {0: np.ones(node.x.shape), 2: np.zeros(node.inputs[2].shape)}
+    factor = as_float64(node.rerun(uncancelled | unit | {3: unit[2]})[0])
+    return np.where(np.maximum(total, factor) > f.max, np.inf, 4 * max(f.eps, mixed) * total)
 
 
 def _trains_by_default(node: Observed) -> bool:

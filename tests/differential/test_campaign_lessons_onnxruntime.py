@@ -1,0 +1,107 @@
+"""Sound results of onnxruntime and onnx.reference pass, and their wrong neighbours do not."""
+
+import numpy as np
+import pytest
+
+import refonnx
+from tests.support import node_model, parse
+
+ML = {"domain": "ai.onnx.ml", "opset": 1}
+
+
+def is_wrong(case, *outputs):
+    return refonnx.compare(*case, outputs).verdict == "mismatch"
+
+
+def test_attention_may_take_its_scale_in_float32():
+    q, k = np.float64([[[[1, 0, 0]]]]), np.float64([[[[1, 0, 0], [0, 0, 0]]]])
+    case = node_model("Attention", q, k, np.float64([[[[1], [0]]]]), opset=23)
+
+    def attended(scale):
+        return np.full((1, 1, 1, 1), 1 / (1 + np.exp(-float(scale))))
+
+    assert not is_wrong(case, attended(np.float32(3**-0.5)))
+    assert is_wrong(case, attended(0.578))
+
+
+def test_a_folded_batch_normalization_may_overflow():
+    def case(scale):
+        zero = np.float32([0])
+        return node_model("BatchNormalization", zero[None], np.float32([scale]), zero, zero, zero)
+
+    assert not is_wrong(case(3e38), np.float32([[np.nan]]))
+    assert is_wrong(case(3e30), np.float32([[np.nan]]))
+
+
+def test_integer_interpolation_may_fall_one_step_short():
+    case = node_model("Resize", np.int32([0, -4]), None, None, np.int64([4]), mode="linear")
+    assert not is_wrong(case, np.int32([0, -1, -2, -4]))
+    assert is_wrong(case, np.int32([0, -1, -1, -4]))
+
+
+def test_large_integers_may_be_interpolated_in_float32_but_not_wrap():
+    def case(x):
+        return node_model("Resize", np.int32([x]), None, None, np.int64([2]), mode="linear")
+
+    assert not is_wrong(case(2**30 + 5), np.int32([2**30] * 2))
+    assert is_wrong(case(2**31 - 1), np.int32([-(2**31)] * 2))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, object])
+def test_the_nearest_sample_of_any_type_is_checked(dtype):
+    x = np.array([[[[10, 20]]]]).astype(str).astype(dtype)
+    case = node_model("GridSample", x, np.float32([[[[-0.5, 0]]]]), mode="nearest")
+    assert not is_wrong(case, x[..., :1])
+    assert is_wrong(case, x[..., 1:])
+
+
+@pytest.mark.parametrize(("scale", "wrong"), [(0, False), (1, True)])
+def test_requantising_to_a_scale_of_zero_is_open(scale, wrong):
+    operand = np.int8([[0]]), np.float32(1), np.int8(0)
+    case = node_model("QLinearMatMul", *operand, *operand, np.float32(scale), np.int8(0))
+    assert is_wrong(case, np.int8([[-128]])) == wrong
+
+
+def test_an_integer_sum_has_no_such_step():
+    assert is_wrong(node_model("ReduceSum", np.int32([1, 2])), np.int32([2]))
+
+
+@pytest.mark.parametrize(
+    ("transform", "coefficients", "wrong"),
+    [("SOFTMAX", [1.0], False), ("LOGISTIC", [1.0], True), ("SOFTMAX", [1.0, 2.0], True)],
+)
+def test_the_softmax_of_one_score_is_open(transform, coefficients, wrong):
+    attributes = {"coefficients": coefficients, "post_transform": transform}
+    case = node_model(
+        "LinearClassifier",
+        np.float32([[2]]),
+        outputs=2,
+        classlabels_ints=[3, 4],
+        **attributes,
+        **ML,
+    )
+    assert is_wrong(case, np.int64([4]), np.float32([[-1, 2]])) == wrong
+    assert is_wrong(case, np.int64([3]), refonnx.run(*case)[1])
+
+
+def test_probit_is_open_beyond_probabilities():
+    x = np.float32([[0.5], [2]])
+    case = node_model("LinearRegressor", x, coefficients=[1.0], post_transform="PROBIT", **ML)
+    assert not is_wrong(case, np.float32([[0], [18]]))
+    assert is_wrong(case, np.float32([[1], [18]]))
+
+
+def test_a_norm_of_integers_is_open_where_its_squares_overflow():
+    case = node_model("Normalizer", np.int32([[2**16, 0], [3, 4]]), norm="L2", **ML)
+    assert not is_wrong(case, np.float32([[np.nan, 0], [0.6, 0.8]]))
+    assert is_wrong(case, np.float32([[1, 0], [np.nan, 0.8]]))
+
+
+def test_a_map_that_the_binding_cannot_carry_is_no_fault():
+    pytest.importorskip("onnxruntime")
+    model = parse(
+        "g (map(string, int64) x) => (int64[1, 1] y)"
+        '{ y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a"]> (x) }',
+        imports='"ai.onnx.ml" : 1',
+    )
+    assert refonnx.diff(model, {"x": {"a": 1}}, "onnxruntime").verdict == "unsupported"
