@@ -20,8 +20,8 @@ from refonnx.backends.catalog import BUILT_IN, ENTRY_POINT_GROUP, BuiltIn
 from refonnx.backends.outcome import Outcome
 from refonnx.backends.portable import call_backend, import_object
 from refonnx.errors import RefOnnxError, UnsupportedError
-from refonnx.runtime.feeds import unknown_name
 from refonnx.values.dtypes import Value
+from refonnx.values.text import suggestion
 
 # BackendIsNotSupposedToImplementIt is a SkipTest, in a module that is slow to import.
 _REFUSALS = (NotImplementedError, UnsupportedError, SkipTest)
@@ -119,7 +119,7 @@ def load_object(backend: Any) -> Loaded:
 
 def unknown(what: str, name: object, known: Collection[str]) -> RefOnnxError:
     choices = f"Choose from: {', '.join(known)}" if known else "There are none."
-    return RefOnnxError(f"{unknown_name(what, name, known)}\n{choices}")
+    return RefOnnxError(f"unknown {what} {name!r}{suggestion(name, known)}\n{choices}")
 
 
 def describe_error(error: BaseException) -> str:

@@ -26,6 +26,11 @@ def parse_spec(spec: str) -> tuple[str, dict[str, Any]]:
     return whole[1].strip(), options
 
 
+def names_code(spec: str) -> bool:
+    """Whether it is a `module:attribute`, and not the name of an installed backend."""
+    return ":" in parse_spec(spec)[0]
+
+
 def _take_value(text: str) -> tuple[Any, str]:
     try:
         value, length = json.JSONDecoder().raw_decode(text)

@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from refonnx.campaigns.results import Finding, Results
-from refonnx.campaigns.stored import build, read_document
+from refonnx.campaigns.stored import build
 from refonnx.differential.report import FAULTS, Verdict
+from refonnx.values.documents import DocumentFormat
 from refonnx.values.saving import replacing_file
 
-FORMAT, VERSION = "refonnx-baseline", 1
+FORMAT = DocumentFormat("refonnx-baseline", 1)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -33,7 +34,7 @@ class Standing:
 
 
 def read_baseline(path: Path) -> list[Known]:
-    failures = read_document(path, FORMAT, VERSION).get("failures")
+    failures = FORMAT.read(path).get("failures")
     return build(list[Known], failures, f"{path}: failures")
 
 
@@ -79,8 +80,7 @@ def write_baseline(path: Path, baseline: Sequence[Known]) -> None:
     """One failure to a line, in order, so that a diff shows just what changed."""
     entries = [{k: x for k, x in asdict(known).items() if x or k != "note"} for known in baseline]
     lines = ",".join(f"\n    {json.dumps(entry, ensure_ascii=False)}" for entry in entries)
-    text = (
-        f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "failures": [{lines}\n  ]\n}}\n'
-    )
+    stamp = "".join(f'  "{key}": {json.dumps(x)},\n' for key, x in FORMAT.stamp({}).items())
+    text = f'{{\n{stamp}  "failures": [{lines}\n  ]\n}}\n'
     with replacing_file(path.resolve()) as scratch:
         scratch.write_bytes(text.encode(errors="backslashreplace"))

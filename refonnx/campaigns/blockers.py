@@ -8,12 +8,10 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto
 
 from refonnx.backends import Outcome, Runner
-from refonnx.campaigns.suite import nodes_of
-from refonnx.differential.explain import operator_of
 from refonnx.differential.submodels import Cutter
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.execute import Event
-from refonnx.runtime.functions import all_nodes
+from refonnx.runtime.functions import all_nodes, nodes_of, operator_of
 from refonnx.runtime.session import Session, graph_of, run_with_hook
 from refonnx.values.dtypes import Value
 

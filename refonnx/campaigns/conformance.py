@@ -17,7 +17,7 @@ from refonnx.campaigns.suite import Case
 from refonnx.differential.examine import Progress
 from refonnx.differential.reproducer import DEFAULT_SECONDS
 from refonnx.errors import ModelWarning, RefOnnxError
-from refonnx.runtime.feeds import unknown_name
+from refonnx.values.text import suggestion
 
 
 def select(
@@ -32,11 +32,14 @@ def select(
         return case.name == name or fnmatchcase(case.name, name)
 
     known = {operator for case in cases for operator in subjects(case)}
-    for operator in (operator for operator in operators if operator not in known):
-        raise RefOnnxError(f"{unknown_name('operator', operator, known)}\nNo case tests it.")
+    for operator in operators:
+        if operator not in known:
+            cause = f"unknown operator {operator!r}{suggestion(operator, known)}"
+            raise RefOnnxError(f"{cause}\nNo case tests it.")
     for name in names:
         if not any(is_named(case, name) for case in cases):
-            raise RefOnnxError(str(unknown_name("case", name, [case.name for case in cases])))
+            near = suggestion(name, (case.name for case in cases))
+            raise RefOnnxError(f"unknown case {name!r}{near}")
     chosen = [
         case
         for case in cases

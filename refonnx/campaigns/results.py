@@ -1,20 +1,21 @@
 """What `conformance`, `fuzz` and `diff` found, in the one form that every report is made from."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from refonnx.backends.spec import parse_spec
+from refonnx.backends.spec import names_code
 from refonnx.campaigns.sketch import Sketch, sketch
-from refonnx.campaigns.stored import build, read_document
-from refonnx.differential.explain import operator_of, summary_of
+from refonnx.differential.explain import summary_of
+from refonnx.differential.printing import model_text
 from refonnx.differential.report import FAULTS, Report
-from refonnx.differential.reproducer import model_text
+from refonnx.runtime.functions import operator_of
+from refonnx.values.documents import DocumentFormat
 from refonnx.values.plain import to_plain
 
-FORMAT, VERSION = "refonnx-results", 1
+FORMAT = DocumentFormat("refonnx-results", 1)
 WHOLE_GRAPH = "(graph)"  # stands for the operator where no single node is to blame
 MODEL_CHARACTERS = 4000
 # What people are shown for each verdict. The last two are conformance's own.
@@ -47,13 +48,6 @@ class Finding:
     reproducer: str | None = None  # its folder
     command: tuple[str, ...] = ()  # the words of the command that replays it
 
-    def to_dict(self) -> dict[str, Any]:
-        return to_plain(asdict(self))
-
-    @staticmethod
-    def from_dict(document: Mapping[str, Any]) -> "Finding":
-        return build(Finding, document, "the finding")
-
 
 def finding_from(
     report: Report,
@@ -67,9 +61,7 @@ def finding_from(
     """The operator is the culprit's, and the command replays the reproducer, unless given."""
     folder, document = None if reproducer is None else str(reproducer), report.to_dict()
     if folder and not command:
-        command = ["refonnx", "diff", as_argument(folder)]
-        if (spec := document["backend_spec"]) and ":" in parse_spec(spec)[0]:
-            command += ["--backend", spec]  # A folder alone may not name code to import.
+        command = diff_command(folder, document["backend_spec"])
     text = model_text(report.model)
     return Finding(
         key,
@@ -84,6 +76,12 @@ def finding_from(
         folder,
         tuple(command),
     )
+
+
+def diff_command(folder: str, spec: str | None) -> tuple[str, ...]:
+    """What replays a reproducer. A folder alone may not name code to import."""
+    trust = ("--backend", spec) if spec and names_code(spec) else ()
+    return "refonnx", "diff", as_argument(folder), *trust
 
 
 def as_argument(path: str) -> str:
@@ -144,8 +142,4 @@ class Results:
         return [finding for finding in self.findings if finding.verdict in FAULTS]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "version": VERSION, **to_plain(asdict(self))}
-
-
-def read_results(path: Path) -> Results:
-    return build(Results, read_document(path, FORMAT, VERSION), f"{path}: results")
+        return FORMAT.stamp(to_plain(asdict(self)))

@@ -10,8 +10,9 @@ from refonnx.campaigns.attempt import DISPUTED, RANDOM, Attempt
 from refonnx.campaigns.results import LABELS, WHOLE_GRAPH, Results, Table
 from refonnx.campaigns.suite import Case
 from refonnx.differential.report import Verdict
+from refonnx.values.documents import DocumentFormat
 
-ALLOWLIST_FORMAT, ALLOWLIST_VERSION = "refonnx-allowlist", 1
+ALLOWLIST_FORMAT = DocumentFormat("refonnx-allowlist", 1)
 REASON_CHARACTERS = 200
 
 
@@ -31,12 +32,8 @@ def score(results: Results, attempts: Sequence[Attempt], suite: Sequence[Case]) 
 
 
 def allowlist_document(results: Results) -> dict[str, Any]:
-    return {
-        "format": ALLOWLIST_FORMAT,
-        "version": ALLOWLIST_VERSION,
-        "onnx": results.details["onnx"],
-        "backends": results.details["allowlist"],
-    }
+    details = results.details
+    return ALLOWLIST_FORMAT.stamp({"onnx": details["onnx"], "backends": details["allowlist"]})
 
 
 def _expanded(attempts: Iterable[Attempt]) -> dict[str, Any]:

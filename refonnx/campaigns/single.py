@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from refonnx.campaigns.results import Results, finding_from
-from refonnx.campaigns.suite import nodes_of
-from refonnx.differential.explain import operator_of
 from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.runtime.functions import nodes_of, operator_of
 
 
 def results_of(report: Report, name: str, command: Sequence[str], saved: Path | None) -> Results:

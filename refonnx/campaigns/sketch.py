@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from refonnx.differential.explain import operator_of
-from refonnx.runtime.functions import all_nodes
+from refonnx.runtime.functions import all_nodes, operator_of
 
 MOST_NODES = 12
 

@@ -1,34 +1,15 @@
-"""Reading the JSON documents that campaigns store."""
+"""Stored JSON as the records that it was made from, checked against their annotations."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
-from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from refonnx.errors import RefOnnxError
-from refonnx.values.files import read_file
-from refonnx.values.text import decode_text
 
 _JSON_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 _hints = cache(get_type_hints)
-
-
-def read_document(path: Path, form: str, newest: int) -> dict[str, Any]:
-    """A JSON object that says it has this format, in a version that we know."""
-    try:
-        document = json.loads(decode_text(read_file(path, RefOnnxError)))
-    except (ValueError, RecursionError) as error:
-        raise RefOnnxError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(document, dict) or document.get("format") != form:
-        raise RefOnnxError(f'{path} is not a {form} file: it lacks "format": "{form}"')
-    if type(version := document.get("version")) is not int or not 1 <= version <= newest:
-        raise RefOnnxError(
-            f"{path} has format version {version!r}, and this refonnx reads up to {newest}"
-        )
-    return document
 
 
 def build(kind: Any, plain: Any, where: str) -> Any:

@@ -1,6 +1,5 @@
 """Cases with stored expectations: the official backend suite, and folders in its layout."""
 
-import json
 import math
 import os
 import re
@@ -14,20 +13,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, TensorProto
 
 from refonnx.differential import reproducer
 from refonnx.differential.elements import as_tensor
-from refonnx.differential.explain import operator_of
 from refonnx.differential.settings import Settings
 from refonnx.differential.submodels import self_contained
 from refonnx.errors import RefOnnxError
 from refonnx.ops.registry import canonical_domain
-from refonnx.runtime.functions import all_nodes, callee, index_functions
+from refonnx.runtime.functions import nodes_of, operator_of
 from refonnx.values.datasets import decode_value, read_data_set, read_proto
+from refonnx.values.documents import read_json
 from refonnx.values.dtypes import Value
-from refonnx.values.files import read_file
-from refonnx.values.text import decode_text
 from refonnx.values.types import ValueType, decode_value_info
 
 RTOL, ATOL = 1e-3, 1e-7  # the official runner's, for a folder that states none
@@ -53,19 +50,6 @@ class Case:
     folder: Path | None = None  # if it is the user's
     expands: str | None = None  # the operator whose function body this graph is
     is_network: bool = False
-
-
-def nodes_of(model: ModelProto) -> Iterator[NodeProto]:
-    """At any depth, with the body of a model's own function in place of the calls to it."""
-    functions, pending = index_functions(model.functions), [model.graph.node]
-    seen = set()
-    while pending:
-        for node in all_nodes(pending.pop()):
-            if (key := callee(node)) not in functions:
-                yield node
-            elif key not in seen:
-                seen.add(key)
-                pending.append(functions[key].node)
 
 
 def _case(name: str, load: Callable[[], Content], **facts: Any) -> Case:
@@ -215,10 +199,10 @@ def _data_set(folder: Path, model: ModelProto) -> tuple[dict[str, Value], list[V
 def _tolerances(folder: Path) -> tuple[float, float]:
     if not (path := folder / "data.json").exists():
         return RTOL, ATOL
+    stated = read_json(path)
     try:
-        stated = json.loads(decode_text(read_file(path, RefOnnxError)))
         rtol, atol = float(stated.get("rtol", RTOL)), float(stated.get("atol", ATOL))
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError) as error:
         raise RefOnnxError(f"{path} must be a JSON object of numbers: {error}") from error
     if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
         raise RefOnnxError(f"{path}: rtol and atol must be finite, and not negative")

@@ -6,7 +6,8 @@ import re
 import warnings
 from pathlib import Path
 
-from refonnx.cli import inputs, reporting
+from refonnx.cli import reporting
+from refonnx.cli.flags import BACKENDS, names, not_blank, positive
 from refonnx.errors import ModelWarning
 
 # A backend's options, in brackets, hold commas of their own.
@@ -28,30 +29,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_backends,
         required=True,
         metavar="NAME",
-        help="a name or module:attribute; repeat it, or separate several with commas",
+        help=f"{BACKENDS}; repeat it, or separate several with commas",
     )
-    add("--jobs", type=inputs.positive(int), default=1, metavar="N", help="cases run at once")
-    add("--timeout", type=inputs.positive(float), default=60, metavar="S", help="for each case")
+    add("--jobs", type=positive(int), default=1, metavar="N", help="cases run at once")
+    add("--timeout", type=positive(float), default=60, metavar="S", help="for each run (60)")
     add("--allowlist", type=Path, metavar="FILE", help="write the operators and tests that pass")
     add = parser.add_argument_group("which cases").add_argument
-    add("--ops", action="extend", type=_names, metavar="OP,...", help="those that hold one of them")
+    add("--ops", action="extend", type=names, metavar="OP,...", help="those that hold one of them")
     add("--name", action="append", metavar="GLOB", help="those with such a name; may be repeated")
     add("--networks", action="store_true", help="also the suite's whole networks, which are slow")
     reporting.configure(parser)
 
 
 def _backends(text: str) -> list[str]:
-    return _not_blank(_BACKEND.findall(text))
-
-
-def _names(text: str) -> list[str]:
-    return _not_blank(text.split(","))
-
-
-def _not_blank(words: list[str]) -> list[str]:
-    if not (names := [word.strip() for word in words if word.strip()]):
-        raise argparse.ArgumentTypeError("it names nothing")
-    return names
+    return not_blank(_BACKEND.findall(text))
 
 
 def main(args: argparse.Namespace) -> int:

@@ -43,7 +43,5 @@ def print_table(
     console().print(table)
 
 
-def print_json(kind: str, document: dict[str, Any], version: int = 1) -> None:
-    """Each kind of document has a version of its own, for readers that store it."""
-    stamped = {"format": f"refonnx-{kind}", "version": version, **document}
-    print(json.dumps(stamped, indent=2, allow_nan=False))
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))

@@ -1,13 +1,11 @@
 """Judge a backend on a model, and shrink what fails to a reproducer."""
 
 import argparse
-from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from refonnx.backends.spec import parse_spec
-from refonnx.cli import inputs, reporting
+from refonnx.cli import flags, inputs, reporting
 from refonnx.cli.console import BACKEND_AT_FAULT, FINE, print_json, say
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
     from refonnx.differential.examine import Examiner
     from refonnx.differential.report import Report
     from refonnx.differential.reproducer import Reproducer
-    from refonnx.differential.settings import Settings
 
 SHOWN_MODEL_LINES = 40
 SHOWN_FEED_ELEMENTS = 32
@@ -35,57 +32,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("what is judged")
     one = group.add_mutually_exclusive_group().add_argument
-    one("--backend", metavar="NAME", help="a name or module:attribute (default: onnxruntime)")
+    one("--backend", metavar="NAME", help=f"{flags.BACKENDS} (default: onnxruntime)")
     one("--outputs", action="append", metavar="[NAME=]PATH", help="outputs recorded elsewhere")
     one("--against", type=Path, metavar="MODEL", help="another model, run on the oracle")
     add = group.add_argument
-    configure_option(add)
-    add("--timeout", type=inputs.positive(float), metavar="S", help="for each run (default: 60)")
+    flags.configure_option(add)
+    add("--timeout", type=flags.positive(float), metavar="S", help="for each run (default: 60)")
     inputs.configure(parser)
-    configure_tolerances(parser)
+    flags.configure_tolerances(parser)
     add = parser.add_argument_group("reproducers").add_argument
     add("--shrink", action=argparse.BooleanOptionalAction, help="default: only with --save")
     add("--save", type=Path, metavar="FOLDER", help="a new or empty folder, written on a failure")
     add("--html", type=Path, metavar="FILE", help="write the report as one self-contained page")
-
-
-def configure_option(add: Callable[..., object]) -> None:
-    about = "of the backend"
-    add("--option", action="append", default=[], type=_option, metavar="KEY=VALUE", help=about)
-
-
-def configure_tolerances(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
-        "tolerances", "They are derived for each element, unless --rtol, --atol or --ulps is given."
-    ).add_argument
-    for flag in ("--rtol", "--atol", "--ulps"):
-        add(flag, type=float, metavar="X")
-    add("--scale", type=float, metavar="X", help="multiplies every error budget")
-    add("--computes-in", metavar="TYPE", help="the backend computes in this narrower float type")
-    add("--waive", action="append", metavar="CONVENTION", help="may be repeated")
-
-
-def settings_of(args: argparse.Namespace, stored: "Settings") -> "Settings":
-    """The flags of `configure_tolerances`, over stored settings."""
-    from refonnx.differential.settings import settings_from
-
-    flags = {field.name: getattr(args, field.name) for field in fields(stored)}
-    flags["waive"] = [*stored.waive, *(x for names in args.waive or () for x in names.split(","))]
-    try:
-        return settings_from(**stored.changed() | {k: x for k, x in flags.items() if x is not None})
-    except ValueError as error:
-        raise RefOnnxError(str(error)) from error
-
-
-def _option(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not (equals and key.isidentifier()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
-    try:
-        options = parse_spec(f"backend[{text}]")[1]
-    except RefOnnxError:  # Plain text may hold commas.
-        options = {}
-    return key, options[key] if options.keys() == {key} else value
 
 
 def main(args: argparse.Namespace) -> int:
@@ -104,7 +62,7 @@ def main(args: argparse.Namespace) -> int:
         args.outputs or args.against or case.recorded is not None
     )
     _check_usage(args, runs_backend)
-    settings, runner = settings_of(args, case.settings), None
+    settings, runner = flags.settings_of(args, case.settings), None
     if runs_backend:
         backend = args.backend or case.trusted_backend()
         timeout = args.timeout or case.timeout or reproducer.DEFAULT_SECONDS
@@ -121,7 +79,7 @@ def main(args: argparse.Namespace) -> int:
     if args.html:
         _write_page(args, report, saved)
     if args.json:
-        print_json("report", report.to_dict() | facts | {"saved": saved and str(saved)})
+        print_json(report.to_dict() | facts | {"saved": saved and str(saved)})
     else:
         _print(found, report, facts)
         if args.save:
@@ -197,7 +155,7 @@ def _data_sets(
 
 
 def _print(found: "Report", report: "Report", facts: dict[str, Any]) -> None:
-    from refonnx.differential.reproducer import model_text
+    from refonnx.differential.printing import model_text
 
     say(str(found))
     if facts.get("data_set"):

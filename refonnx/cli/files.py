@@ -1,7 +1,6 @@
 """Values in the files that people have: .npy, .npz, .pb, JSON and test data folders."""
 
 import json
-import math
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,11 +10,11 @@ import numpy as np
 
 from refonnx.errors import FeedError
 from refonnx.values.datasets import read_data_set, read_proto
+from refonnx.values.documents import read_json
 from refonnx.values.dtypes import STRING, Array, Value, is_numpy_type
 from refonnx.values.files import impostor, read_file
 from refonnx.values.plain import from_plain, to_plain
 from refonnx.values.saving import replacing_file
-from refonnx.values.text import decode_text
 from refonnx.values.types import ValueInfo, ValueType, describe
 
 # The key of a file's only value, when the file does not name it.
@@ -71,7 +70,7 @@ def _read_file(path: Path, declared: ValueType, named: bool) -> dict[str, Any]:
         case ".pb":
             return dict([read_proto(path, declared)])
         case ".json":
-            document = read_json(path)
+            document = read_json(path, FeedError)
             whole = not isinstance(document, dict) or (named and declared.kind == "map")
             return {UNNAMED: document} if whole else document
     raise FeedError(f"{path} is not a .npy, .npz, .pb or .json file, or a folder")
@@ -105,30 +104,6 @@ def _restore_dtype(value: Value, declared: ValueType) -> Value:
     if raw and dtype is not None and not is_numpy_type(dtype) and dtype.itemsize == value.itemsize:
         return value.view(dtype)
     return value
-
-
-def read_json(path: Path) -> Any:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(entries := dict(pairs)) < len(pairs):
-            raise ValueError("an object has the same key twice")
-        return entries
-
-    def finite(text: str) -> float:
-        if math.isinf(number := float(text)):
-            raise ValueError(f"{text} is too large for any type")
-        return number
-
-    data = read_file(path, FeedError)
-    try:
-        text = decode_text(data)
-        if not text.strip():
-            raise FeedError(f"{path} is empty")
-        return json.loads(text, object_pairs_hook=unique, parse_float=finite)
-    except UnicodeDecodeError as error:
-        raise FeedError(f"{path} is not UTF-8 or UTF-16 text: {error}") from error
-    except (ValueError, RecursionError) as error:
-        cause = f"it is {kind}" if (kind := impostor(data)) else error
-        raise FeedError(f"{path} is not valid JSON: {cause}") from error
 
 
 def write_json(path: Path, values: Mapping[str, Value]) -> None:

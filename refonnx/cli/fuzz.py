@@ -4,13 +4,14 @@ import argparse
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from refonnx.backends.spec import format_spec, parse_spec
-from refonnx.cli import diff, reporting
+from refonnx.cli import flags, reporting
 from refonnx.cli.console import complain, console
-from refonnx.cli.inputs import positive
+from refonnx.cli.flags import names, positive
 from refonnx.errors import RefOnnxError
 from refonnx.values.text import printable
 
@@ -26,13 +27,13 @@ LONGEST_TIMEOUT = 1e6
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the backend").add_argument
-    add("--backend", default="onnxruntime", metavar="NAME", help="a name or module:attribute")
-    diff.configure_option(add)
+    add = parser.add_argument_group("the backend", "By default, onnxruntime.").add_argument
+    add("--backend", default="onnxruntime", metavar="NAME", help=flags.BACKENDS)
+    flags.configure_option(add)
     add("--timeout", type=positive(float), default=20.0, metavar="S", help="for each run (20)")
     add = parser.add_argument_group("what is drawn").add_argument
-    add("--ops", action="extend", type=_names, metavar="A,B", help="default: every operator")
-    add("--dtypes", action="extend", type=_names, metavar="A,B", help="default: every type")
+    add("--ops", action="extend", type=names, metavar="A,B", help="default: every operator")
+    add("--dtypes", action="extend", type=names, metavar="A,B", help="default: every type")
     add("--opset", type=positive(int), metavar="N", help="default: all, mostly recent ones")
     add("--max-nodes", type=positive(int), default=8, metavar="N", help="in a graph (8)")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
@@ -42,14 +43,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--count", type=positive(int), metavar="N", help="of cases")
     add("--jobs", type=positive(int), metavar="N", help="local processes, or most tasks on Dask")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
-    diff.configure_tolerances(parser)
+    flags.configure_tolerances(parser)
     reporting.configure(parser)
-
-
-def _names(text: str) -> list[str]:
-    if names := [name.strip() for name in text.split(",") if name.strip()]:
-        return names
-    raise argparse.ArgumentTypeError("must name at least one")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -78,17 +73,15 @@ def _plan(args: argparse.Namespace) -> "Plan":
         Scope(args.ops, args.dtypes, args.opset, args.max_nodes).canonical(),
         args.seed,
         min(args.timeout, LONGEST_TIMEOUT),
-        diff.settings_of(args, Settings()).changed(),
+        flags.settings_of(args, Settings()).changed(),
     )
 
 
 def _command(plan: "Plan", args: argparse.Namespace) -> tuple[str, ...]:
-    from dataclasses import asdict
-
-    flags = {"backend": plan.backend, **asdict(plan.scope), "seed": plan.seed, **plan.tolerances}
-    flags |= {"timeout": plan.timeout, "seconds": args.seconds, "count": args.count}
+    given = {"backend": plan.backend, **asdict(plan.scope), "seed": plan.seed, **plan.tolerances}
+    given |= {"timeout": plan.timeout, "seconds": args.seconds, "count": args.count}
     words = ["refonnx", "fuzz"]
-    for name, value in (flags | {"out": args.out}).items():
+    for name, value in (given | {"out": args.out}).items():
         if value is not None:
             text = ",".join(value) if isinstance(value, tuple) else str(value)
             words += [f"--{name.replace('_', '-')}", text]

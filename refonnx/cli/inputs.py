@@ -72,18 +72,6 @@ def _range(text: str) -> tuple[float, float]:
     return low, high
 
 
-def positive(kind: Callable[[str], T]) -> Callable[[str], T]:
-    """An argparse type for a number above zero."""
-
-    def parse(text: str) -> T:
-        if not float(text) > 0:
-            raise argparse.ArgumentTypeError(f"must be positive, not {text}")
-        return kind(text)
-
-    parse.__name__ = kind.__name__  # argparse names it when the text is no number.
-    return parse
-
-
 def gather_feeds(args: argparse.Namespace, session: Session) -> tuple[dict[str, Value], set[str]]:
     """The feeds, and the names of those that were generated."""
     graph = graph_of(session)

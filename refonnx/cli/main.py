@@ -11,9 +11,11 @@ from refonnx.cli import conformance, diff, fuzz, ops, run
 from refonnx.cli.console import BAD_INPUT, INTERRUPTED, complain, print_json
 from refonnx.errors import RefOnnxError
 from refonnx.native import cpu_level
+from refonnx.values.documents import DocumentFormat
 
 # Each has `configure(parser)` and `main(args) -> exit code`; its docstring is its help.
 COMMANDS = {"run": run, "diff": diff, "fuzz": fuzz, "conformance": conformance, "ops": ops}
+ERROR_FORMAT = DocumentFormat("refonnx-error", 1)
 
 
 def _version() -> str:
@@ -49,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (RefOnnxError, OSError, MemoryError) as error:
         complain("error", str(error) or "out of memory")
         if args.json:
-            print_json("error", {"error": type(error).__name__, "message": str(error)})
+            print_json(ERROR_FORMAT.stamp({"error": type(error).__name__, "message": str(error)}))
         return BAD_INPUT
     except KeyboardInterrupt:
         complain("error", "interrupted")

@@ -7,6 +7,7 @@ from refonnx.cli.console import FINE, print_json, print_table, say
 from refonnx.ops.registry import qualified_name
 from refonnx.runtime.catalog import Listing, catalog
 from refonnx.runtime.feeds import unknown_name
+from refonnx.values.documents import DocumentFormat
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,8 @@ def main(args: argparse.Namespace) -> int:
     if args.names:
         listings = [listing for listing in listings if _spellings(listing) & set(args.names)]
     if args.json:
-        print_json("ops", {"operators": [asdict(listing) for listing in listings]})
+        document = {"operators": [asdict(listing) for listing in listings]}
+        print_json(DocumentFormat("refonnx-ops", 1).stamp(document))
         return FINE
     rows = [
         [

@@ -79,8 +79,7 @@ def finish(args: argparse.Namespace, results: "Results") -> int:
         if path := getattr(args, flag):
             write_text(path, render(results, standing))
     if args.json:
-        document = as_document(results, standing)
-        print_json("results", document, document["version"])
+        print_json(as_document(results, standing))
     else:
         say(as_text(results, standing))
         if args.update_baseline:

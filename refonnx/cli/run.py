@@ -12,6 +12,7 @@ import numpy as np
 from refonnx.cli import inputs
 from refonnx.cli.console import FINE, print_json, print_table, say
 from refonnx.cli.files import WRITERS
+from refonnx.cli.flags import positive
 from refonnx.errors import FeedError
 from refonnx.ops.registry import qualified_name
 from refonnx.runtime.execute import Event
@@ -20,6 +21,7 @@ from refonnx.runtime.limits import Limits
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Precision, Session, graph_of, run_with_hook
 from refonnx.values.datasets import write_data_set
+from refonnx.values.documents import DocumentFormat
 from refonnx.values.dtypes import Value, dtype_name, is_float, is_integer
 from refonnx.values.plain import to_plain
 from refonnx.values.rounding import widen
@@ -39,10 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--profile", action="store_true", help="time per operator, and whether C or numpy ran it")
     add("--precision", choices=get_args(Precision), default="declared")
     add("--no-kernels", dest="kernels", action="store_false", help="run on numpy alone")
-    add("--threads", type=inputs.positive(int), metavar="N")
+    add("--threads", type=positive(int), metavar="N")
     add("--strict", action="store_true", help="refuse even harmless violations")
-    add("--max-memory", type=inputs.positive(int), metavar="BYTES", help="for one tensor")
-    add("--max-seconds", type=inputs.positive(float), metavar="S")
+    add("--max-memory", type=positive(int), metavar="BYTES", help="for one tensor")
+    add("--max-seconds", type=positive(float), metavar="S")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -72,7 +74,7 @@ def main(args: argparse.Namespace) -> int:
     if args.save:
         _save(args.save, session, feeds, outputs)
     if args.json:
-        print_json("run", document)
+        print_json(DocumentFormat("refonnx-run", 1).stamp(document))
     else:
         _print(document, feeds, outputs, args.save)
     return FINE

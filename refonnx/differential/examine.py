@@ -16,10 +16,9 @@ from refonnx.differential.settings import Settings
 from refonnx.differential.submodels import Cutter
 from refonnx.differential.survey import survey
 from refonnx.errors import ModelError, ModelWarning
-from refonnx.ops.registry import canonical_domain, qualified_name
 from refonnx.runtime.execute import observe
 from refonnx.runtime.feeds import release
-from refonnx.runtime.functions import all_nodes
+from refonnx.runtime.functions import all_nodes, operator_of
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.plan import Step, plan_for
@@ -119,7 +118,7 @@ def _conventions(subject: _Subject, discrepancy: Discrepancy) -> tuple[str, ...]
     """The conventions that, if waived, would mask the worst element."""
     model, waived = subject.model, subject.examiner.settings.waive
     nodes = all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)])
-    operators = {qualified_name(canonical_domain(node.domain), node.op_type) for node in nodes}
+    operators = set(map(operator_of, nodes))
     points = {p.name for name in operators for p in BY_OPERATOR.get(name, ()) if p.is_convention}
 
     def masks(name: str) -> bool:

@@ -13,23 +13,20 @@ from refonnx.differential.judge import Discrepancy, Element
 from refonnx.differential.observed import is_float_tensor
 from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.report import Report, Verdict, evidence_of
-from refonnx.ops.registry import canonical_domain, qualified_name
 from refonnx.runtime.execute import node_label
+from refonnx.runtime.functions import operator_of
 from refonnx.values.attributes import decode_attribute
+from refonnx.values.documents import DocumentFormat
 from refonnx.values.dtypes import Value
 from refonnx.values.plain import to_plain
 from refonnx.values.text import printable
 from refonnx.values.types import describe
 
-FORMAT, VERSION = "refonnx-report", 1
+FORMAT = DocumentFormat("refonnx-report", 1)
 SHOWN_VALUES = 8
 SHOWN_OPERANDS = 6
 SHOWN_LINES = 5
 WIDTH = 160
-
-
-def operator_of(node: NodeProto) -> str:
-    return qualified_name(canonical_domain(node.domain), node.op_type)
 
 
 def decisive(report: Report) -> Report:
@@ -40,8 +37,6 @@ def decisive(report: Report) -> Report:
 def as_document(report: Report) -> dict[str, Any]:
     evidence, runner = evidence_of(report), evidence_of(report).examiner.runner
     document = {
-        "format": FORMAT,
-        "version": VERSION,
         "verdict": str(report.verdict),
         "backend": report.backend,
         "backend_spec": runner.spec if runner else None,
@@ -56,7 +51,7 @@ def as_document(report: Report) -> dict[str, Any]:
         "discrepancy": evidence.discrepancy and asdict(evidence.discrepancy),
         "culprit": report.culprit and _culprit_document(report, report.culprit),
     }
-    return to_plain(document)
+    return FORMAT.stamp(to_plain(document))
 
 
 def _culprit_document(report: Report, node: NodeProto) -> dict[str, Any]:

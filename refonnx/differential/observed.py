@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.ops.registry import canonical_domain, qualified_name
 from refonnx.runtime.execute import Event
+from refonnx.runtime.functions import operator_of
 from refonnx.values.dtypes import FLOAT64, Array, Value, is_float, is_integer
 from refonnx.values.rounding import round_to
 
@@ -28,10 +28,8 @@ class Observed:
 
     def __init__(self, event: Event) -> None:
         self.step, self.inputs, self.outputs = event.step, event.inputs, event.outputs
-        node = event.step.node
-        name = qualified_name(canonical_domain(node.domain), node.op_type)
         # A model's own function has no budget and no open points: the nodes of its body do.
-        self.operator = name if event.step.operator else ""
+        self.operator = operator_of(event.step.node) if event.step.operator else ""
 
     @property
     def version(self) -> int:

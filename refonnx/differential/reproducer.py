@@ -8,19 +8,18 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx.printer
-from google.protobuf import text_format
-from onnx import ModelProto, helper
+import onnx
+from onnx import ModelProto
 
 import refonnx
-from refonnx.backends.spec import parse_spec
+from refonnx.backends.spec import names_code
 from refonnx.differential import standalone
 from refonnx.differential.elements import as_tensor
-from refonnx.differential.explain import FORMAT, VERSION
+from refonnx.differential.explain import FORMAT
 from refonnx.differential.judge import tolerances
+from refonnx.differential.printing import model_text
 from refonnx.differential.report import Report, evidence_of
 from refonnx.differential.settings import Settings, settings_from
 from refonnx.differential.submodels import self_contained
@@ -29,15 +28,12 @@ from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session, graph_of
 from refonnx.values.datasets import encode_value, read_data_set, write_data_set
 from refonnx.values.dtypes import Value
-from refonnx.values.files import read_file
 from refonnx.values.saving import new_folder
-from refonnx.values.text import decode_text
 from refonnx.values.types import ValueInfo, ValueType
 
 ACTUAL = "actual_outputs"
 DEFAULT_BACKEND = "onnxruntime"
 DEFAULT_SECONDS = 60
-PRINTED_ELEMENTS = 1024
 
 _HEAD = '''"""A backend's failure on model.onnx. Run it with pytest: it passes once that is fixed.
 
@@ -153,24 +149,6 @@ def _storable(value: Value, expected: Value) -> Value:
     return tensor.astype(str).astype(object) if tensor.dtype == object else tensor
 
 
-def model_text(model: ModelProto) -> str:
-    """Large weights are shown as inputs: the text is for reading."""
-    shown = ModelProto()
-    shown.CopyFrom(model)
-    graph, notes = shown.graph, ""
-    for index, tensor in reversed(list(enumerate(graph.initializer))):
-        if np.prod(tensor.dims) > PRINTED_ELEMENTS:
-            notes = "# Large initializers are shown as inputs. model.onnx has their values.\n"
-            if all(value.name != tensor.name for value in graph.input):
-                info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-                graph.input.append(info)
-            del graph.initializer[index]
-    try:
-        return f"{notes}{onnx.printer.to_text(shown)}\n"
-    except (ValueError, RuntimeError):
-        return notes + text_format.MessageToString(shown)
-
-
 @dataclass(frozen=True, slots=True)
 class Reproducer:
     """A folder in the official layout. One that `save` wrote also says how it was run."""
@@ -186,7 +164,7 @@ class Reproducer:
         """The stored backend, unless opening it would run code that the folder chose."""
         if self.backend is None:
             raise RefOnnxError("the folder names no backend that can be opened: give --backend")
-        if ":" in parse_spec(self.backend)[0]:
+        if names_code(self.backend):
             raise RefOnnxError(
                 f"the folder asks to import and run {self.backend!r}: "
                 "if you trust it, name it with --backend"
@@ -195,7 +173,7 @@ class Reproducer:
 
 
 def load(folder: Path) -> Reproducer:
-    document = _read_report(folder / "report.json")
+    document = FORMAT.read(folder / "report.json", required=False)
     if not (folder / "model.onnx").exists():
         raise RefOnnxError(f"{folder} is not a test folder: it holds no model.onnx")
     model = self_contained(folder / "model.onnx")
@@ -220,21 +198,3 @@ def load(folder: Path) -> Reproducer:
     except (TypeError, ValueError) as error:
         raise RefOnnxError(f"{folder / 'report.json'} has bad settings: {error}") from error
     return Reproducer(model, data_sets, backend, settings, timeout, recorded)
-
-
-def _read_report(path: Path) -> dict[str, Any]:
-    """Empty if there is none, or if it is some other tool's."""
-    if not path.exists():
-        return {}
-    try:
-        document = json.loads(decode_text(read_file(path, RefOnnxError)))
-    except (ValueError, RecursionError) as error:
-        raise RefOnnxError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        return {}
-    if not isinstance(version := document.get("version"), int) or version > VERSION:
-        raise RefOnnxError(
-            f"{path} has format version {version!r}, and this refonnx reads up to {VERSION}: "
-            "upgrade refonnx"
-        )
-    return document

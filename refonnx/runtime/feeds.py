@@ -1,6 +1,5 @@
 """Values on their way into a run, and on their way out."""
 
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from refonnx.values.dtypes import STRING, Array, Value, dtype_name
 from refonnx.values.maps import TypedMap
 from refonnx.values.sequences import TypedSequence
 from refonnx.values.tensors import read_only
+from refonnx.values.text import suggestion
 from refonnx.values.types import Shape, ValueInfo, ValueType, describe_shape, fits
 
 # What exporters write for "any size". Like "?", and unlike a name, it ties no two sizes together.
@@ -20,10 +20,7 @@ _PLACEHOLDERS = frozenset({"none", "unk", "unknown", "dynamic", "_"})
 
 
 def unknown_name(what: str, name: object, known: Collection[str]) -> FeedError:
-    spellings = {spelling.casefold(): spelling for spelling in known if spelling}
-    near = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
-    hint = f": did you mean {spellings[near[0]]!r}?" if near else ""
-    return FeedError(f"unknown {what} {name!r}{hint}")
+    return FeedError(f"unknown {what} {name!r}{suggestion(name, known)}")
 
 
 def accept_feeds(

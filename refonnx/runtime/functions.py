@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
 
 from refonnx.errors import LimitError, ModelError, UnsupportedError
 from refonnx.ops.registry import canonical_domain, qualified_name
@@ -19,6 +19,23 @@ OpSchema: TypeAlias = Any  # onnx's stubs leave out the accessors of function bo
 
 def callee(node: NodeProto) -> FunctionKey:
     return canonical_domain(node.domain), node.op_type, node.overload
+
+
+def operator_of(node: NodeProto) -> str:
+    return qualified_name(canonical_domain(node.domain), node.op_type)
+
+
+def nodes_of(model: ModelProto) -> Iterator[NodeProto]:
+    """At any depth, with the body of a model's own function in place of the calls to it."""
+    functions, pending = index_functions(model.functions), [model.graph.node]
+    seen = set()
+    while pending:
+        for node in all_nodes(pending.pop()):
+            if (key := callee(node)) not in functions:
+                yield node
+            elif key not in seen:
+                seen.add(key)
+                pending.append(functions[key].node)
 
 
 def index_functions(functions: Iterable[FunctionProto]) -> dict[FunctionKey, FunctionProto]:

@@ -1,6 +1,8 @@
-"""Text files, however an editor saved them."""
+"""Text from people and for people: files however an editor saved them, and messages."""
 
+import difflib
 import json
+from collections.abc import Iterable
 
 
 def decode_text(data: bytes) -> str:
@@ -15,3 +17,10 @@ def decode_text(data: bytes) -> str:
 def printable(text: str) -> str:
     """Text that a terminal shows and does not obey."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name, if a known one is spelt much like it."""
+    spellings = {spelling.casefold(): spelling for spelling in known if spelling}
+    near = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
+    return f": did you mean {spellings[near[0]]!r}?" if near else ""

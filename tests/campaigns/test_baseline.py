@@ -5,8 +5,7 @@ import pytest
 
 from refonnx import RefOnnxError
 from refonnx.campaigns.baseline import Known, read_baseline, standing_of, updated, write_baseline
-from refonnx.campaigns.results import read_results
-from tests.reports.sample import V1, sample
+from tests.reports.sample import V1, read_results, sample
 
 STORED = V1 / "baseline.json"
 

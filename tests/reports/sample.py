@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import refonnx
-from refonnx.campaigns.results import Results, Table, Trial, finding_from
+from refonnx.campaigns.results import FORMAT, Results, Table, Trial, finding_from
+from refonnx.campaigns.stored import build
 from tests.support import parse
 
 V1 = Path(__file__).parent / "v1"
@@ -38,3 +39,7 @@ def sample(name="exp"):
         results.trials.append(Trial(key, backend, verdict, (operator,)))
         results.count(backend, verdict, [operator])
     return results
+
+
+def read_results(path):
+    return build(Results, FORMAT.read(path), str(path))

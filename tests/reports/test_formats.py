@@ -6,7 +6,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from refonnx.campaigns.baseline import read_baseline, standing_of
-from refonnx.campaigns.results import read_results
 from refonnx.campaigns.sketch import sketch
 from refonnx.reports.content import shell_line
 from refonnx.reports.drawing import draw
@@ -14,7 +13,7 @@ from refonnx.reports.junit import as_junit
 from refonnx.reports.markdown import as_markdown
 from refonnx.reports.page import as_page
 from refonnx.reports.text import as_text
-from tests.reports.sample import MARKUP, V1, sample
+from tests.reports.sample import MARKUP, V1, read_results, sample
 from tests.support import parse
 
 CONTROLS = "a\x00\x1b[2J\r\n```\n# b\ufffe\udc80\u202e"

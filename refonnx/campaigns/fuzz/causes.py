@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto
 
-from refonnx.differential.explain import operator_of
 from refonnx.differential.report import Report, Verdict, evidence_of
 from refonnx.differential.shrink import cause_of
-from refonnx.runtime.functions import all_nodes
+from refonnx.runtime.functions import all_nodes, operator_of
 
 SHOWN_WORDS, MOST_WORDS = 16, 100
 MOST_CHARACTERS = 4000

@@ -15,16 +15,16 @@ from refonnx.campaigns.fuzz.causes import Cause
 from refonnx.campaigns.fuzz.plan import Plan
 from refonnx.campaigns.fuzz.tasks import Files, OwnFault, read_files, write_files
 from refonnx.campaigns.results import Finding
-from refonnx.campaigns.stored import build, read_document
+from refonnx.campaigns.stored import build
 from refonnx.errors import RefOnnxError
+from refonnx.values.documents import DocumentFormat
 from refonnx.values.saving import new_folder, replacing_file
 
-VERSION = 1
 MOST_UNCONFIRMED = 20
 _FORMATS = {
-    "campaign.json": "refonnx-fuzz-campaign",
-    "state.json": "refonnx-fuzz-state",
-    "finding.json": "refonnx-fuzz-finding",
+    "campaign.json": DocumentFormat("refonnx-fuzz-campaign", 1),
+    "state.json": DocumentFormat("refonnx-fuzz-state", 1),
+    "finding.json": DocumentFormat("refonnx-fuzz-finding", 1),
 }
 _LOCK = "refonnx.lock"
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.partial")
@@ -212,10 +212,10 @@ def _shown(setting: Any) -> str:
 
 
 def _read(path: Path, kind: Any) -> Any:
-    return build(kind, read_document(path, _FORMATS[path.name], VERSION), str(path))
+    return build(kind, _FORMATS[path.name].read(path), str(path))
 
 
 def _write(path: Path, document: dict[str, Any], indent: int | None = 2) -> None:
-    stamped = {"format": _FORMATS[path.name], "version": VERSION, **document}
+    stamped = _FORMATS[path.name].stamp(document)
     with replacing_file(path) as scratch:
         scratch.write_text(json.dumps(stamped, indent=indent) + "\n", encoding="ascii")

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from refonnx.campaigns.fuzz.folder import Folder, Record
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.plan import Plan
-from refonnx.campaigns.results import Finding, Results, Table, Trial, as_argument
+from refonnx.campaigns.results import Finding, Results, Table, Trial, diff_command
 
 
 def results_of(plan: Plan, folder: Folder, cleared: Collection[str]) -> Results:
@@ -53,13 +53,11 @@ def results_of(plan: Plan, folder: Folder, cleared: Collection[str]) -> Results:
 
 def _finding(plan: Plan, folder: Folder, record: Record) -> Finding:
     place = str(folder.place_of(record))
-    # `diff` imports a module only if the command names it.
-    trust = ("--backend", plan.backend) if ":" in plan.backend.partition("[")[0] else ()
     needs = f" (needs {', '.join(record.cause.needs)})" if record.cause.needs else ""
     return replace(
         record.finding,
         summary=f"{'flaky: ' * record.flaky}{record.finding.summary}{needs}",
         seen=record.seen,
         reproducer=place,
-        command=("refonnx", "diff", as_argument(place), *trust),
+        command=diff_command(place, plan.backend),
     )

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
-from refonnx.differential.explain import operator_of
 from refonnx.differential.shrink.draft import Draft, copy_of
 from refonnx.differential.shrink.shapes import data_leaves, operand_names
+from refonnx.runtime.functions import operator_of
 from refonnx.strategies.rulebook import rules
 from refonnx.values.dtypes import (
     FLOAT32,
