@@ -38,6 +38,7 @@ TVM = _any_of(
     r"requires (a statically )?known (input|axes|axis|starts|ends|steps|channel)",
     r"must be \w+ for Relax frontend",
     r"Scatter is deprecated",
+    r"requires the input (gamma|beta) to have as many dimensions",  # They are not broadcast.
     r"power only applies to float",
     r"CodeGenVM cannot emit this Relax operator",
     r"Missing outputs during conversion",
@@ -53,6 +54,7 @@ TRACT = _any_of(
     r"scale: None, sizes: None",  # Resize by an operand that is not constant.
     r"can not be typed",
     r"Unknown scatter reduction",
+    r"Could not extract value out of Constant node",  # It is sparse.
     r"Wrong number of outputs\. Op says",
     # An element type that the operator lacks. TDim is its own type for sizes, and no such limit.
     r"\b([FIU]\d+|Bool|String) is not a number",
@@ -62,10 +64,12 @@ TRACT = _any_of(
     # Another version of the operator, with other operands, ranks or attributes.
     r"Gemm\s+Caused by:\s+0: Infering facts\s+1: Applying rule inputs\[0\]\.rank == 2",
     r"Wrong input number\. Rules expect",
+    r"Scan receives \d+ inputs, mappings expects",
     r"\(Cast\), attribute 'to': expected int",
 )
 OPENVINO = _any_of(
     r"No conversion rule found",
+    r"Unknown activation function",
     r"Check 'is_supported_type' failed",
     r"`fmod` attribute must be set to 1",
 )

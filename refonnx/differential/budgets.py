@@ -16,7 +16,16 @@ from refonnx.differential.error_terms import Term, is_power_of_two, magnitude, p
 from refonnx.differential.families import names, only_moves
 from refonnx.differential.formats import Format, coarser
 from refonnx.differential.observed import Observed, as_float64, is_float_tensor
-from refonnx.values.dtypes import BFLOAT16, FLOAT16, FLOAT32, STRING, Array, DType, dtype_of
+from refonnx.values.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    STRING,
+    Array,
+    DType,
+    dtype_of,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +152,7 @@ _TABLE = {
         3, term=terms.root_of_powers(terms.reduced_count), discrete=True, steps=1
     ),
     "LpPool": Budget(3, term=terms.root_of_powers(terms.window_count)),
+    "LpNormalization": Budget(16, term=terms.unit_vector),
     "ReduceLogSum": Budget(5, term=terms.log_of_sum, steps=1),
     "ReduceLogSumExp": Budget(
         5, 6, _in_eps(lambda node, y: terms.reduced_count(node) / 2), steps=1
@@ -226,6 +236,8 @@ def allowance(node: Observed, index: int, narrow: DType | None = None) -> Array 
     error = np.where(np.isnan(error), 0.0, error)
     if not is_float_tensor(output):
         return np.floor(error) + budget.steps if budget.steps else error
+    if output.dtype == FLOAT64:
+        error = error + terms.decimal_defaults(node, index)
     if budget.ulps or budget.absolute:
         error = (
             error + budget.ulps * coarser(output.dtype, f.dtype).ulp(y) + budget.absolute * f.eps

@@ -131,6 +131,14 @@ def root_of_powers(count: Count) -> Term:
     return term
 
 
+def unit_vector(node: Observed, index: int, y: Array, f: Format) -> Array:
+    """The powers under the root may underflow, and the quotient is then off by as much."""
+    x, axis, p = magnitude(node.x), node.attribute("axis"), node.attribute("p")
+    share = x.shape[axis] * f.underflow / (x**p).sum(axis, keepdims=True)
+    lost = np.where(share < 0.5, share * y, np.where(x > 0, np.inf, 0.0))
+    return sensitivity()(node, index, y, f) + lost
+
+
 def log_of_sum(node: Observed, index: int, y: Array, f: Format) -> Array:
     result, total = np.exp(as_float64(node.y)), np.exp(signed_result(node, magnitude(node.x)))
     share = summation_error(reduced_count(node), total, np.nan_to_num(result), f) / result
@@ -248,6 +256,21 @@ def distance(a: Array, b: Array) -> Array:
     """|a - b|, where NaN equals NaN and is infinitely far from every number."""
     same = (a == b) | (np.isnan(a) & np.isnan(b))
     return np.where(same, 0.0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def decimal_defaults(node: Observed, index: int) -> Any:
+    """A default that the schema holds in float32 may be taken as the text writes it: 1e-05."""
+    given = {attribute.name for attribute in node.step.node.attribute}
+    decimals = {
+        name: float(str(np.float32(value)))
+        for name, value in node.step.attributes.items()
+        if isinstance(value, float) and name not in given
+    }
+    if all(value == node.attribute(name) for name, value in decimals.items()):
+        return 0.0
+    results = (node.evaluate(node.inputs, **changed) for changed in ({}, decimals))
+    stored, written = (y[index] if isinstance(y, tuple | list) else y for y in results)
+    return magnitude(np.asarray(stored - written))
 
 
 def sensitivity(*positions: int) -> Term:

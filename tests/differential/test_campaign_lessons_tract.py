@@ -56,6 +56,12 @@ def test_an_exponent_keeps_its_parity_while_a_float_can_hold_it(exponent, expect
     assert verdict(case, np.float32([1, 1])) == expected
 
 
+@pytest.mark.parametrize("x, expected", [(0.0005116, "match"), (0.5, "mismatch")])
+def test_a_norm_loses_digits_only_where_its_squares_underflow(x, expected):
+    case = node_model("LpNormalization", np.float16([[x], [1]]))
+    assert verdict(case, np.float16([[1.048], [1]])) == expected
+
+
 @pytest.mark.parametrize("equation, expected", [("a,a->a", "inconclusive"), ("...,...", "error")])
 def test_only_an_ellipsis_has_to_broadcast(equation, expected):
     def strict(model, feeds):
@@ -80,6 +86,13 @@ def test_only_an_ellipsis_has_to_broadcast(equation, expected):
             21,
             ONE,
         ),
+        (
+            """(float[1,1] x) => (float[1] y) <int64[1] n = {1}, float[1] s = {0}> {
+                y = Scan <num_scan_inputs = 1, body = b (float p, float q) => (float r) {
+                    r = Add(p, q) }> (n, s, x) }""",
+            8,
+            ONE[None],
+        ),
         ("(float[1] x) => (float[1] y) { y = Reshape <shape = [1]> (x) }", 1, ONE),
         ('(float[1] x) => (float[1] y) { y = Cast <to = "FLOAT"> (x) }', 1, ONE),
     ],
@@ -93,6 +106,12 @@ def test_a_batched_gemm_is_unsupported_by_tract():
     model = parse("g (float[1,1,1] x, float[1,1] w) => (float[1,1,1] y) { y = Gemm(x, w) }", 29)
     feeds = {"x": ONE.reshape(1, 1, 1), "w": ONE.reshape(1, 1)}
     assert open_backend("tract").run(model, feeds).status == "unsupported"
+
+
+def test_a_sparse_constant_is_unsupported_by_tract():
+    parts = map(onnx.numpy_helper.from_array, (ONE, np.int64([0])))
+    case = node_model("Constant", sparse_value=onnx.helper.make_sparse_tensor(*parts, [2]))
+    assert open_backend("tract").run(*case).status == "unsupported"
 
 
 def test_a_clash_with_tracts_own_type_for_sizes_stays_an_error():
