@@ -106,6 +106,8 @@ def load_target(target: str) -> Loaded:
             install = f"pip install {built_in.package}"
             raise RefOnnxError(f"the backend {target} is not installed: {install}") from error
         cause = describe_error(error)
+        if isinstance(error, ImportError) and target.partition(":")[0].endswith(".py"):
+            cause += "\nName a module, not a file: acme.testing:run for acme/testing.py."
         raise RefOnnxError(f"cannot load the backend {target!r}: {cause}") from error
     return Loaded(_usable(backend, target), target, path, built_in)
 

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -62,17 +62,24 @@ def in_graph_order(results: Any, outputs: list[onnx.ValueInfoProto]) -> list[Any
         results = [results[info.name] for info in outputs]
     elif results is None:
         raise ValueError("the backend returned None instead of its outputs")
-    elif not isinstance(results, list | tuple):
-        results = [results]
+    results = as_list(results)
     if len(results) != len(outputs):
         raise ValueError(f"the model has {len(outputs)} outputs, but {len(results)} came back")
     return [as_value(value, info.type) for value, info in zip(results, outputs, strict=True)]
+
+
+def as_list(results: Any) -> list[Any]:
+    """Several outputs, or one that came bare."""
+    several = isinstance(results, list | tuple | Iterator | ValuesView)
+    return list(results) if several else [results]
 
 
 def as_value(value: Any, declared: onnx.TypeProto) -> Any:
     """A fresh array, list, dict or None. Only what has no element type takes the declared one."""
     if value is None:
         return None
+    if isinstance(value, onnx.TensorProto):
+        value = onnx.numpy_helper.to_array(value)
     if declared.HasField("optional_type"):
         declared = declared.optional_type.elem_type
     if isinstance(value, Mapping):

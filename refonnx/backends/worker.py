@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from refonnx.backends import channel
 from refonnx.backends.catalog import BUILT_IN
+from refonnx.backends.spec import names_code
 from refonnx.errors import RefOnnxError
 
 _START_SECONDS = 600
@@ -50,6 +51,8 @@ class Launch:
         environment = dict(os.environ)
         environment.pop("PYTEST_CURRENT_TEST", None)  # or every test would start its own worker
         directory = None if target in BUILT_IN else os.getcwd()
+        if directory and names_code(target):
+            path += (directory,)  # The `refonnx` script, unlike `python -m`, leaves it out.
         return cls(target, path, directory, frozenset(environment.items()))
 
 

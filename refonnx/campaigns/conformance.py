@@ -14,7 +14,7 @@ from refonnx.campaigns.blockers import Prober
 from refonnx.campaigns.results import Results, as_argument
 from refonnx.campaigns.scores import score
 from refonnx.campaigns.suite import Case
-from refonnx.differential.examine import Progress
+from refonnx.differential.examine import Progress, no_progress
 from refonnx.differential.reproducer import DEFAULT_SECONDS
 from refonnx.errors import ModelWarning, RefOnnxError
 from refonnx.values.text import suggestion
@@ -57,7 +57,7 @@ def conformance(
     suite: Sequence[Case] = (),
     *,
     jobs: int = 1,
-    progress: Progress = lambda stage, done, total: None,
+    progress: Progress = no_progress,
 ) -> Results:
     """Run `cases`, which were chosen from `suite`. Ctrl-C returns what is done."""
     start, total = time.monotonic(), len(runners) * len(cases)

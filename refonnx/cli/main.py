@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from refonnx import __version__
 from refonnx.cli import conformance, diff, fuzz, ops, run
@@ -24,8 +25,18 @@ def _version() -> str:
     return f"refonnx {__version__} ({kernels})"
 
 
+class UsageError(RefOnnxError):
+    """The command line cannot be parsed."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Reported like any other error: the cause first, and as JSON if that is asked for."""
+        raise UsageError(f"{message}\n{self.format_usage().rstrip()}")
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="refonnx", description="The oracle for ONNX.")
+    parser = _Parser(prog="refonnx", description="The oracle for ONNX.")
     parser.add_argument("--version", action="version", version=_version())
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
@@ -39,9 +50,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
-    args.command_line = ("refonnx", *(sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
     try:
+        args = build_parser().parse_args(words)
+        args.command_line = ("refonnx", *words)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
             return COMMANDS[args.command].main(args)
@@ -50,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except (RefOnnxError, OSError, MemoryError) as error:
         complain("error", str(error) or "out of memory")
-        if args.json:
+        if "--json" in words:
             print_json(ERROR_FORMAT.stamp({"error": type(error).__name__, "message": str(error)}))
         return BAD_INPUT
     except KeyboardInterrupt:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from onnx import ModelProto
 
 from refonnx.backends import open_backend
+from refonnx.backends.portable import as_list, as_value
 from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.progress import progress_bar
 from refonnx.differential.report import Report
@@ -67,6 +67,7 @@ def compare(
 
 
 def in_order(outputs: Any, model: ModelProto) -> list[Value]:
+    """Recorded outputs, read as a backend's are. Too many or too few are the judge's business."""
     names = [output.name for output in model.graph.output]
     if isinstance(outputs, Mapping):
         for name in outputs:
@@ -74,5 +75,13 @@ def in_order(outputs: Any, model: ModelProto) -> list[Value]:
                 raise unknown_name("output", name, names)
         if missing := [name for name in names if name not in outputs]:
             raise FeedError(f"no value is given for output {', '.join(map(repr, missing))}")
-        return [outputs[name] for name in names]
-    return list(outputs) if isinstance(outputs, list | tuple) else [np.asarray(outputs)]
+        outputs = [outputs[name] for name in names]
+    elif outputs is None:
+        raise FeedError("the recorded outputs are None: give a list, a dict by name or one array")
+    values = as_list(outputs)
+    for index, declared in enumerate(model.graph.output[: len(values)]):
+        try:
+            values[index] = as_value(values[index], declared.type)
+        except (TypeError, ValueError) as error:
+            raise FeedError(f"cannot read the recorded {declared.name!r}: {error}") from error
+    return values

@@ -31,14 +31,23 @@ ENOUGH_NODES = 0.9  # the same for the nodes of a model that can only be checked
 Progress = Callable[[str, int, int | None], None]  # the stage, work done, work in all
 
 
+def no_progress(stage: str, done: int, total: int | None) -> None:
+    """For work that nobody watches."""
+
+
 @dataclass(frozen=True, slots=True)
 class Examiner:
     runner: Runner | None  # None for outputs that were recorded elsewhere
     settings: Settings = field(default_factory=Settings)
     limits: Limits | None = None  # for the oracle
     replays: bool = True  # whether the runner can be given other models than the first
-    progress: Progress = lambda stage, done, total: None
+    progress: Progress = no_progress
     slack: Callable[[], Mapping[str, Any]] = dict  # see `judge`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A report may go to another process, and its progress bar stays here."""
+        kept = self.runner, self.settings, self.limits, self.replays
+        return type(self), (*kept, no_progress, self.slack)
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +171,7 @@ def _replays(
     subject: _Subject, steps: list[Step]
 ) -> Iterator[tuple[Step, dict[str, Value], Report | None]]:
     """Each node as a model of its own, on the oracle's values, so that no error adds up."""
-    quiet = replace(subject.examiner, progress=lambda stage, done, total: None)
+    quiet = replace(subject.examiner, progress=no_progress)
     cutter = Cutter(subject.model, subject.feeds)
     for done, (step, values) in enumerate(_values_at(subject, steps)):
         subject.examiner.progress("checking node by node", done, len(steps))

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from refonnx.differential.examine import Progress
+from refonnx.differential.examine import Progress, no_progress
 
 
 @contextmanager
 def progress_bar(shown: bool) -> Iterator[Progress]:
     """On standard error, and gone when the block ends. Later calls of what it yields do nothing."""
     if not shown:
-        yield lambda stage, done, total: None
+        yield no_progress
         return
     from rich import console, progress
 

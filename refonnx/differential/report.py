@@ -1,7 +1,7 @@
 """What a comparison found."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,7 +57,7 @@ class Report:
     _evidence: Evidence
     checked: float = 0.0  # the share of elements that were held to a meaningful tolerance
     culprit: NodeProto | None = None
-    conventions: tuple[str, ...] = field(default=())  # that decide the worst element
+    conventions: tuple[str, ...] = ()  # that decide the worst element
     message: str = ""  # the backend's, if it gave no result
 
     # These import what they need when called, since all of it is built on this class.

@@ -175,7 +175,10 @@ class Reproducer:
 def load(folder: Path) -> Reproducer:
     document = FORMAT.read(folder / "report.json", required=False)
     if not (folder / "model.onnx").exists():
-        raise RefOnnxError(f"{folder} is not a test folder: it holds no model.onnx")
+        raise RefOnnxError(
+            f"{folder} is not a test folder: it holds no model.onnx\n"
+            "To run every case under a folder, use refonnx conformance."
+        )
     model = self_contained(folder / "model.onnx")
     session = Session(model)
     numbered = {

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from refonnx.differential.open_points import BY_NAME
 from refonnx.ops.registry import as_dtype
 from refonnx.values.dtypes import DType, is_float
+from refonnx.values.text import suggestion
 
 CONVENTIONS = tuple(name for name, point in BY_NAME.items() if point.is_convention)
 
@@ -44,14 +45,21 @@ def settings_from(
     scale: float = 1.0,
     computes_in: Any = None,
     waive: str | Iterable[str] = (),
+    **others: Any,
 ) -> Settings:
+    for name in others:
+        near = suggestion(name, (field.name for field in fields(Settings)))
+        raise TypeError(f"unexpected keyword argument {name!r}{near}")
     for name, value in (("rtol", rtol), ("atol", atol), ("ulps", ulps), ("scale", scale)):
         if value is not None and not 0 <= value < math.inf:
             raise ValueError(f"{name} must be a finite number that is not negative, not {value!r}")
     waived = (waive,) if isinstance(waive, str) else tuple(waive)
     for name in waived:
         if name not in CONVENTIONS:
-            raise ValueError(f"there is no convention {name!r}: there are {', '.join(CONVENTIONS)}")
+            raise ValueError(
+                f"there is no convention {name!r}{suggestion(name, CONVENTIONS)}\n"
+                f"Choose from: {', '.join(CONVENTIONS)}"
+            )
     return Settings(rtol, atol, ulps, scale, _float_name(computes_in), waived)
 
 

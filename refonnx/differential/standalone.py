@@ -18,9 +18,10 @@ START_SECONDS = 120
 
 def check_in_a_child(script: str, seconds: float) -> None:
     """In a process of its own, so that a crash or a hang fails the test and nothing else."""
+    path = map(os.path.abspath, [*sys.path, "."])  # The backend's module may be right here.
     child = subprocess.run(
         [sys.executable, script],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
         capture_output=True,
         encoding="utf-8",
         errors="replace",

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx
 import pytest
 
 import refonnx
+from refonnx.differential.standalone import check_in_a_child
 from tests.support import parse
 
 COSINE = "tests.differential.faulty:cosine"
@@ -124,3 +126,19 @@ def test_bad_usage(command, arguments, cause):
     Path("case/report.json").write_text(json.dumps(report))
     done = command("diff", *arguments.split())
     assert (done.code, cause in done.err) == (2, True), done.err
+
+
+def test_a_command_line_that_does_not_parse_names_its_cause_first_and_in_json(command):
+    done = command("diff", "m.onnx", "--rtol", "x", "--json")
+    assert (done.code, done.json["format"]) == (2, "refonnx-error")
+    assert "--rtol: invalid float" in done.err.splitlines()[0]
+
+
+def test_a_backend_in_the_working_directory_is_found(command, monkeypatch):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
+    Path("nearby.py").write_text("def run(model, feeds):\n    return feeds['x'] * 0 + 9\n")
+    assert command("diff", write("m.onnx"), "--backend", "nearby:run", "--save", "bug").code == 1
+    (saved,) = Path("bug").resolve().glob("test_*.py")
+    with pytest.raises(AssertionError, match="are wrong"):
+        check_in_a_child(str(saved), 60)
+    assert "not a file" in command("diff", "m.onnx", "--backend", "nearby.py:run").err

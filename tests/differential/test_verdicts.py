@@ -1,10 +1,14 @@
 """What is allowed, what is not, and what is left open."""
 
+import pickle
+
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import refonnx
+from tests.differential.faulty import cosine
 from tests.support import node_model, parse
 
 RNG = np.random.default_rng(0)
@@ -242,3 +246,45 @@ def test_recorded_outputs_may_come_by_name():
     assert refonnx.compare(*case, {"y0": np.float32([-1])}).verdict == "match"
     with pytest.raises(refonnx.FeedError, match="did you mean 'y0'"):
         refonnx.compare(*case, {"y": np.float32([-1])})
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda y: [y.tolist()],
+        lambda y: iter([y]),
+        lambda y: {"y0": y}.values(),
+        lambda y: [numpy_helper.from_array(y)],
+    ],
+)
+def test_recorded_outputs_take_the_forms_that_a_backends_do(form):
+    case, y = node_model("Neg", np.float32([0.1, 2])), np.float32([-0.1, -2])
+    case[0].graph.output[0].type.CopyFrom(case[0].graph.input[0].type)
+    assert refonnx.diff(*case, lambda model, feeds: form(y)).verdict == "match"
+    assert refonnx.compare(*case, form(y)).verdict == "match"
+    assert refonnx.compare(*case, form(-y)).verdict == "mismatch"
+
+
+@pytest.mark.parametrize("outputs", [None, object(), [[[1], [1, 2]]]])
+def test_what_is_no_output_at_all_is_not_the_devices_fault(outputs):
+    case = node_model("Neg", np.float32([1]))
+    case[0].graph.output[0].type.CopyFrom(case[0].graph.input[0].type)
+    with pytest.raises(refonnx.FeedError, match="recorded"):
+        refonnx.compare(*case, outputs)
+
+
+def test_a_misspelt_setting_gets_a_suggestion():
+    case = *node_model("Neg", np.float32([1])), np.float32([-1])
+    with pytest.raises(TypeError, match=r"^unexpected keyword .* did you mean 'rtol'"):
+        refonnx.compare(*case, rtoll=1)
+    with pytest.raises(ValueError, match="did you mean 'clip-nan'"):
+        refonnx.compare(*case, waive="clipnan")
+
+
+@pytest.mark.parametrize("backend", [cosine, "tests.differential.faulty:cosine"])
+def test_a_pickled_report_still_shrinks(backend):
+    model = parse("g (float[4] x) => (float[4] y) { a = Neg(x)  y = Sin(a) }")
+    report = refonnx.diff(model, {"x": normal(4)}, backend, progress=True, scale=2)
+    copy = pickle.loads(pickle.dumps(report))
+    assert copy.to_dict() == report.to_dict()
+    assert [node.op_type for node in copy.shrink().model.graph.node] == ["Sin"]
