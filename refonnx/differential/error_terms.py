@@ -268,9 +268,7 @@ def decimal_defaults(node: Observed, index: int) -> Any:
     }
     if all(value == node.attribute(name) for name, value in decimals.items()):
         return 0.0
-    results = (node.evaluate(node.inputs, **changed) for changed in ({}, decimals))
-    stored, written = (y[index] if isinstance(y, tuple | list) else y for y in results)
-    return magnitude(np.asarray(stored - written))
+    return magnitude(np.asarray(node.rerun_with(decimals)[index] - node.outputs[index]))
 
 
 def sensitivity(*positions: int) -> Term:

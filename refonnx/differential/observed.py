@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refonnx.runtime.bind import Site, bind
 from refonnx.runtime.execute import Event
 from refonnx.runtime.functions import operator_of
 from refonnx.values.dtypes import FLOAT64, Array, Value, is_float, is_integer
@@ -66,6 +67,14 @@ class Observed:
         for index, value in replaced.items():
             operands[index] = round_to(value, operands[index].dtype)
         return self.step.call(operands)[0]
+
+    def rerun_with(self, attributes: Mapping[str, Any]) -> Sequence[Value]:
+        """The outputs for other values of some attributes."""
+        step = self.step
+        assert step.operator is not None
+        changed = {**step.attributes, **attributes}
+        site = Site(step.outputs, step.operator, (), None, step.version, changed, (), False)
+        return bind(site, [None] * len(self.inputs))[0](self.inputs)[0]
 
     def evaluate(self, operands: Sequence[Value], **changed: Any) -> Any:
         """The operator's own function on any operands and attributes, with nothing rounded."""

@@ -75,3 +75,18 @@ def test_infinity_may_meet_the_gaps_of_a_dilated_transposed_kernel(x, verdict):
     )
     filled = np.float32([[[x, np.nan, x]]])
     assert refonnx.compare(model, {"x": np.float32([[[x]]])}, [filled]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "attributes, slope, verdict",
+    [
+        ("", 0.01, "match"),
+        ("", float(np.float32(0.01)), "match"),
+        ("", 0.01000001, "mismatch"),
+        ("<alpha = 0.01>", 0.01, "mismatch"),
+    ],
+)
+def test_a_default_may_be_the_decimal_that_the_text_writes(attributes, slope, verdict):
+    model = parse(f"g (double[3] x) => (double[3] y) {{ y = LeakyRelu {attributes} (x) }}")
+    x = -X.astype(np.float64)
+    assert refonnx.compare(model, {"x": x}, [x * slope]).verdict == verdict
