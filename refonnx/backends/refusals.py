@@ -73,4 +73,9 @@ OPENVINO = _any_of(
     r"Check 'is_supported_type' failed",
     r"`fmod` attribute must be set to 1",
 )
-REFERENCE = _any_of(r"No (registered )?implementation for", r"^(ModuleNotFound|Import)Error")
+REFERENCE = _any_of(
+    r"No (registered )?implementation for",
+    r"^(ModuleNotFound|Import)Error",
+    r"Unknown activation function",
+    r"Integers to negative integer powers are not allowed",
+)

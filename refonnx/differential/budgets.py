@@ -163,6 +163,7 @@ _TABLE = {
     "BatchNormalization": Budget(2, term=terms.batch_normalization),
     """LayerNormalization RMSNormalization InstanceNormalization GroupNormalization
     MeanVarianceNormalization SimplifiedLayerNormalization""": _NORMALIZED,
+    "LRN": Budget(16, term=terms.sensitivity(), float32_inside=True),  # alpha / size
     "Resize Upsample RoiAlign": _SAMPLED,
     "GridSample": Budget(term=terms.grid_sample, discrete=True, steps=1),
     "BlackmanWindow HammingWindow HannWindow MelWeightMatrix": Budget(

@@ -1,9 +1,13 @@
 """Sound results of onnxruntime and onnx.reference pass, and their wrong neighbours do not."""
 
 import numpy as np
+import onnx
 import pytest
 
 import refonnx
+from refonnx.backends import open_backend
+from refonnx.campaigns.fuzz.diagnosis import diagnose
+from refonnx.differential.examine import Examiner
 from tests.support import node_model, parse
 
 ML = {"domain": "ai.onnx.ml", "opset": 1}
@@ -105,3 +109,50 @@ def test_a_map_that_the_binding_cannot_carry_is_no_fault():
         imports='"ai.onnx.ml" : 1',
     )
     assert refonnx.diff(model, {"x": {"a": 1}}, "onnxruntime").verdict == "unsupported"
+
+
+def test_a_map_as_a_vector_names_its_convention():
+    model = parse(
+        "g (map(string, float) x) => (float[1, 1] y)"
+        '{ y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a"]> (x) }',
+        imports='"ai.onnx.ml" : 1',
+    )
+    report = refonnx.compare(model, {"x": {"a": 2.0}}, [np.float32([2])])
+    assert report.conventions == ("map-row",)
+
+
+def test_lrn_may_divide_its_attributes_in_float32():
+    case = node_model("LRN", np.ones((1, 1, 1, 1)), size=3, alpha=1.0, beta=1.0)
+    assert not is_wrong(case, np.full((1, 1, 1, 1), 1 / (1 + float(np.float32(1 / 3)))))
+    assert is_wrong(case, np.full((1, 1, 1, 1), 0.7501))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "wrong"), [({"auto_pad": "SAME_UPPER"}, False), ({"output_shape": [2]}, True)]
+)
+def test_same_padding_may_extend_a_transposed_convolution_at_either_end(attributes, wrong):
+    one = np.float32([[[1]]])
+    case = node_model("ConvTranspose", one, one, strides=[2], **attributes)
+    assert is_wrong(case, np.float32([[[0, 1]]])) == wrong
+
+
+def test_the_reference_may_state_a_limit():
+    one = np.float32([[[1]]])
+    for case in (
+        node_model("RNN", one, one, one, hidden_size=1, activations=["Softsign"]),
+        node_model("Pow", np.int64([2]), np.int64([-1])),
+    ):
+        assert refonnx.diff(*case, "onnx.reference").verdict in ("unsupported", "match")
+
+
+def test_diagnosis_keeps_a_body_and_its_operands_of_one_type():
+    model = parse("""g (int64 n, bool go, int64[1] x) => (int64[1] y) {
+        y = Loop (n, go, x) <body = b (int64 i, bool c, int64[1] v) => (bool d, int64[1] w) {
+            d = Identity(c)  w = Neg(v) }> }""")
+
+    def negated(model, feeds):
+        return [-y for y in refonnx.run(model, feeds)]
+
+    feeds = {"n": np.array(1), "go": np.array(True), "x": np.int64([3])}
+    found = diagnose(Examiner(open_backend(negated)), model, feeds, ["Loop"])
+    onnx.checker.check_model(found.report.model, full_check=True)

@@ -26,6 +26,7 @@ from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
 from refonnx.differential.shrink import Budget, shrink
 from refonnx.differential.shrink.draft import Draft, Role
 from refonnx.differential.shrink.failure import is_vaguer
+from refonnx.differential.shrink.search import passes_checker
 from refonnx.differential.shrink.shapes import data_leaves
 from refonnx.differential.submodels import Cutter
 from refonnx.errors import RefOnnxError
@@ -124,6 +125,9 @@ def _run_without(report: Report, trait: str) -> Report | None:
             outputs = Session(model, limits=examiner.limits).run(draft.feeds)
             if trait not in traits_of(draft, outputs):
                 draft.declare_outputs(model, dict(outputs.items()))
+                # The oracle tolerates more, such as a body that still declares the old type.
+                if not passes_checker(model) and passes_checker(report.model):
+                    continue
                 plainer = examine(examiner, model, draft.feeds, locate=False)
                 return None if plainer.verdict in FAULTS and is_vaguer(plainer, report) else plainer
     except (RefOnnxError, ValueError, TypeError):  # no valid model, or strings made numbers

@@ -154,3 +154,9 @@ def _lstm_cell(node: Observed) -> Any:
 def _classifier_scores(node: Observed) -> Any:
     """A binary classifier's one score s becomes [1 - s, s] or [-s, s], and an SVM adds rho."""
     return "SVM" in node.operator or node.outputs[-1].shape[-1] == 2
+
+
+@open_point("map-row", "shape convention", "ai.onnx.ml.DictVectorizer ai.onnx.ml.CastMap")
+def _map_row(node: Observed) -> Any:
+    """A map becomes one row, of shape [1, N], as exporters expect. The text says 1-D."""
+    return True

@@ -172,7 +172,9 @@ def _transpose_output_shape(node: Observed) -> Any:
         (s.size - 1) * s.stride + s.span + padding - s.steps
         for s, padding in zip(probes.slides(node), extra, strict=True)
     ]
-    return any(total < -1 or (node.version == 1 and total > 0 and total % 2) for total in cut)
+    # Half of -1 may be rounded either way. An official case settles that, but not for SAME.
+    least = 0 if node.attribute("auto_pad").startswith("SAME") else -1
+    return any(total < least or (node.version == 1 and total > 0 and total % 2) for total in cut)
 
 
 @open_point("single-sample-grid", "undefined", "AffineGrid")

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, checker
 from onnx.shape_inference import InferenceError
 
-from refonnx.differential.examine import examine
+from refonnx.differential.examine import examine, no_progress
 from refonnx.differential.report import Report, evidence_of
 from refonnx.differential.shrink.draft import Draft
 from refonnx.differential.shrink.failure import Failure
@@ -63,7 +63,7 @@ class Search:
         self._examiner = evidence_of(report).examiner
         self._deadline = time.monotonic() + budget.seconds
         self._calls = self._drafts = 0
-        self._must_pass_checker = _passes_checker(report.model)
+        self._must_pass_checker = passes_checker(report.model)
         self._seen: set[bytes] = set()
         self._limits = self._examiner.limits or Limits()
         self._failure = Failure.of(report)
@@ -73,7 +73,7 @@ class Search:
     def begin(self, report: Report, failure: Failure) -> bool:
         """Whether the failure survives being rebuilt, with as few declarations as will do."""
         self._failure = failure
-        if not self._must_pass_checker or _passes_checker(report.model):
+        if not self._must_pass_checker or passes_checker(report.model):
             self._best = report if self._best is self._original else self._best
         draft = Draft.of(report.model, report.feeds)
         for symbolic, sized in ((False, False), (True, False), (False, True), (True, True)):
@@ -111,7 +111,7 @@ class Search:
         if spent >= self._budget.calls or time.monotonic() > self._deadline:
             raise OutOfBudget
         draft = draft.pruned()
-        quiet = replace(self._examiner, limits=self._limits, progress=lambda *_: None)
+        quiet = replace(self._examiner, limits=self._limits, progress=no_progress)
         try:
             if not draft.outputs or (model := self._valid_model(draft)) is None:
                 return False
@@ -133,7 +133,7 @@ class Search:
         self._seen.add(digest)
         outputs = Session(model, limits=self._limits).run(draft.feeds)
         draft.declare_outputs(model, dict(outputs.items()))
-        return model if not self._must_pass_checker or _passes_checker(model) else None
+        return model if not self._must_pass_checker or passes_checker(model) else None
 
 
 def _digest(model: ModelProto, feeds: Mapping[str, Value]) -> bytes:
@@ -144,7 +144,7 @@ def _digest(model: ModelProto, feeds: Mapping[str, Value]) -> bytes:
     return digest.digest()
 
 
-def _passes_checker(model: ModelProto) -> bool:
+def passes_checker(model: ModelProto) -> bool:
     try:
         checker.check_model(model, full_check=True)
     except (checker.ValidationError, InferenceError, ValueError, RuntimeError):
