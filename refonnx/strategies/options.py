@@ -17,6 +17,7 @@ from refonnx.runtime.plugins import load_implementations
 from refonnx.strategies.choices import Odds
 from refonnx.strategies.rulebook import OUTPUT, Rule, rules
 from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, DType, dtype_name, is_numpy_type
+from refonnx.values.text import suggestion
 
 _DOMAINS = ("", ML, "ai.onnx.preview", "ai.onnx.preview.training")
 _TYPE_WEIGHTS = {"float32": 20, "int64": 8, "int32": 3, "float64": 3, "float16": 3, "bool": 2}
@@ -252,7 +253,8 @@ def _element_types(dtypes: Iterable[Any]) -> frozenset[DType]:
         try:
             dtype = np.dtype(given)
         except TypeError:
-            raise ValueError(f"{given!r} is not an element type of ONNX") from None
+            near = suggestion(given, DTYPES_BY_NAME)
+            raise ValueError(f"{given!r} is not an element type of ONNX{near}") from None
         if dtype.kind != "U" and dtype not in DTYPES_BY_NAME.values():
             raise ValueError(f"{given!r} is not an element type of ONNX")
         return STRING if dtype.kind == "U" else dtype

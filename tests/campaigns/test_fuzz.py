@@ -168,6 +168,7 @@ def test_folders_that_cannot_be_used_are_left_alone(tmp_path):
     ("flags", "message"),
     [
         (["--ops", "Clpi"], "did you mean 'Clip'"),
+        (["--dtypes", "flaot32"], "did you mean 'float32'"),
         (["--ops", "Exp", "--dtypes", "int32"], "Exp cannot be of type int32"),
         (["--ops", "Exp", "--backend", "nonesuch"], "nonesuch"),
         (["--ops", "Exp", "--waive", "nonesuch"], "no convention"),
