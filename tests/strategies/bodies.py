@@ -7,7 +7,7 @@ import refonnx
 from refonnx.ops.signature import standard_signature
 from refonnx.runtime.functions import has_function_body
 from refonnx.values.dtypes import dtype_of, is_integer
-from tests.strategies.comparing import differs, lenient
+from tests.strategies.comparing import differs, largest, lenient
 from tests.support import type_of
 
 
@@ -41,6 +41,10 @@ def body_is_unfit(node, attributes, inputs, opset):
         return "its Sub does not take int16"
     if name == "AffineGrid" and len(first) == 1:
         return "it squeezes a batch of 1 away"
+    if name.endswith("Normalization") and largest([first]) > 1e150:
+        return "its squares overflow, and it then divides by infinity"
+    if name == "LayerNormalization" and largest(inputs[1:2]) > 1e6:
+        return "its variance is a difference of means, whose error a huge scale magnifies"
     if name == "LayerNormalization":
         sizes = {x.size for x in inputs[1:]} - {1, np.prod(first.shape[attributes["axis"] :])}
         return "it flattens Scale and B, which then do not broadcast" if sizes else None

@@ -5,10 +5,9 @@ from onnx import version_converter
 
 import refonnx
 from refonnx.values.dtypes import is_integer
-from tests.strategies.comparing import differs
+from tests.strategies.comparing import differs, lenient
 
 NEWEST = onnx.defs.onnx_opset_version()
-_DECOMPOSED = {("GroupNormalization", 21), ("MeanVarianceNormalization", 29)}
 _THROUGH_FLOAT = ("Constant", "Flatten", "Gemm", "Greater", "Less", "MatMul", "PRelu")
 
 
@@ -22,7 +21,9 @@ def converter_is_wrong(event, source, target):
     def up_to(opset):
         return source < opset <= target
 
-    if (name, event.step.version) in _DECOMPOSED and down_from(event.step.version):
+    if (name == "GroupNormalization" and down_from(21)) or (
+        name == "MeanVarianceNormalization" and (down_from(29) or up_to(29))
+    ):
         return "it is spelt out in several nodes, each of which rounds"
     if name in _THROUGH_FLOAT and down_from(9) and is_integer((inputs or event.outputs)[0].dtype):
         return "it casts integers to float and back"
@@ -66,7 +67,8 @@ def check_conversion(case, outputs, events, rng):
         return False  # It has no adapter, or its result is not a valid model.
     names = sorted({e.step.node.op_type for e in events})
     try:
-        got = refonnx.run(converted, case.feeds, kernels=False)
+        with lenient():  # It declares the shapes that ONNX infers, wrong ones too.
+            got = refonnx.run(converted, case.feeds, kernels=False)
     except refonnx.RefOnnxError as error:
         raise AssertionError(f"from opset {source} to {target}: {error}") from error
     reason = differs(list(got), list(outputs))
