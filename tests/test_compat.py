@@ -68,7 +68,8 @@ def test_inference_session_describes_the_model(sessions):
         meta = session.get_modelmeta()
         fields = [name for name in dir(onnxruntime.ModelMetadata) if not name.startswith("_")]
         arguments = [[(arg.name, arg.type, arg.shape) for arg in group] for group in groups]
-        return arguments, [getattr(meta, name) for name in fields], session.get_providers()
+        providers = session.get_providers(), session.get_provider_options()
+        return arguments, [getattr(meta, name) for name in fields], providers
 
     assert_identical(*map(described, sessions))
 
@@ -152,3 +153,13 @@ def test_backend_says_what_it_supports():
     assert not Backend.supports_device("CUDA:0")
     assert Backend.is_compatible(SMALL)
     assert not Backend.is_compatible(parse("g (float x) => (float y) { y = Unheard(x) }"))
+
+
+@pytest.mark.filterwarnings("error::refonnx.ModelWarning")
+def test_a_node_or_a_function_is_not_blamed_for_declaring_no_shape():
+    node = helper.make_node("Neg", ["x"], ["y"])
+    assert_same(ReferenceEvaluator(node).run(None, {"x": X})[0], -X)
+    assert_same(ReferenceEvaluator(SCALE).run(None, {"x": X}, {"by": -1.0})[0], -X)
+    assert_same(Backend.run_node(node, [X], strict=True)[0], -X)
+    with pytest.warns(refonnx.ModelWarning, match="declares no shape"):
+        ReferenceEvaluator(parse("g (float[2] x) => (y) { y = Neg(x) }"))

@@ -7,17 +7,12 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 from onnx.backend import base
 
-from refonnx.compat.wrapping import graph_around, model_around
+from refonnx.compat.wrapping import PartSession, graph_around, model_around
 from refonnx.errors import FeedError, RefOnnxError, UnsupportedError
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session
 
 _SESSION_OPTIONS = frozenset(Session.__init__.__kwdefaults__ or ())
-
-
-def _session(model: ModelProto, keywords: Mapping[str, Any]) -> Session:
-    """Test runners pass keywords of their own, such as tolerances, to every backend."""
-    return Session(model, **{name: keywords[name] for name in _SESSION_OPTIONS & keywords.keys()})
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
@@ -56,9 +51,17 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        return cls._prepare(Session, model, device, kwargs)
+
+    @classmethod
+    def _prepare(
+        cls, kind: type[Session], model: ModelProto, device: str, keywords: Mapping[str, Any]
+    ) -> PreparedModel:
         if not cls.supports_device(device):
             raise UnsupportedError(f"refonnx runs on the CPU, not on {device!r}")
-        return PreparedModel(_session(model, kwargs))
+        # Test runners pass keywords of their own, such as tolerances, to every backend.
+        options = {name: keywords[name] for name in _SESSION_OPTIONS & keywords.keys()}
+        return PreparedModel(kind(model, **options))
 
     @classmethod
     def run_model(
@@ -84,4 +87,5 @@ class Backend(base.Backend):
             )
             if len(inputs) == len(listed):
                 inputs = {name: x for name, x in zip(listed, inputs, strict=True) if name}
-        return cls.prepare(model_around(graph_around(node), opsets), device, **kwargs).run(inputs)
+        model = model_around(graph_around(node), opsets)
+        return cls._prepare(PartSession, model, device, kwargs).run(inputs)

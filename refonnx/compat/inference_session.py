@@ -102,6 +102,9 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         return ["CPUExecutionProvider"]
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {provider: {} for provider in self.get_providers()}
+
     def get_session_options(self) -> Any:
         return self._options
 

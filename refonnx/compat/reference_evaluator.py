@@ -14,7 +14,7 @@ from onnx import (
     numpy_helper,
 )
 
-from refonnx.compat.wrapping import graph_around, model_around, newest_opsets
+from refonnx.compat.wrapping import PartSession, graph_around, model_around, newest_opsets
 from refonnx.errors import FeedError, UnsupportedError
 from refonnx.runtime.functions import instantiate
 from refonnx.runtime.load import ModelSource, load_model
@@ -55,7 +55,7 @@ class ReferenceEvaluator:
         if isinstance(proto, NodeProto | GraphProto):
             graph = graph_around(proto) if isinstance(proto, NodeProto) else proto
             self.opsets = dict(opsets or newest_opsets(graph.node))
-            self._session = Session(model_around(graph, self.opsets, self._functions))
+            self._session = PartSession(model_around(graph, self.opsets, self._functions))
         elif opsets is not None or functions is not None:
             raise ValueError("opsets and functions must be None for a model, which has its own")
         else:
@@ -97,7 +97,7 @@ class ReferenceEvaluator:
         assert self._function is not None
         given = [_attribute(name, value) for name, value in attributes.items()]
         graph = instantiate(self._function, given)
-        return Session(model_around(graph, self.opsets, self._functions))
+        return PartSession(model_around(graph, self.opsets, self._functions))
 
 
 def _function_protos(given: FunctionProto | ReferenceEvaluator) -> list[FunctionProto]:

@@ -4,10 +4,23 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
 
+from refonnx.ops.context import Run
 from refonnx.ops.define import KNOWN_OPSETS
 from refonnx.ops.registry import canonical_domain
+from refonnx.runtime.execute import Hook
 from refonnx.runtime.functions import all_nodes
 from refonnx.runtime.order import free_names
+from refonnx.runtime.session import Session
+
+
+class PartSession(Session):
+    """For a model made around a node, a graph or a function, which need not declare shapes."""
+
+    def _new_run(self, hook: Hook | None = None) -> Run:
+        run = super()._new_run(hook)
+        tolerate = run.tolerate
+        run.tolerate = lambda x: None if x.endswith("declares no shape") else tolerate(x)
+        return run
 
 
 def graph_around(node: NodeProto) -> GraphProto:

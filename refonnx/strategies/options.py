@@ -253,7 +253,8 @@ def _element_types(dtypes: Iterable[Any]) -> frozenset[DType]:
         try:
             dtype = np.dtype(given)
         except TypeError:
-            near = suggestion(given, DTYPES_BY_NAME)
+            spellings = [*DTYPES_BY_NAME, *(known.name for known in DTYPES_BY_NAME.values())]
+            near = suggestion(given, spellings)
             raise ValueError(f"{given!r} is not an element type of ONNX{near}") from None
         if dtype.kind != "U" and dtype not in DTYPES_BY_NAME.values():
             raise ValueError(f"{given!r} is not an element type of ONNX")
