@@ -77,5 +77,6 @@ REFERENCE = _any_of(
     r"No (registered )?implementation for",
     r"^(ModuleNotFound|Import)Error",
     r"Unknown activation function",
+    r"activation_\w+ must have the same size as num_directions",
     r"Integers to negative integer powers are not allowed",
 )

@@ -142,7 +142,7 @@ _TABLE = {
     "MatMul GroupedMatMul": _sum(terms.product_count),
     "Conv ConvTranspose": _sum(terms.filter_count),
     "Col2Im": _sum(lambda node: node.x.shape[1]),
-    "Einsum": _sum(terms.einsum_count),
+    "Einsum": Budget(1, term=terms.einsum),
     "Gemm": Budget(1, term=terms.gemm),
     "ScatterElements ScatterND": Budget(term=_scatter),
     "ReduceProd": Budget(1, term=terms.product(terms.reduced_count)),

@@ -91,6 +91,16 @@ def einsum_count(node: Observed) -> float:
     return min(counted, math.prod(x.size for x in node.inputs)) + len(node.inputs)
 
 
+def einsum(node: Observed, index: int, y: Array, f: Format) -> Array:
+    """In another order, a partial result may leave the range before the other factors join it."""
+    error = accumulation(einsum_count)(node, index, y, f)
+    if len(node.inputs) < 2:
+        return error
+    partial = np.asarray(node.evaluate([np.maximum(magnitude(x), 1.0) for x in node.inputs]))
+    lost = f.underflow * partial if len(node.inputs) > 2 else 0.0
+    return np.where(partial > f.max, np.inf, error + lost)
+
+
 def gemm(node: Observed, index: int, y: Array, f: Format) -> Array:
     sizes = [magnitude(x) for x in node.inputs]
     alpha, beta = abs(node.attribute("alpha")), abs(node.attribute("beta"))

@@ -156,3 +156,37 @@ def test_diagnosis_keeps_a_body_and_its_operands_of_one_type():
     feeds = {"n": np.array(1), "go": np.array(True), "x": np.int64([3])}
     found = diagnose(Examiner(open_backend(negated)), model, feeds, ["Loop"])
     onnx.checker.check_model(found.report.model, full_check=True)
+
+
+def test_shrinking_keeps_the_rank_that_a_body_declares():
+    model = parse("""g (int64 n, bool go, float[1, 1] x) => (float[1, 1] y) {
+        y = Loop (n, go, x) <body = b (int64 i, bool c, float[1, 1] v) => (bool d, float[1, 1] w) {
+            d = Identity(c)  w = Identity(v) }> }""")
+
+    def wrong_in_loops(model, feeds):
+        loops = any(node.op_type == "Loop" for node in model.graph.node)
+        return [y + loops for y in refonnx.run(model, feeds)]
+
+    feeds = {"n": np.array(1), "go": np.array(True), "x": np.float32([[3]])}
+    assert refonnx.diff(model, feeds, wrong_in_loops).shrink().feeds["x"].ndim == 2
+
+
+@pytest.mark.parametrize(("large", "wrong"), [(3e38, False), (3e30, True)])
+def test_a_partial_product_of_einsum_may_overflow(large, wrong):
+    case = node_model("Einsum", *np.float32([[0.5], [large], [1.5]]), equation="a,a,a->a")
+    assert is_wrong(case, np.float32([np.inf])) == wrong
+
+
+def test_same_padding_of_minus_one_names_its_convention():
+    x = np.float32([[[1, 2]]])
+    case = node_model("MaxPool", x, kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER")
+    assert refonnx.compare(*case, [x[..., 1:]]).conventions == ("spare-element",)
+
+
+def test_the_reference_is_given_a_map_of_plain_strings():
+    model = parse(
+        "g (map(int64, string) x) => (string[1, 2] y)"
+        "{ y = ai.onnx.ml.DictVectorizer <int64_vocabulary = [1, 2]> (x) }",
+        imports='"ai.onnx.ml" : 1',
+    )
+    assert refonnx.diff(model, {"x": {1: "a", 2: "b"}}, "onnx.reference").actual[0].size == 2

@@ -26,8 +26,8 @@ from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
 from refonnx.differential.shrink import Budget, shrink
 from refonnx.differential.shrink.draft import Draft, Role
 from refonnx.differential.shrink.failure import is_vaguer
-from refonnx.differential.shrink.search import passes_checker
 from refonnx.differential.shrink.shapes import data_leaves
+from refonnx.differential.shrink.validity import is_valid
 from refonnx.differential.submodels import Cutter
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session
@@ -125,9 +125,9 @@ def _run_without(report: Report, trait: str) -> Report | None:
             outputs = Session(model, limits=examiner.limits).run(draft.feeds)
             if trait not in traits_of(draft, outputs):
                 draft.declare_outputs(model, dict(outputs.items()))
-                # The oracle tolerates more, such as a body that still declares the old type.
-                if not passes_checker(model) and passes_checker(report.model):
-                    continue
+                valid = is_valid(model, draft.feeds, examiner.limits)
+                if not valid and is_valid(report.model, report.feeds, examiner.limits):
+                    continue  # A body may still declare the old type.
                 plainer = examine(examiner, model, draft.feeds, locate=False)
                 return None if plainer.verdict in FAULTS and is_vaguer(plainer, report) else plainer
     except (RefOnnxError, ValueError, TypeError):  # no valid model, or strings made numbers

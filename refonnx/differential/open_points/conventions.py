@@ -93,6 +93,17 @@ def _pool_last_window(node: Observed) -> Any:
     return any(s.reach < s.before + s.size + s.after for s in probes.slides(node))
 
 
+@open_point(
+    "spare-element", "convention", "MaxPool AveragePool LpPool Conv ConvInteger QLinearConv"
+)
+def _spare_element(node: Observed) -> Any:
+    """Where SAME padding would be -1, as for a kernel of 1 with a stride of 2, the element that is
+    left out is the last."""
+    return node.attribute("auto_pad").startswith("SAME") and any(
+        s.reach == s.size - 1 for s in probes.slides(node)
+    )
+
+
 @open_point("pool-first-index", "convention", "MaxPool")
 def _pool_first_index(node: Observed) -> Any:
     """Of equal maxima, MaxPool gives the index of the first in row-major order."""

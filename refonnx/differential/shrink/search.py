@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-from onnx import ModelProto, checker
-from onnx.shape_inference import InferenceError
+from onnx import ModelProto
 
 from refonnx.differential.examine import examine, no_progress
 from refonnx.differential.report import Report, evidence_of
 from refonnx.differential.shrink.draft import Draft
 from refonnx.differential.shrink.failure import Failure
+from refonnx.differential.shrink.validity import is_valid
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.session import Session
@@ -63,7 +63,7 @@ class Search:
         self._examiner = evidence_of(report).examiner
         self._deadline = time.monotonic() + budget.seconds
         self._calls = self._drafts = 0
-        self._must_pass_checker = passes_checker(report.model)
+        self._must_be_valid = is_valid(report.model, report.feeds, self._examiner.limits)
         self._seen: set[bytes] = set()
         self._limits = self._examiner.limits or Limits()
         self._failure = Failure.of(report)
@@ -73,7 +73,7 @@ class Search:
     def begin(self, report: Report, failure: Failure) -> bool:
         """Whether the failure survives being rebuilt, with as few declarations as will do."""
         self._failure = failure
-        if not self._must_pass_checker or passes_checker(report.model):
+        if not self._must_be_valid or is_valid(report.model, report.feeds, self._examiner.limits):
             self._best = report if self._best is self._original else self._best
         draft = Draft.of(report.model, report.feeds)
         for symbolic, sized in ((False, False), (True, False), (False, True), (True, True)):
@@ -133,7 +133,8 @@ class Search:
         self._seen.add(digest)
         outputs = Session(model, limits=self._limits).run(draft.feeds)
         draft.declare_outputs(model, dict(outputs.items()))
-        return model if not self._must_pass_checker or passes_checker(model) else None
+        valid = not self._must_be_valid or is_valid(model, draft.feeds, self._limits)
+        return model if valid else None
 
 
 def _digest(model: ModelProto, feeds: Mapping[str, Value]) -> bytes:
@@ -142,11 +143,3 @@ def _digest(model: ModelProto, feeds: Mapping[str, Value]) -> bytes:
         plain = isinstance(value, np.ndarray) and value.dtype != object
         digest.update(value.tobytes() if plain else pickle.dumps(value))
     return digest.digest()
-
-
-def passes_checker(model: ModelProto) -> bool:
-    try:
-        checker.check_model(model, full_check=True)
-    except (checker.ValidationError, InferenceError, ValueError, RuntimeError):
-        return False
-    return True

@@ -1,0 +1,41 @@
+"""Whether a changed model is one that a backend has to accept. The oracle tolerates more."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto, checker
+from onnx.shape_inference import InferenceError
+
+from refonnx.runtime.limits import Limits
+from refonnx.runtime.order import subgraphs
+from refonnx.runtime.session import Session
+from refonnx.values.dtypes import Value
+
+
+def is_valid(model: ModelProto, feeds: Mapping[str, Value], limits: Limits | None) -> bool:
+    try:
+        checker.check_model(model, full_check=True)
+    except (checker.ValidationError, InferenceError, ValueError, RuntimeError):
+        return False
+    # The checker does not compare what a Loop starts from with the shapes that its body declares.
+    carried = [
+        pair
+        for node in model.graph.node
+        if node.op_type == "Loop"
+        for body in subgraphs(node)
+        for pair in zip(node.input[2:], body.input[2:], strict=False)
+    ]
+    if not carried:
+        return True
+    values = Session(model, limits=limits).run(feeds, list({name for name, _ in carried}))
+    return all(_has_declared_shape(values[name], formal) for name, formal in carried)
+
+
+def _has_declared_shape(value: Value, formal: ValueInfoProto) -> bool:
+    declared = formal.type.tensor_type
+    if not isinstance(value, np.ndarray) or not declared.HasField("shape"):
+        return True
+    return value.ndim == len(declared.shape.dim) and all(
+        dim.dim_value == size or not dim.HasField("dim_value")
+        for dim, size in zip(declared.shape.dim, value.shape, strict=True)
+    )
