@@ -71,6 +71,8 @@ OPENVINO = _any_of(
     r"No conversion rule found",
     r"Unknown activation function",
     r"Check 'is_supported_type' failed",
+    r"element type must be (\w+, )+\w+",  # a list of the types that it takes
+    r"Col2Im '\w+' attribute must have size",  # It has only two spatial axes.
     r"`fmod` attribute must be set to 1",
 )
 REFERENCE = _any_of(

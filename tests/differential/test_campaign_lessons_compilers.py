@@ -90,3 +90,33 @@ def test_a_default_may_be_the_decimal_that_the_text_writes(attributes, slope, ve
     model = parse(f"g (double[3] x) => (double[3] y) {{ y = LeakyRelu {attributes} (x) }}")
     x = -X.astype(np.float64)
     assert refonnx.compare(model, {"x": x}, [x * slope]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        """(uint64[6] y) <int64[1] s = {6}> { n = Cast <to = 13> (x) y = Resize(n, "", "", s) }""",
+        """(float[1, 1, 3, 1, 1] y)
+        <int64[3] s = {1, 1, 3}, int64[3] image = {3, 1, 1}, int64[3] block = {1, 1, 1}>
+        { c = Reshape(x, s) y = Col2Im <strides = [1, 1, 1]> (c, image, block) }""",
+        """(float[3, 1, 1, 1] y) <int64[3] s = {3, 1, 1}, float[1, 1, 1] w = {1}>
+        { c = Reshape(x, s) y = RNN <hidden_size = 1, activations = ["Softsign"]> (c, w, w) }""",
+    ],
+)
+def test_a_limit_that_openvino_states_is_unsupported(graph):
+    assert verdict_of("openvino", f"g (float[3] x) => {graph}", x=X) == "unsupported"
+
+
+@pytest.mark.parametrize(
+    "opset, low, verdict", [(12, 2, "inconclusive"), (12, 0, "error"), (13, 2, "error")]
+)
+def test_crossed_bounds_may_be_refused_until_the_text_settles_them(opset, low, verdict):
+    def refuses(model, feeds):
+        raise ValueError("min must not be above max")
+
+    model = parse(
+        f"g (float[3] x) => (float[3] y) <float a = {{{low}}}, float b = {{1}}>"
+        "{ y = Clip(x, a, b) }",
+        opset=opset,
+    )
+    assert refonnx.diff(model, {"x": X}, backend=refuses).verdict == verdict

@@ -206,6 +206,14 @@ def _nan_in_selection(node: Observed) -> Any:
     return bool(nans(node.x).any()) or len(set(signs)) > 1
 
 
+@open_point("crossed-bounds", "refusable", "Clip")
+def _crossed_bounds(node: Observed) -> Any:
+    """Before opset 13 too, a `min` above `max` gives `max` everywhere."""
+    low = node.attribute("min", node.wide(1, default=-np.inf))
+    high = node.attribute("max", node.wide(2, default=np.inf))
+    return node.version < 13 and bool(np.any(low > high))
+
+
 @open_point("clip-infinity", "undefined", "Clip")
 def _clip_infinity(node: Observed) -> Any:
     """With no bound, Clip keeps infinity (Clip-6 has finite defaults)."""
