@@ -1,7 +1,9 @@
 """A model, compiled once and run many times."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from numbers import Integral
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from refonnx.ops.context import Run
 from refonnx.ops.registry import BUILT_IN, GLOBAL, Registry
 from refonnx.ops.signature import type_key
-from refonnx.runtime.compile import Compiler, compile_model
+from refonnx.runtime.compile import compile_model
 from refonnx.runtime.declarations import check_output_type
 from refonnx.runtime.execute import Hook, active, execute, is_observed, observe
 from refonnx.runtime.feeds import accept_feeds, lend, release, unknown_name
@@ -19,6 +21,7 @@ from refonnx.runtime.outputs import Outputs, TraceStep
 from refonnx.runtime.plan import Graph, Plan, plan_for
 from refonnx.runtime.plugins import load_implementations
 from refonnx.runtime.prepare import Preparer
+from refonnx.runtime.scope import Compiler
 from refonnx.runtime.violations import Violations, check_output_shape
 from refonnx.values.dtypes import Value
 from refonnx.values.memory import available_memory
@@ -29,6 +32,7 @@ Precision: TypeAlias = Literal["declared", "float64"]
 Feeds: TypeAlias = Mapping[str, Any]
 
 _PRECISIONS = get_args(Precision)
+_MOST_PARTIAL_PLANS = 64
 
 
 class Session:
@@ -56,12 +60,14 @@ class Session:
     ) -> None:
         if precision not in _PRECISIONS:
             raise ValueError(f"precision must be 'declared' or 'float64', not {precision!r}")
-        if threads is not None and threads < 1:
+        if threads is not None and (threads := _integer("threads", threads)) < 1:
             raise ValueError(f"threads must be at least 1, not {threads!r}")
+        if limits is not None and not isinstance(limits, Limits):
+            raise ValueError(f"limits must be a refonnx.Limits, not {limits!r}")
         load_implementations()
         self._unrounded = precision == "float64"
         self._threads = threads or available_cores()
-        self._seed = seed
+        self._seed = _integer("seed", seed)
         self._seconds = limits.seconds if limits else None
         self._memory = available_memory()
         self._watch_memory = False
@@ -109,6 +115,7 @@ class Session:
             self._violations.report()
             node = step.node
             inputs = [*event.inputs[: len(node.input)], *[None] * len(node.input)]
+            paused = time.monotonic()
             yield TraceStep(
                 node,
                 Outputs(node.input, map(lend, inputs[: len(node.input)])),
@@ -116,6 +123,7 @@ class Session:
                 event.implementation,
                 event.seconds,
             )
+            run.started += time.monotonic() - paused  # The caller's time is not the run's.
 
     def _run(
         self, feeds: Feeds | None, outputs: Sequence[str] | None = None, hook: Hook | None = None
@@ -150,12 +158,14 @@ class Session:
                 check_output_type(info, type_key(value))
 
     def _plan_for(self, names: tuple[str, ...]) -> Plan:
-        if names not in self._partial_plans:
+        if (plan := self._partial_plans.get(names)) is None:
             for name in names:
                 if not name or name not in self._graph.types:
                     raise unknown_name("output", name, self._graph.types)
-            self._partial_plans[names] = plan_for(self._graph, names)
-        return self._partial_plans[names]
+            plan = plan_for(self._graph, names)
+            if len(self._partial_plans) < _MOST_PARTIAL_PLANS:
+                self._partial_plans[names] = plan
+        return plan
 
     def _accept(self, feeds: Feeds | None, required: Sequence[str]) -> dict[str, Value]:
         values = accept_feeds({} if feeds is None else feeds, self._feedable, required)
@@ -166,6 +176,14 @@ class Session:
     def _new_run(self, hook: Hook | None = None) -> Run:
         tolerate, watch = self._violations.tolerate, self._watch_memory
         return Run(self._threads, self._seed, self._memory, self._seconds, tolerate, hook, watch)
+
+
+def _integer(option: str, value: object) -> int:
+    if type(value) is int:
+        return value
+    if not isinstance(value, Integral):
+        raise ValueError(f"{option} must be an integer, not {value!r}")
+    return int(value)
 
 
 # For the layers above, which need more of a session than its users do.
