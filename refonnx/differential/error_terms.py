@@ -343,7 +343,9 @@ def requantization(*scales: int) -> Term:
             ),
             0.0,
         )
-        if eps >= 1 or all(is_power_of_two(node.inputs[i]).all() for i in scales):
+        # Powers of two make a tie exact, and all but QLinearConv say which way it then falls.
+        exact = all(is_power_of_two(node.inputs[i]).all() for i in scales)
+        if eps >= 1 or (exact and node.operator != "QLinearConv"):
             return np.zeros(y.shape)
         nudged = ({last: node.wide(last) * (1 + sign * 4 * eps)} for sign in (-1, 1))
         return np.maximum(*(_change(node, index, scale) for scale in nudged))

@@ -126,7 +126,7 @@ def judge(
         for position, (ours, origin) in enumerate(zip(oracle.outputs, oracle.origins, strict=True)):
             theirs = actual[position]
             found = elements.misfit(ours, theirs)
-            if found and found.kind == "shape" and _shape_may_vary(origin, position, ours, runs):
+            if found and found.kind == "shape" and _shape_may_vary(oracle, position, runs):
                 found = elements.misfit(ours, theirs, shapes=False)
                 unshaped += max(1, sum(x.size for _, x in elements.tensors(ours)))
             elif not found:
@@ -161,7 +161,7 @@ def tolerances(
     with session_scope(session):
         for position, (ours, origin) in enumerate(zip(oracle.outputs, oracle.origins, strict=True)):
             pairs += _pairs(position, ours, ours, origin)
-            if _shape_may_vary(origin, position, ours, runs):
+            if _shape_may_vary(oracle, position, runs):
                 found[f"output_{position}.any_shape"] = np.array(True)
         for pair in pairs:  # Nothing passes, so every means is used.
             pair.distance = np.full(pair.expected.shape, np.inf)
@@ -188,15 +188,18 @@ def _pairs(position: int, ours: Value, theirs: Value, origin: Origin) -> list[_P
 Runs = Callable[[range], Iterable[Outputs | None]]
 
 
-def _shape_may_vary(origin: Origin, position: int, ours: Value, runs: Runs) -> bool:
+def _shape_may_vary(oracle: Survey, position: int, runs: Runs) -> bool:
     """Because it is open, or because it follows from a near-tie, as NonZero's can."""
+    origin, ours = oracle.origins[position], oracle.outputs[position]
     if origin.open_shape or origin.depth < 2:
         return origin.open_shape
 
     def shapes(value: Value) -> list[tuple[int, ...]]:
         return [x.shape for _, x in elements.tensors(value)]
 
-    perturbed = runs(range(variants.FIRST_SEEDS))
+    # Two equal elements part only in a run that moves them in opposite directions.
+    seeds = variants.FIRST_SEEDS if oracle.elements > CHEAP_RUN else variants.MORE_SEEDS
+    perturbed = runs(range(seeds))
     return any(run is None or shapes(run[position]) != shapes(ours) for run in perturbed)
 
 

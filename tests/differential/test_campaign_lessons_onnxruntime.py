@@ -190,3 +190,26 @@ def test_the_reference_is_given_a_map_of_plain_strings():
         imports='"ai.onnx.ml" : 1',
     )
     assert refonnx.diff(model, {"x": {1: "a", 2: "b"}}, "onnx.reference").actual[0].size == 2
+
+
+@pytest.mark.parametrize(("operator", "wrong"), [("QLinearConv", False), ("QLinearMatMul", True)])
+def test_an_exact_tie_is_open_where_no_rounding_is_specified(operator, wrong):
+    x, one, zero = np.int8([[[1]]]), np.float32(1), np.int8(0)
+    case = node_model(operator, x, one, zero, x, one / 2, zero, one, np.int8(1))
+    assert is_wrong(case, np.int8([[[2]]])) == wrong
+    assert is_wrong(case, np.int8([[[3]]]))
+
+
+def test_rounding_may_part_two_equal_elements():
+    model = parse("g (int64 n) => (float[N] y) { w = HammingWindow(n)  y = Unique(w) }")
+    unequal = np.float32([2 / 23, 35.5 / 46, 35.5 / 46 + 1e-7])
+    assert not is_wrong((model, {"n": np.array(3)}), unequal)
+
+
+@pytest.mark.parametrize(("at", "verdict"), [(np.inf, "inconclusive"), (0, "error")])
+def test_a_coordinate_that_is_not_finite_may_be_refused(at, verdict):
+    def refuses(model, feeds):
+        raise ValueError("no such pixel")
+
+    case = node_model("GridSample", np.float32([[[[np.inf]]]]), np.float32([[[[at, 0]]]]))
+    assert refonnx.diff(*case, refuses).verdict == verdict

@@ -129,6 +129,13 @@ def _near_tie_coordinate(node: Observed) -> Any:
     return probes.coordinates_near_a_jump(node)
 
 
+@open_point("non-finite-coordinate", "refusable", "GridSample DeformConv RoiAlign")
+def _non_finite_coordinate(node: Observed) -> Any:
+    """GridSample at NaN is NaN (0 for nearest), and at infinity lies outside the image. Any
+    sampler may refuse a coordinate that is not finite."""
+    return probes.has_non_finite(node.inputs[2 if node.operator == "DeformConv" else 1])
+
+
 @open_point("window-in-padding", "refusable", "MaxPool AveragePool LpPool")
 def _window_in_padding(node: Observed) -> Any:
     """A window that lies wholly in padding gives -inf (index -1), or 0 for an average or a norm."""
