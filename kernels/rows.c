@@ -31,6 +31,15 @@ INLINE float64 peak_of(bool single, const void *x, int64_t n) {
 // Exponentials run on whole vectors, at any level's width, and not on whole groups.
 INLINE int64_t whole_vectors(int64_t n) { return (n + 15) & -16; }
 
+// The exponential magnifies the rounding of x - peak, which only a float64 result can show.
+INLINE void mend_exponentials(const float64 *x, float64 peak, double *restrict work, int64_t n) {
+    for (int64_t i = 0; i < n; i++) {
+        float64 gap = x[i] - peak, part = gap - x[i];
+        float64 lost = (x[i] - (gap - part)) - (peak + part);
+        work[i] += work[i] * (lost == lost ? lost : 0);
+    }
+}
+
 INLINE bool softmax(bool single, ROW_PARAMETERS) {
     float64 peak = peak_of(single, x, n);
     // Two short passes keep the CPU fuller than one long one.
@@ -40,6 +49,7 @@ INLINE bool softmax(bool single, ROW_PARAMETERS) {
     }
     for (int64_t i = 0; i < whole_vectors(n); i++)
         work[i] = single ? bounded_exp(work[i]) : full_exp(work[i]);
+    if (!single) mend_exponentials(x, peak, work, n);
     FOLD(float64, total, 0, PLUS, n, work[i])
     for (int64_t i = 0; i < n; i++)
         store(single, out, i, single ? work[i] * (1 / total) : work[i] / total);
@@ -50,6 +60,7 @@ INLINE bool softmax(bool single, ROW_PARAMETERS) {
 INLINE bool log_softmax(bool single, ROW_PARAMETERS) {
     float64 peak = peak_of(single, x, n);
     for (int64_t i = 0; i < whole_vectors(n); i++) work[i] = full_exp(load(single, x, i) - peak);
+    if (!single) mend_exponentials(x, peak, work, n);
     FOLD(float64, ones, 0, PLUS, n, work[i] == 1)
     FOLD(float64, rest, 0, PLUS, n, work[i] == 1 ? 0 : work[i])
     float64 log_total = log1p(ones - 1 + rest);
@@ -95,7 +106,10 @@ INLINE bool standardize(bool single, ROW_PARAMETERS) {
     float64 centre = norm->centres[row], factor = norm->inverses[row], bias = norm->bias[row];
     for (int64_t i = 0; i < n; i++)
         store(single, out, i, (load(single, x, i) - centre) * factor + bias);
-    return true;
+    if (single) return true;
+    // A result that is not finite may come of an intermediate's overflow, which numpy undoes.
+    FOLD(float64, zero, 0, PLUS, n, ((const float64 *)out)[i] * 0)
+    return zero == 0;
 }
 
 #define FUNCTIONS(X) X(standardize) X(softmax) X(log_softmax) X(layer_norm) X(rms_norm)

@@ -28,7 +28,7 @@ from refonnx.native.library import (
 from refonnx.native.rows import log_sum_exp
 from refonnx.ops.accumulate import Axes, squares_are_safe, term_count
 from refonnx.ops.context import CURRENT_RUN
-from refonnx.ops.reductions import reduction_axes
+from refonnx.ops.reductions import LOG_NEAR_ZERO, reduction_axes
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, is_float
 
 SUMMED_TYPES = (*FLOAT_TYPES, INT32, INT64)
@@ -159,7 +159,10 @@ def reduce_mean(x: Array, axes: Axes) -> Array:
 
 @_reduction("ReduceLogSum", FLOAT_TYPES)
 def reduce_log_sum(x: Array, axes: Axes) -> Array:
-    return np.log(reduce_sum(x, axes))
+    y: Array = np.log(reduce_sum(x, axes))
+    if (np.abs(y) < LOG_NEAR_ZERO).any():
+        raise DeclinedError
+    return y
 
 
 @_reduction("ReduceL1", SUMMED_TYPES)

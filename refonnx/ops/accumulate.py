@@ -5,6 +5,7 @@ exact, so the careful route changes nothing but the range.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,8 @@ Axes = tuple[int, ...]
 
 # A sum of squares above this has lost nothing of weight to underflow.
 _LEAST_SAFE_SQUARE = 2.0**-900
+# Enough for any number of terms, times any float32 attribute.
+_HEADROOM = 2.0**256
 
 
 def term_count(x: Array, axes: Axes) -> int:
@@ -34,6 +37,18 @@ def total(x: Array, axes: Axes) -> Array:
     return np.asarray(np.add.reduce(x, axes, keepdims=True, initial=start))
 
 
+def without_overflow(linear: Callable[..., Array], *operands: Array | None) -> Array:
+    """`linear(*operands)`, for a function whose result scales as its operands do together.
+
+    Where that is not finite, perhaps only an intermediate overflowed: smaller operands tell.
+    """
+    y = linear(*operands)
+    if (finite := np.isfinite(y)).all():
+        return y
+    again = linear(*(x if x is None else x / _HEADROOM for x in operands)) * _HEADROOM
+    return np.where(finite | np.isnan(again), y, again)
+
+
 def scaled_total(x: Array, axes: Axes) -> tuple[Array, Array | float]:
     """The sum, as a number and a factor that is 1 unless a partial sum would overflow."""
     plain = total(x, axes)
@@ -45,8 +60,7 @@ def scaled_total(x: Array, axes: Axes) -> tuple[Array, Array | float]:
 
 
 def mean(x: Array, axes: Axes) -> Array:
-    scaled, scale = scaled_total(x, axes)
-    return scaled / term_count(x, axes) * scale
+    return without_overflow(lambda x: total(x, axes) / term_count(x, axes), x)
 
 
 def squares_are_safe(sums: Array) -> bool:
@@ -82,8 +96,8 @@ def running_product(x: Array, axis: int) -> Array:
     return np.asarray(np.ldexp(np.cumprod(factors, axis), exponents))
 
 
-def log_total_exp(shifted: Array, axes: Axes) -> Array:
+def log_total_exp(shifted: Array, axes: Axes, exp: Array | None = None) -> Array:
     """log(sum(exp(shifted))) where the largest term is exp(0): that 1 must not absorb the rest."""
     peaks = shifted == 0
-    rest = total(np.where(peaks, 0.0, np.exp(shifted)), axes)
+    rest = total(np.where(peaks, 0.0, np.exp(shifted) if exp is None else exp), axes)
     return np.asarray(np.log1p(rest + (total(peaks, axes) - 1)))

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from refonnx.ops.accumulate import without_overflow
 from refonnx.ops.broadcasting import require_same_shape, with_legacy_broadcast
 from refonnx.ops.checks import broadcast_shape, require, scalar
 from refonnx.ops.define import accumulating, elementary, exact
@@ -144,30 +145,19 @@ def smallest(*operands: Array, version: int) -> Array:
 @accumulating("Sum")
 def total(*operands: Array, version: int) -> Array:
     _check_shapes(operands, version)
-    return _sum_over(operands, 1)
+    return without_overflow(lambda *terms: reduce(np.add, terms), *operands)
 
 
 @accumulating("Mean")
 def mean(*operands: Array, version: int) -> Array:
     _check_shapes(operands, version)
-    return _sum_over(operands, len(operands))
+    return without_overflow(lambda *terms: reduce(np.add, terms) / len(terms), *operands)
 
 
 def _check_shapes(operands: tuple[Array, ...], version: int) -> None:
     if version < 8:
         require_same_shape(*operands, when="before opset 8")
     broadcast_shape(*operands)
-
-
-def _sum_over(operands: tuple[Array, ...], divisor: int) -> Array:
-    y = reduce(np.add, operands)
-    if divisor > 1:
-        y = y / divisor
-    if (finite := np.isfinite(y)).all():
-        return y
-    # A partial sum may have overflowed where the result does not.
-    scale = 2.0 ** len(operands).bit_length()
-    return np.where(finite, y, reduce(np.add, (x / scale for x in operands)) / divisor * scale)
 
 
 @exact("Clip", since=11)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refonnx.errors import ExecutionError
+from refonnx.ops.accumulate import without_overflow
 from refonnx.ops.checks import integers, require, scalar
 from refonnx.ops.context import reserve, tolerate
 from refonnx.ops.define import accumulating, exact
@@ -93,11 +94,15 @@ def conv(
     if not w.size or 0 in shape:
         return _add_bias(np.zeros(shape), b)
     filters = w.reshape(group, len(w) // group, -1)
-    if all(s.kernel == s.stride == 1 and s.steps == s.size for s in slides):
-        y = filters @ x.reshape(len(x), group, w.shape[1], -1)
-    else:
-        y = _filter_windows(filters, window_view(x, slides), len(slides))
-    return _add_bias(y.reshape(shape), b)
+
+    def convolve(x: Array, b: Array | None) -> Array:
+        if all(s.kernel == s.stride == 1 and s.steps == s.size for s in slides):
+            y = filters @ x.reshape(len(x), group, w.shape[1], -1)
+        else:
+            y = _filter_windows(filters, window_view(x, slides), len(slides))
+        return _add_bias(y.reshape(shape), b)
+
+    return without_overflow(convolve, x, b)
 
 
 def _filter_windows(filters: Array, windows: Array, rank: int) -> Array:
@@ -229,14 +234,18 @@ def conv_transpose(
     slides = _transposed(slides, auto_pad, output_padding, output_shape, version)
     shape = (batch, maps, *(s.size for s in slides))
     reserve(shape)
-    y = np.zeros(shape)
-    if x.size and w.size:
-        reserve((batch, maps, *sizes))
-        columns = x.reshape(batch, group, channels // group, -1)
-        filters = w.reshape(group, channels // group, *w.shape[1:])
-        filters = np.ascontiguousarray(np.moveaxis(filters, (0, 2, 1), (-3, -2, -1)))
+    if not x.size or not w.size:
+        return _add_bias(np.zeros(shape), b)
+    reserve((batch, maps, *sizes))
+    filters = w.reshape(group, channels // group, *w.shape[1:])
+    filters = np.ascontiguousarray(np.moveaxis(filters, (0, 2, 1), (-3, -2, -1)))
+
+    def spread(x: Array, b: Array | None) -> Array:
+        y, columns = np.zeros(shape), x.reshape(batch, group, channels // group, -1)
         overlap_add(y, slides, lambda tap: (filters[tap] @ columns).reshape(batch, maps, *sizes))
-    return _add_bias(y, b)
+        return _add_bias(y, b)
+
+    return without_overflow(spread, x, b)
 
 
 def _transposed(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refonnx.ops.accumulate import running_product
+from refonnx.ops.accumulate import running_product, without_overflow
 from refonnx.ops.checks import normalize_axis, scalar
 from refonnx.ops.define import accumulating
 from refonnx.values.dtypes import Array, is_float
@@ -29,10 +29,7 @@ def _prefixes(
 
 
 def _running_sum(x: Array, axis: int) -> Array:
-    y = np.cumsum(x, axis)
-    finite = np.isfinite(y)
-    # A sum that has overflowed may come back into range.
-    return y if finite.all() else np.where(finite, y, np.cumsum(x / 2.0**64, axis) * 2.0**64)
+    return without_overflow(lambda x: np.cumsum(x, axis), x)
 
 
 @accumulating("CumSum")

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from refonnx.values.dtypes import INT32, Array
+from refonnx.values.dtypes import INT32, INT64, Array
 
 # A rounded value and what the rounding left out. Each is a float or a float64 array.
 Pair: TypeAlias = tuple[Any, Any]
@@ -36,6 +36,13 @@ def product(a: Any, b: Any) -> Pair:
     (a1, a2), (b1, b2), high = _halves(a), _halves(b), a * b
     low = ((a1 * b1 - high) + a1 * b2 + a2 * b1) + a2 * b2
     return high, np.where(np.isfinite(low), low, 0.0)
+
+
+def to_odd(pair: Pair) -> Array:
+    """One float64 that rounds to any narrower type as the exact sum does."""
+    high, low = map(np.asarray, pair)
+    inexact_and_even = (low != 0) & (high.view(INT64) & 1 == 0)
+    return np.where(inexact_and_even, np.nextafter(high, np.copysign(np.inf, low)), high)
 
 
 def _halves(x: Any) -> Pair:

@@ -1,17 +1,23 @@
 """Einsum. The equation is read here, by ONNX's rules; numpy does the contraction."""
 
+import itertools
+import math
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from refonnx.errors import ExecutionError
+from refonnx.errors import ExecutionError, UnsupportedError
 from refonnx.ops.checks import require
-from refonnx.ops.context import CURRENT_RUN, reserve
+from refonnx.ops.context import CURRENT_RUN, check_deadline, reserve
 from refonnx.ops.define import accumulating
 from refonnx.values.dtypes import UINT64, Array, is_float
 
 _TERM = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
+# Products whose binary exponents stay within this leave float64 room for any sum of them.
+_SAFE_EXPONENT = 900
+_MOST_CONTRACTIONS = 4096
 
 
 def _parts(term: str) -> tuple[str, str, str]:
@@ -69,10 +75,45 @@ def einsum(*operands: Array, equation: str) -> Array:
     if 0 in sizes.values():
         return np.zeros(shape, operands[0].dtype)
     number = {label: index for index, label in enumerate(sizes)}
-    arguments: list[object] = []
-    for term, x in zip(inputs, operands, strict=True):
-        # Arithmetic modulo 2**64 has the right low bits for every integer type.
-        arguments += [x if is_float(x.dtype) else x.astype(UINT64), [number[k] for k in term]]
     # Contract in pairs, through BLAS, with intermediates that fit in memory.
     order = ("greedy", CURRENT_RUN.get().memory // 8) if len(operands) > 1 else False
-    return np.asarray(np.einsum(*arguments, [number[k] for k in output], optimize=order))  # type: ignore[call-overload]
+
+    def contract(*factors: Array) -> Array:
+        arguments: list[object] = []
+        for term, x in zip(inputs, factors, strict=True):
+            arguments += [x, [number[k] for k in term]]
+        return np.asarray(np.einsum(*arguments, [number[k] for k in output], optimize=order))  # type: ignore[call-overload]
+
+    if not is_float(operands[0].dtype):
+        # Arithmetic modulo 2**64 has the right low bits for every integer type.
+        return contract(*(x.astype(UINT64) for x in operands))
+    if _SAFE_EXPONENT < sum(map(_widest_exponent, operands)) < math.inf:
+        return _contract_in_bands(contract, operands)
+    return contract(*operands)
+
+
+def _widest_exponent(x: Array) -> float:
+    """How many binary places the elements are from 1 at most; infinite if one is not finite."""
+    reserve(x.shape)
+    if not np.isfinite(x).all():
+        return math.inf
+    exponents = np.frexp(x)[1]
+    return max(int(exponents.max()), -int(exponents.min()))
+
+
+def _contract_in_bands(contract: Callable[..., Array], operands: Sequence[Array]) -> Array:
+    """Each operand is a sum of bands of like magnitude, which are scaled to lie around 1."""
+    width = max(2 * _SAFE_EXPONENT // len(operands), 1)
+    shifts = [(np.frexp(x)[1] + width // 2) // width * width for x in operands]
+    bands = [np.unique(shift).tolist() for shift in shifts]
+    if math.prod(map(len, bands)) > _MOST_CONTRACTIONS:
+        raise UnsupportedError("too many operands span too wide a range of magnitudes")
+    y = smaller = np.array(-0.0)
+    for chosen in itertools.product(*bands):
+        check_deadline()
+        factors = zip(operands, shifts, chosen, strict=True)
+        part = contract(*(np.ldexp(x * (shift == band), -band) for x, shift, band in factors))
+        y = y + np.ldexp(part, sum(chosen))
+        smaller = smaller + np.ldexp(part, sum(chosen) - _SAFE_EXPONENT)
+    # Parts that overflow may cancel.
+    return np.where(np.isfinite(y), y, np.ldexp(smaller, _SAFE_EXPONENT))

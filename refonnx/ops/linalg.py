@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 
+from refonnx.ops.accumulate import without_overflow
 from refonnx.ops.checks import broadcast_shapes, require, require_broadcasts_to
 from refonnx.ops.context import check_deadline, reserve
 from refonnx.ops.define import accumulating
 from refonnx.values.dtypes import FLOAT64, INT64, UINT64, Array, is_float
+
+_EXPONENT_OF_ZERO = -4096  # further below any other than those are apart
 
 
 def matrix_product(a: Array, b: Array) -> Array:
@@ -91,11 +94,24 @@ def gemm(
         c = None
     if not is_float(a.dtype):
         return _integer_gemm(a, b, np.zeros((), a.dtype) if c is None else c, alpha, beta)
+
+    def combine(a: Array, c: Array | None) -> Array:
+        y = _scaled_product(a, b, alpha)
+        if c is not None:
+            y += c if beta == 1 else beta * c
+        return y
+
+    return without_overflow(combine, a, c)
+
+
+def _scaled_product(a: Array, b: Array, alpha: float) -> Array:
     y = matrix_product(a, b)
+    if abs(alpha) > 1 and (tiny := np.abs(y) < 2.0**-1000).any():
+        # Alpha may bring back into range what has underflowed.
+        again = matrix_product(a * 2.0**256, b) * alpha / 2.0**256
+        return np.where(tiny & np.isfinite(again), again, y * alpha)
     if alpha != 1:
         y *= alpha
-    if c is not None:
-        y += c if beta == 1 else beta * c
     return y
 
 
@@ -138,6 +154,14 @@ def grouped_mat_mul(
     return y
 
 
+def _equilibrated(x: Array) -> tuple[Array, Array]:
+    """Matrices whose rows and columns all peak near 1, and the exponents taken out of each."""
+    exponents = np.where(x == 0, _EXPONENT_OF_ZERO, np.frexp(x)[1])
+    rows = exponents.max(2, keepdims=True, initial=_EXPONENT_OF_ZERO)
+    columns = (exponents - rows).max(1, keepdims=True, initial=_EXPONENT_OF_ZERO)
+    return np.ldexp(x, -rows - columns), (rows + columns.mT).sum((1, 2), INT64)
+
+
 @accumulating("Det")
 def det(x: Array) -> Array:
     """Bareiss elimination with row pivoting, which is exact on matrices of small integers.
@@ -150,8 +174,8 @@ def det(x: Array) -> Array:
     )
     reserve(x.shape[:-2])
     count, size = math.prod(x.shape[:-2]), x.shape[-1]
-    rest, each = x.reshape(count, size, size).copy(), np.arange(count)
-    sign, fraction, exponent = np.ones(count), np.ones(count), np.zeros(count, INT64)
+    rest, exponent = _equilibrated(x.reshape(count, size, size))
+    sign, fraction, each = np.ones(count), np.ones(count), np.arange(count)
     for _ in range(size if count else 0):
         check_deadline()
         best = np.abs(rest[:, :, 0]).argmax(1)

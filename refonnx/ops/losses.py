@@ -1,14 +1,15 @@
 """Classification losses."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from refonnx.ops.accumulate import scaled_total
+from refonnx.ops.accumulate import total, unit_scale, without_overflow
 from refonnx.ops.checks import require
 from refonnx.ops.define import accumulating
 from refonnx.ops.softmax import log_softmax
-from refonnx.values.dtypes import INT64, Array
+from refonnx.values.dtypes import INT64, Array, DType
 
 Reduction = Literal["none", "sum", "mean"]
 
@@ -33,13 +34,16 @@ def negative_log_likelihood_loss(
     labels, (batch, *position) = target[counted], np.nonzero(counted)
     require(((labels >= 0) & (labels < classes)).all(), f"a label is outside [0, {classes})")
     weights = np.ones(len(labels)) if weight is None else weight[labels]
-    losses = -x[(batch, labels, *position)] * weights
+    losses = -x[(batch, labels, *position)]
     if reduction == "none":
         y = np.zeros(shape)
-        y[counted] = losses
+        y[counted] = losses * weights
         return y
-    loss, unit = scaled_total(losses, (0,))
-    return np.reshape((loss if reduction == "sum" else loss / weights.sum()) * unit, ())
+    divisor = 1.0
+    if reduction == "mean":  # which does not depend on the scale of the weights
+        weights = weights / unit_scale(weights, (0,))
+        divisor = weights.sum()
+    return without_overflow(lambda x: total(x * weights, (0,)) / divisor, losses).reshape(())
 
 
 @accumulating("SoftmaxCrossEntropyLoss")
@@ -50,8 +54,9 @@ def softmax_cross_entropy_loss(
     *,
     reduction: Reduction,
     ignore_index: int | None = None,
+    input_types: Sequence[DType],
 ) -> tuple[Array, Array]:
-    log_prob = log_softmax(scores, axis=1)
+    log_prob = log_softmax(scores, axis=1, input_types=input_types[:1])
     loss = negative_log_likelihood_loss(
         log_prob, labels, weights, reduction=reduction, ignore_index=ignore_index
     )

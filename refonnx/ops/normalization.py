@@ -80,19 +80,18 @@ def batch_normalization(
     is_test: int = 0,
     spatial: int = 1,
     version: int,
-    output_count: int,
+    output_names: tuple[str, ...],
 ) -> Array | tuple[Array, ...]:
     require(x.ndim, "the input needs a batch axis, but has rank 0")
-    training = not is_test if version < 7 else output_count > 1 if version < 14 else training_mode
+    wants_statistics = any(output_names[1:])
+    training = not is_test if version < 7 else wants_statistics if version < 14 else training_mode
     # Before version 7 the parameters are per channel even when `spatial` is 0.
     per_channel = spatial or (version < 7 and scale.ndim == 1)
     shape = (x.shape[1:2] if per_channel else x.shape[1:]) or (1,)
     scale, bias, mean, var = _per_channel(shape, x.ndim, scale=scale, B=bias, mean=mean, var=var)
     if not training:
-        y: Array = x - mean
-        y *= scale / np.sqrt(var + epsilon)
-        y += bias
-        return y
+        gain = scale / np.sqrt(var + epsilon)
+        return accumulate.without_overflow(lambda x, m, b: (x - m) * gain + b, x, mean, bias)
     batch = moments(x, (0, *range(1 + len(shape), x.ndim)))
     batch_mean, batch_var = batch.mean * batch.unit, batch.variance * batch.unit * batch.unit
     statistics = (
@@ -200,9 +199,10 @@ def lrn(x: Array, *, alpha: float, beta: float, bias: float, size: int) -> Array
         return result
 
     base = bias + alpha / size * over_regions(np.add, x * x)
-    y: Array = x / base**beta
-    if accumulate.squares_are_safe(base) or alpha < 0 or bias < 0:
+    divisor = base**beta
+    y: Array = x / divisor
+    if all(map(accumulate.squares_are_safe, (base, divisor))) or alpha < 0 or bias < 0:
         return y
-    # The square root of the base is in range where the base is not.
+    # The square roots of the base and of its power are in range where those are not.
     root = np.hypot(np.sqrt(bias), over_regions(np.hypot, np.abs(x) * np.sqrt(alpha / size)))
     return np.where(np.isfinite(root) & (root > 0), x / root**beta / root**beta, y)

@@ -9,10 +9,13 @@ from typing import Any, Literal
 # Keywords that the runtime supplies to a function that names them. They are not attributes.
 #   version       the schema's `since_version`
 #   output_count  how many outputs the node lists
+#   output_names  their names, of which an omitted one's is empty
 #   rng           a numpy Generator, seeded from the session and the node's `seed` attribute
 #   input_types   the operands' types before they were widened
 #   differentiated  the part of the enclosing graph that computes attribute `y` from `xs` and `zs`
-SUPPLIED = frozenset({"version", "output_count", "rng", "input_types", "differentiated"})
+SUPPLIED = frozenset(
+    {"version", "output_count", "output_names", "rng", "input_types", "differentiated"}
+)
 
 
 @dataclass(frozen=True, slots=True)

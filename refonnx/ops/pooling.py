@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from refonnx.ops.accumulate import mean
+from refonnx.ops.accumulate import mean, without_overflow
 from refonnx.ops.checks import integers, require
 from refonnx.ops.context import check_deadline, reserve
 from refonnx.ops.define import accumulating, exact
@@ -117,12 +117,7 @@ def average_pool(
         taps = window_view(np.ones(s.size), [s], first=0)
         count = np.multiply.outer(count, _combine_taps(taps, np.add))
     count = np.maximum(count, 1)
-    y = _pool(x, slides, np.add, 0) / count
-    finite = np.isfinite(y)
-    if finite.all():
-        return y
-    # A sum may be too large for float64 where the mean is not.
-    return np.where(finite, y, _pool(x * 2.0**-64, slides, np.add, 0) / count * 2.0**64)
+    return without_overflow(lambda x: _pool(x, slides, np.add, 0) / count, x)
 
 
 def _lp_norm(x: Array, axes: tuple[int, ...], p: float) -> Array:

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from refonnx.ops import double_double
 from refonnx.ops.checks import normalize_axis, require
 from refonnx.ops.define import exact
 from refonnx.values.dtypes import (
     FLOAT32,
     FLOAT64,
+    INT32,
     Array,
     DType,
     dtype_name,
@@ -46,7 +48,11 @@ def dequantize(x: Array, scale: Array, zero_point: Array, dtype: DType = FLOAT64
     """`(x - zero_point) * scale`, rounded to `dtype` only at the end."""
     fits_float32 = dtype == scale.dtype == FLOAT32 and is_integer(x.dtype) and x.itemsize <= 2
     work = FLOAT32 if fits_float32 else FLOAT64
-    return round_to((round_to(x, work) - round_to(zero_point, work)) * round_to(scale, work), dtype)
+    steps, scale = round_to(x, work) - round_to(zero_point, work), round_to(scale, work)
+    if dtype != FLOAT64 and (x.dtype == INT32 or (is_float(x.dtype) and zero_point.any())):
+        # The product can have more bits than float64 holds.
+        return round_to(double_double.to_odd(double_double.product(steps, scale)), dtype)
+    return round_to(steps * scale, dtype)
 
 
 @exact("QuantizeLinear", typed_by="output_dtype")

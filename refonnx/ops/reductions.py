@@ -24,6 +24,9 @@ from refonnx.values.dtypes import (
 
 Reducer = Callable[[Array, Axes], Array]
 
+# A smaller logarithm magnifies the rounding of its argument more than fourfold.
+LOG_NEAR_ZERO = 0.25
+
 
 def reduction_axes(rank: int, axes: Array | Axes | None, noop_with_empty_axes: int) -> Axes:
     """The axes that a Reduce node names. To name none is to name all, unless it is a no-op."""
@@ -68,8 +71,7 @@ def _comparable(x: Array) -> Array:
 def reduce_sum(x: Array, axes: Axes) -> Array:
     if not is_float(x.dtype):
         return total(x, axes)
-    scaled, scale = accumulate.scaled_total(x, axes)
-    return scaled * scale
+    return accumulate.without_overflow(lambda x: total(x, axes), x)
 
 
 @_reduction("ReduceMean")
@@ -121,7 +123,14 @@ def reduce_log_sum(x: Array, axes: Axes) -> Array:
         return np.asarray(np.log(total(x.astype(object), axes).astype(FLOAT64)))
     scaled, scale = accumulate.scaled_total(x, axes)
     plain = scaled * scale
-    return np.where(np.isfinite(plain), np.log(plain), np.log(scaled) + np.log(scale))
+    y = np.where(np.isfinite(plain), np.log(plain), np.log(scaled) + np.log(scale))
+    if not (near_one := np.abs(y) < LOG_NEAR_ZERO).any():
+        return y
+    # The 1 is taken from the largest terms before they can absorb the rest.
+    peak = x.max(axes, keepdims=True)
+    peaks = x == peak
+    excess = (total(peaks, axes) * peak - 1) + total(np.where(peaks, 0.0, x), axes)
+    return np.where(near_one & (peak <= 2), np.log1p(excess), y)
 
 
 @_reduction("ReduceLogSumExp")

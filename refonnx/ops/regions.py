@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from refonnx.ops.accumulate import without_overflow
 from refonnx.ops.checks import require, scalar
 from refonnx.ops.context import check_deadline, reserve
 from refonnx.ops.define import accumulating, exact
@@ -59,13 +61,19 @@ def roi_align(
             continue
         top, left = rows.indices.min(), columns.indices.min()
         patch = x[image, :, top : rows.indices.max() + 1, left : columns.indices.max() + 1]
-        # "max" is over the weighted corners of all samples, as the official case has it.
-        combine = np.add if mode == "avg" else np.maximum
-        patch = resample(patch, 1, Taps(rows.indices - top, rows.weights), combine)
-        y[roi] = resample(patch, 2, Taps(columns.indices - left, columns.weights), combine)
-        if mode == "avg":
-            y[roi] /= len(rows.indices) * len(columns.indices) // 4
+        rows, columns = (
+            Taps(rows.indices - top, rows.weights),
+            Taps(columns.indices - left, columns.weights),
+        )
+        y[roi] = without_overflow(partial(_pool_bins, rows, columns, mode), patch)
     return y
+
+
+def _pool_bins(rows: Taps, columns: Taps, mode: str, patch: Array) -> Array:
+    """The maximum is over the weighted corners of all samples, as the official case has it."""
+    combine = np.add if mode == "avg" else np.maximum
+    y = resample(resample(patch, 1, rows, combine), 2, columns, combine)
+    return y / (len(rows.indices) * len(columns.indices) // 4) if mode == "avg" else y
 
 
 def _bin_taps(start: float, length: float, bins: int, size: int, sampling_ratio: int) -> Taps:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from refonnx.ops.checks import integers, normalize_axes, require
-from refonnx.ops.context import reserve
+from refonnx.ops.context import reserve, tolerate
 from refonnx.ops.define import exact
 from refonnx.ops.sampling import (
     Taps,
@@ -215,8 +215,10 @@ def resize(
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
 ) -> Array:
     transformation = coordinate_transformation_mode
-    known = {"tf_half_pixel_for_nn": version == 11, "half_pixel_symmetric": version >= 19}
-    require(known.get(transformation, True), f"Resize-{version} has no mode {transformation!r}")
+    no_such_mode = f"Resize-{version} has no mode {transformation!r}"
+    require(transformation != "half_pixel_symmetric" or version >= 19, no_such_mode)
+    if transformation == "tf_half_pixel_for_nn" and version > 11:
+        tolerate(no_such_mode)
     require(mode != "cubic" or math.isfinite(cubic_coeff_a), "cubic_coeff_a must be finite")
     axes = normalize_axes(axes, x.ndim) if axes else range(x.ndim)
     old, crops = [x.shape[axis] for axis in axes], [_WHOLE] * len(axes)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from refonnx.ops.accumulate import without_overflow
 from refonnx.ops.checks import integers, require
 from refonnx.ops.context import check_deadline, reserve
 from refonnx.ops.define import accumulating
@@ -106,7 +107,7 @@ def interpolate(x: Array, weighted_sums: Callable[[Array], Array]) -> Array:
         parts = [weighted_sums(part.astype(FLOAT64)) for part in (x.real, x.imag)]
         return np.stack(parts, axis=-1).view(np.complex128)[..., 0]
     wide = x.astype(FLOAT64, copy=False)
-    y = weighted_sums(wide)
+    y = without_overflow(weighted_sums, wide)
     if not is_integer(x.dtype):
         return y
     # The result is truncated, so rounding noise must not leave it just short of a whole number.

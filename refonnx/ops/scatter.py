@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from refonnx.errors import ExecutionError
-from refonnx.ops.accumulate import balanced_factors
+from refonnx.ops.accumulate import balanced_factors, without_overflow
 from refonnx.ops.checks import normalize_axis, require
+from refonnx.ops.context import tolerate
 from refonnx.ops.define import exact
 from refonnx.ops.indexing import element_coordinates, tuple_coordinates
 from refonnx.values.dtypes import (
@@ -24,7 +25,6 @@ from refonnx.values.rounding import round_to, widen
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
-_REDUCTION_SINCE = {"max": 18, "min": 18, "mean": 29}
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,
@@ -92,8 +92,9 @@ def _scatter(
 
 
 def _require_defined(reduction: Reduction, data: Array, version: int) -> None:
-    since = _REDUCTION_SINCE.get(reduction, 1)
-    require(version >= since, f"reduction {reduction!r} needs opset {since}")
+    require(reduction != "mean" or version >= 29, "reduction 'mean' needs opset 29")
+    if reduction in ("max", "min") and version < 18:
+        tolerate(f"reduction {reduction!r} needs opset 18")
     if data.dtype == STRING:
         defined = reduction in ("none", "add")
     elif data.dtype.kind == "c":
@@ -114,10 +115,7 @@ def _reduce_runs(terms: Array, counts: Array, reduction: Reduction) -> Array:
         return round_to(_products(terms, starts), dtype)
     if is_float(dtype) and reduction in ("add", "mean"):
         divisors = counts[:, None] if reduction == "mean" else 1
-        sums = np.add.reduceat(terms, starts) / divisors
-        if not np.isfinite(sums).all():  # Perhaps only a partial sum overflowed.
-            scaled = np.add.reduceat(terms * 2.0**-64, starts) / divisors * 2.0**64
-            sums = np.where(np.isfinite(sums), sums, scaled)
+        sums = without_overflow(lambda x: np.add.reduceat(x, starts) / divisors, terms)
         return round_to(sums, dtype)
     reduced = _UFUNCS[reduction].reduceat(terms, starts, dtype=terms.dtype)
     return reduced if dtype == STRING else round_to(reduced, dtype)

@@ -80,7 +80,8 @@ def flatten(x: Array, *, axis: int) -> Array:
 def squeeze(x: Array, axes: Array | Sequence[int] | None = None) -> Array:
     if axes is None:
         return x.squeeze()
-    dropped = normalize_axes(integers(axes, "axes"), x.ndim)
+    # Unlike Unsqueeze's, the specification does not forbid naming an axis twice.
+    dropped = tuple({normalize_axis(axis, x.ndim) for axis in integers(axes, "axes")})
     for axis in dropped:
         require(x.shape[axis] == 1, f"cannot squeeze axis {axis}, of size {x.shape[axis]}")
     return x.squeeze(dropped)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from refonnx.ops.accumulate import without_overflow
 from refonnx.ops.checks import normalize_axis, require, scalar
 from refonnx.ops.context import reserve, tolerate
 from refonnx.ops.define import accumulating, elementary
@@ -27,7 +28,11 @@ def _transform(x: Array, length: int, axis: int, inverse: int, onesided: int) ->
     reserve(shape)
     if not x.size:
         return np.zeros(shape)
-    signal = (x if parts == 1 else np.ascontiguousarray(x).view(np.complex128))[..., 0]
+    return without_overflow(lambda x: _fft(x, length, axis, inverse, onesided), x)
+
+
+def _fft(x: Array, length: int, axis: int, inverse: int, onesided: int) -> Array:
+    signal = (x if x.shape[-1] == 1 else np.ascontiguousarray(x).view(np.complex128))[..., 0]
     if onesided and inverse:
         return np.fft.irfft(signal, length, axis)[..., None]
     y = (np.fft.rfft if onesided else np.fft.ifft if inverse else np.fft.fft)(signal, length, axis)

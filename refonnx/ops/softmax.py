@@ -1,36 +1,50 @@
 """Softmax and its relatives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
+from refonnx.ops import double_double
 from refonnx.ops.accumulate import log_total_exp
 from refonnx.ops.checks import normalize_axis
 from refonnx.ops.define import accumulating, exact
 from refonnx.ops.reductions import arg_max
-from refonnx.values.dtypes import Array
+from refonnx.values.dtypes import FLOAT64, Array, DType
+
+
+def _exp_of_difference(x: Array, peak: Array) -> Array:
+    """exp(x - peak) to float64's precision: the exponential magnifies the difference's rounding."""
+    high, low = double_double.add((x, 0.0), (-peak, 0.0))
+    y: Array = np.exp(high)
+    y += y * np.where(np.isfinite(low), low, 0.0)
+    return y
 
 
 @accumulating("Softmax", since=13)
-def softmax(x: Array, *, axis: int = -1) -> Array:
+def softmax(x: Array, *, axis: int = -1, input_types: Sequence[DType] = ()) -> Array:
     """Of a float64 tensor. A row that is all -inf, or holds +inf or NaN, gives NaN."""
     axis = normalize_axis(axis, x.ndim)
     if not x.size:
         return x
-    y: Array = x - x.max(axis, keepdims=True)
-    np.exp(y, out=y)
+    peak = x.max(axis, keepdims=True)
+    if FLOAT64 in input_types:
+        y = _exp_of_difference(x, peak)
+    else:
+        y = x - peak
+        np.exp(y, out=y)
     y /= y.sum(axis, keepdims=True)
     return y
 
 
 @accumulating("LogSoftmax", since=13)
-def log_softmax(x: Array, *, axis: int = -1) -> Array:
+def log_softmax(x: Array, *, axis: int = -1, input_types: Sequence[DType] = ()) -> Array:
     axis = normalize_axis(axis, x.ndim)
     if not x.size:
         return x
-    y: Array = x - x.max(axis, keepdims=True)
-    y -= log_total_exp(y, (axis,))
+    peak = x.max(axis, keepdims=True)
+    y: Array = x - peak
+    y -= log_total_exp(y, (axis,), _exp_of_difference(x, peak) if FLOAT64 in input_types else None)
     return y
 
 
@@ -43,18 +57,27 @@ def hardmax(x: Array, *, axis: int = -1) -> Array:
     return y
 
 
-def _flattening(along_rows: Callable[[Array], Array]) -> Callable[..., Array]:
+def _rows(x: Array, axis: int, version: int) -> Array:
     """Before version 13, all the axes from `axis` on make one row."""
-
-    def operator(x: Array, *, axis: int, version: int) -> Array:
-        # Version 1 sets no range, and its text allows rows of one element.
-        split = axis if version == 1 and axis == x.ndim else normalize_axis(axis, x.ndim)
-        rows = x.reshape(math.prod(x.shape[:split]), math.prod(x.shape[split:]))
-        return along_rows(rows).reshape(x.shape)
-
-    return operator
+    # Version 1 sets no range, and its text allows rows of one element.
+    split = axis if version == 1 and axis == x.ndim else normalize_axis(axis, x.ndim)
+    return x.reshape(math.prod(x.shape[:split]), math.prod(x.shape[split:]))
 
 
-flattened_softmax = accumulating("Softmax")(_flattening(softmax))
-accumulating("LogSoftmax")(_flattening(log_softmax))
-exact("Hardmax")(_flattening(hardmax))
+@accumulating("Softmax")
+def flattened_softmax(
+    x: Array, *, axis: int, version: int, input_types: Sequence[DType] = ()
+) -> Array:
+    return softmax(_rows(x, axis, version), input_types=input_types).reshape(x.shape)
+
+
+@accumulating("LogSoftmax")
+def flattened_log_softmax(
+    x: Array, *, axis: int, version: int, input_types: Sequence[DType]
+) -> Array:
+    return log_softmax(_rows(x, axis, version), input_types=input_types).reshape(x.shape)
+
+
+@exact("Hardmax")
+def flattened_hardmax(x: Array, *, axis: int, version: int) -> Array:
+    return hardmax(_rows(x, axis, version)).reshape(x.shape)

@@ -33,6 +33,7 @@ class Site:
     attributes: dict[str, Any]
     captures: tuple[str, ...]
     unrounded: bool  # under `precision="float64"`
+    path: str = ""  # where in the model its graph is
 
 
 def bind(site: Site, types: Sequence[TypeKey | None]) -> tuple[Call, Sequence[TypeKey | None]]:
@@ -148,6 +149,8 @@ def _with_attributes(
         keywords["version"] = site.version
     if "output_count" in parameters.supplied:
         keywords["output_count"] = len(site.outputs)
+    if "output_names" in parameters.supplied:
+        keywords["output_names"] = site.outputs
     if "input_types" in parameters.supplied:
         keywords["input_types"] = [
             unrounded_dtype(key) if site.unrounded and isinstance(key, np.dtype) else key
@@ -171,8 +174,7 @@ def _with_attributes(
 def _generator(site: Site) -> "np.random.Generator":
     """One stream per node and run, so that no node's draws depend on which others ran."""
     run, seed = CURRENT_RUN.get(), site.attributes.get("seed")
-    # Keyed by name, so that the calls of one function share a stream and do not repeat it.
-    name = ",".join(site.outputs)
+    name = site.path + ",".join(site.outputs)
     if (name, seed) not in run.generators:
         if seed is None:
             entropy = [run.seed % 2**64, zlib.crc32(name.encode())]

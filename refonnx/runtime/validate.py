@@ -106,6 +106,21 @@ def _require_all(required: frozenset[str], attributes: dict[str, Any]) -> None:
         raise ModelError(f"required attribute {min(missing)!r} is missing")
 
 
+def respell(attributes: dict[str, Any], parameters: Parameters) -> bool:
+    """Mend the misspellings that exporters have shipped. Says whether there were any."""
+    mended: dict[str, Any] = {}
+    if "auto_pad" in parameters.choices and attributes.get("auto_pad") == "":
+        mended["auto_pad"] = "NOTSET"
+    if "activations" in parameters.choices and (given := attributes.get("activations")):
+        proper = {name.lower(): name for name in parameters.choices["activations"]}
+        if (names := tuple(proper.get(name.lower(), name) for name in given)) != given:
+            mended["activations"] = names
+    for name, value in mended.items():
+        tolerate(f"attribute {name!r} is {attributes[name]!r}; it is read as {value!r}")
+    attributes.update(mended)
+    return bool(mended)
+
+
 def check_parameters(
     attributes: dict[str, Any], parameters: Parameters, signature: Signature | None
 ) -> None:

@@ -26,6 +26,14 @@ def in_function(body, opset=21, imports=""):
     return parse(f"{HEAD} {{ y = f.F(x) }} {function}", opset, '"f" : 1')
 
 
+def with_axes(node, constants="", opset=21):
+    """`node` reads x as `t`, of shape [1, 2, 2]."""
+    shapes = "int64[3] deep = {1, 2, 2}, int64[2] flat = {2, 2}" + (constants and ", " + constants)
+    return parse(
+        f"{HEAD} <{shapes}> {{ t = Reshape(x, deep) v = {node} y = Reshape(v, flat) }}", opset
+    )
+
+
 def edited(graph, edit):
     model = parse(graph)
     edit(model)
@@ -50,6 +58,29 @@ SIGNS = np.array([[-1, 1], [-1, 1]], np.float32)
 SPECTRUM = np.array([[[[4, 0], [-2, 0]]], [[[0, 0], [-4, 0]]]], np.float32)
 STFT = "g (float[2, 2] x) => (float[2, 1, 2, 2] y) <int64 n = {2}>"
 TOLERATED = {
+    "auto_pad": (with_axes('MaxPool<kernel_shape = [1], auto_pad = "">(t)'), X),
+    "read as .'Relu'": (
+        with_axes(
+            'RNN<activations = ["relu"]>(t, w, r)',
+            "float[1, 2, 2] w = {1, 0, 0, 1}, float[1, 2, 2] r = {0, 0, 0, 0}",
+        ),
+        np.maximum(X, 0),
+    ),
+    "tf_half_pixel_for_nn": (
+        with_axes(
+            'Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(t, "", s)',
+            "float[3] s = {1, 1, 1}",
+        ),
+        X,
+    ),
+    "needs opset 18": (
+        with_axes(
+            'ScatterElements<reduction = "max">(t, i, u)',
+            "int64[1, 1, 1] i = {0}, float[1, 1, 1] u = {-9}",
+            opset=16,
+        ),
+        X,
+    ),
     "LayerNormalization": (parse(f"{HEAD} {{ {NORMALIZE} }}", 11), SIGNS),
     "LayerNormalization is used": (in_function(NORMALIZE, 11), SIGNS),
     "rank 2": (parse(f'{STFT} {{ y = STFT(x, n, "", n) }}'), SPECTRUM),

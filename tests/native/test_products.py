@@ -69,7 +69,12 @@ def test_conv(data, dtype, sizes):
 @given(st.data(), st.sampled_from(FLOATS), st.sampled_from([(2, 3, 9), (1, 5, 8, 9), (3, 1, 70)]))
 def test_batch_normalization(data, dtype, shape):
     parameters = [data.draw(tensors(shape[1:2], dtype, KINDS)) for _ in range(4)]
-    assert_exact("BatchNormalization", data.draw(tensors(shape, dtype)), *parameters, epsilon=0.25)
+    x = data.draw(tensors(shape, dtype))
+    scale, bias, mean, var = (p.astype("f8").reshape(-1, *[1] * (x.ndim - 2)) for p in parameters)
+    with np.errstate(all="ignore"):  # Only numpy can tell whether an intermediate overflowed.
+        plain = (x.astype("f8") - mean) * (scale / np.sqrt(var + 0.25)) + bias
+    unsure = dtype != FLOAT32 and not np.isfinite(plain).all()  # The others share one C loop.
+    assert_exact("BatchNormalization", x, *parameters, epsilon=0.25, may_decline=unsure)
 
 
 def test_a_sum_is_kept_in_float64_between_passes():

@@ -94,7 +94,7 @@ def test_refusals():
         run_node("ScatterElements", x, np.int64([0, -3]), x)
     with pytest.raises(refonnx.ExecutionError, match="updates must have shape"):
         run_node("ScatterND", x, np.int64([[0], [1]]), x[:1])
-    with pytest.raises(refonnx.ExecutionError, match="needs opset 18"):
-        run_node("ScatterElements", x, np.int64([0, 1]), x, reduction="max", opset=16)
+    with pytest.raises(refonnx.ExecutionError, match="needs opset 29"):
+        run_node("ScatterElements", x, np.int64([0, 1]), x, reduction="mean", opset=18)
     with pytest.raises(refonnx.ExecutionError, match="not defined for complex"):
         reduced("max", [1j, 2], np.complex64)

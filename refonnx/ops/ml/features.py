@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from refonnx.ops.accumulate import scaled_norm, scaled_total
 from refonnx.ops.checks import require
 from refonnx.ops.context import reserve
 from refonnx.ops.define import ML, accumulating, elementary, exact
@@ -75,10 +76,10 @@ def normalizer(x: Array, *, norm: Literal["MAX", "L1", "L2"]) -> Array:
     if norm == "MAX":
         scaled, divisor = rows, rows.max(axis=1, keepdims=True, initial=-np.inf)
     else:
-        # Scaling by a power of two is exact, and keeps the sum in range.
-        _, exponent = np.frexp(np.abs(rows).max(axis=1, keepdims=True, initial=0))
-        scaled = np.ldexp(rows, -exponent)
-        divisor = np.linalg.norm(scaled, 1 if norm == "L1" else 2, axis=1, keepdims=True)
+        divisor, unit = (
+            scaled_total(np.abs(rows), (1,)) if norm == "L1" else scaled_norm(rows, (1,))
+        )
+        scaled = rows / unit
     return np.where(divisor == 0, rows, scaled / divisor).reshape(x.shape)
 
 
