@@ -32,6 +32,8 @@ typedef struct {
     Function function;
 } Entry;
 
+static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t padded(int64_t n) { return (n + GROUP - 1) & -GROUP; }
 
 // Calls `task` once for each index below `count`, on up to `threads` threads.

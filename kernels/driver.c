@@ -13,9 +13,6 @@ typedef struct {
     _Alignas(64) char bytes[BLOCK * sizeof(double) + 320];
 } Block;
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // How many items of `size` elements make a task.
 static int64_t batch_of(int64_t size) { return divide_up(TASK_SIZE, size); }
 

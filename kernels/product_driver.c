@@ -20,9 +20,6 @@ typedef struct {
 } Offsets;
 _Static_assert((int)COLUMNS <= DEPTH && DEPTH % GROUP == 0, "Offsets must hold any side");
 
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 static int64_t offset_of(const View *view, int64_t index) {
     int64_t offset = 0;
     for (int axis = view->rank - 1; axis > 0; index /= view->shape[axis--])
