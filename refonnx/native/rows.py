@@ -25,7 +25,7 @@ from refonnx.native.library import (
 )
 from refonnx.ops.accumulate import Axes, reduced_shape
 from refonnx.ops.context import CURRENT_RUN
-from refonnx.values.dtypes import FLOAT64, Array, DType
+from refonnx.values.dtypes import FLOAT64, Array, DType, is_float
 
 _COST = 4  # of an element, in additions
 _NOTHING = ffi.new("Norm *")
@@ -150,6 +150,8 @@ def layer_normalization(
     stash_type: DType | None,
     output_count: int,
 ) -> Result:
+    if stash_type is None or not is_float(stash_type):
+        return NotImplemented
     return _normalize("layer_norm", x, scale, bias, axis, epsilon, min(output_count, 3))
 
 

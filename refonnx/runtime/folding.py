@@ -1,6 +1,6 @@
 """Work on constants, done once: nodes that read nothing else, and the widening of weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,10 +31,12 @@ def fold(plan: Plan, constants: dict[str, Value], budget: Budget) -> list[Step]:
     rest: list[Step] = []
     needed = set(plan.results)
     charged: dict[str, int] = {}
+    given = {id(_owner(x)) for x in constants.values() if x is not None}
     for step, dead in plan.steps:
         made = _evaluate(step, constants)
-        # A node without inputs hands out its attribute, which the session holds anyway.
-        sizes = {name: x.nbytes if step.inputs else 0 for name, x in made.items()}
+        if not step.inputs:  # It hands out its attribute, which the session holds anyway.
+            given.update(id(_owner(x)) for x in made.values())
+        sizes = {name: _bytes_held(x, given) if step.inputs else 0 for name, x in made.items()}
         if made and budget.take(sum(sizes.values())):
             constants |= made
             charged |= sizes
@@ -46,6 +48,16 @@ def fold(plan: Plan, constants: dict[str, Value], budget: Budget) -> list[Step]:
                 budget.left += charged[name]
                 del constants[name]
     return rest
+
+
+def _owner(x: Array) -> Array:
+    return x.base if isinstance(x.base, np.ndarray) else x
+
+
+def _bytes_held(x: Array, given: Container[int]) -> int:
+    """A slice of a computed tensor keeps all of that tensor alive."""
+    owner = _owner(x)
+    return x.nbytes if id(owner) in given else max(x.nbytes, owner.nbytes)
 
 
 def _is_pure(step: Step) -> bool:

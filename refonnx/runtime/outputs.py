@@ -26,6 +26,9 @@ class Outputs(tuple[Value, ...]):
             raise KeyError(f"no output {key!r}: there are {list(self._names)}")
         return super().__getitem__(self._names.index(key))
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._names if isinstance(key, str) else super().__contains__(key)
+
     def keys(self) -> tuple[str, ...]:
         return self._names
 

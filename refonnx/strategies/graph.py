@@ -9,8 +9,9 @@ from onnx import GraphProto, NodeProto
 
 from refonnx.ops.registry import BUILT_IN
 from refonnx.ops.signature import NOTHING, TypeKey
-from refonnx.runtime.compile import Compiler, compile_node
+from refonnx.runtime.compile import compile_node
 from refonnx.runtime.execute import at_node
+from refonnx.runtime.scope import Compiler
 from refonnx.strategies.choices import Choices, Odds
 from refonnx.strategies.options import Combination, Options, Schema, schema_at
 from refonnx.strategies.protos import attribute_proto, value_info

@@ -19,8 +19,10 @@ from refonnx.values.dtypes import (
     finite_range,
     is_float,
     is_integer,
+    is_numpy_type,
 )
 from refonnx.values.memory import FEW_ELEMENTS, require_room
+from refonnx.values.sequences import TypedSequence
 
 # What `precision="float64"` replaces. Narrower floats hold quantised data, whose rounding is
 # the point of the model and not an error of arithmetic.
@@ -43,6 +45,10 @@ def unrounded_dtype(dtype: DType) -> DType:
 
 def unrounded(value: Value) -> Value:
     """The value that stands for `value` when nothing is rounded between nodes."""
+    if isinstance(value, TypedSequence):
+        if value.dtype not in ARITHMETIC_FLOATS:
+            return value  # A copy for each trip would make a Loop that fills it quadratic.
+        return TypedSequence(map(widen, value), FLOAT64)
     if isinstance(value, list):
         return [unrounded(item) for item in value]
     if isinstance(value, np.ndarray) and value.dtype in ARITHMETIC_FLOATS:
@@ -81,7 +87,7 @@ def round_to(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
 
 def _as_native(x: Array) -> Array:
     """The same numbers in a type of numpy's own: casts between two ml_dtypes are unreliable."""
-    if x.dtype.type.__module__ == "numpy":
+    if is_numpy_type(x.dtype):
         return x
     return x.astype(FLOAT32 if is_float(x.dtype) else INT32)
 

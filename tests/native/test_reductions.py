@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import refonnx
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from tests.native.harness import (
     FLOATS,
@@ -17,7 +18,7 @@ from tests.native.harness import (
     shapes,
     tensors,
 )
-from tests.support import assert_same
+from tests.support import assert_same, run_node
 
 ORDERED = [*FLOATS, INT32, INT64, np.dtype(np.int8), np.dtype(np.uint8)]
 SUMS = ["ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare"]
@@ -176,3 +177,9 @@ def test_layer_normalization_under_a_large_offset(dtype, offset):
 def test_normalization_of_squares_out_of_range(op, size):
     x = np.array([[size, -size]])
     assert_rounded(op, x, np.ones(2), epsilon=0.0, may_decline=True)
+
+
+def test_a_bad_stash_type_is_refused_at_any_size():
+    x = np.ones((64, 64), np.float32)
+    with pytest.raises(refonnx.ExecutionError, match="stash_type"):
+        run_node("LayerNormalization", x, x[0], stash_type=7)

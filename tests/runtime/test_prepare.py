@@ -250,3 +250,13 @@ def test_a_node_seen_before_is_still_checked_for_its_names(nodes, cause):
     refonnx.Session(model_of("y = Neg(x)", {"x": K}))
     with pytest.raises(refonnx.ModelError, match=cause):
         refonnx.Session(model_of(nodes, {"x": K}))
+
+
+def test_a_folded_slice_is_charged_for_the_tensor_that_it_keeps_alive(monkeypatch):
+    monkeypatch.setattr(prepare, "MOST_BYTES", 1000)
+    nodes = "a = Neg(k)\n s = Slice(a, start, end)\n b = Abs(k)\n y = Concat <axis = 0> (x, s, b)"
+    feeds, bounds = ones(x=1), {"start": np.int64([0]), "end": np.int64([1])}
+    session = checked(model_of(nodes, feeds, **ones(k=200), **bounds), feeds)
+    ((_, constants),) = session._preparer._starts.values()
+    folded = [x for name, x in constants.items() if name not in session._graph.constants]
+    assert 0 < sum(x.base.nbytes for x in folded) <= 1000

@@ -1,4 +1,5 @@
 import pickle
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import onnx
 import pytest
 
 import refonnx
+from refonnx.ops import sequences
 from tests.support import assert_same, parse, run_node
 
 CHAIN = parse("""g (float[N] x, float[N] y) => (float[N] z, int64[1] n) {
@@ -161,7 +163,78 @@ def test_an_error_names_cause_node_version_and_operands():
     ]
 
 
-@pytest.mark.parametrize("options", [{"precision": "float32"}, {"threads": 0}])
+@pytest.mark.parametrize(
+    "options",
+    [{"precision": "float32"}, {"threads": 0}, {"threads": 1.5}, {"seed": None}, {"limits": 5}],
+)
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         refonnx.Session(CHAIN, **options)
+
+
+def test_outputs_know_their_names():
+    outputs = refonnx.run(CHAIN, FEEDS)
+    assert "z" in outputs
+    assert "s" not in outputs
+
+
+def test_options_may_be_numpy_integers():
+    model = parse("g () => (float[4] y) { y = RandomNormal <shape = [4]> () }")
+    outputs = refonnx.run(model, seed=np.int64(3), threads=np.int32(2))
+    assert_same(outputs, refonnx.run(model, seed=3))
+
+
+def test_a_time_limit_leaves_out_the_callers_time_between_steps(monkeypatch):
+    steps = refonnx.Session(CHAIN, limits=refonnx.Limits(seconds=600)).trace(FEEDS)
+    next(steps)
+    later = time.monotonic() + 3600
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert len(list(steps)) == 2
+
+
+BRANCH = "b () => (float[2] r) { r = RandomNormalLike(x) }"
+DRAW = '<domain: "local", opset_import: ["" : 21]> Draw (p) => (q) { q = RandomNormalLike(p) }'
+
+
+@pytest.mark.parametrize(
+    "node", ["local.Draw(x)", f"If <then_branch = {BRANCH}, else_branch = {BRANCH}> (c)"]
+)
+def test_a_draw_does_not_depend_on_which_outputs_are_asked_for(node):
+    graph = f"g (float[2] x, bool c) => (float[2] a, float[2] b) {{ a = {node}\n b = {node} }}"
+    session = refonnx.Session(parse(f"{graph}\n{DRAW}", imports='"local" : 1'))
+    feeds = {"x": FEEDS["x"], "c": True}
+    a, b = session.run(feeds)
+    assert (a != b).all()
+    assert_same(session.run(feeds, ["b"])[0], b)
+
+
+def test_plans_for_chosen_outputs_do_not_pile_up():
+    session = refonnx.Session(CHAIN)
+    for count in range(1, 200):
+        assert len(session.run(FEEDS, ["s"] * count)) == count
+    assert len(session._partial_plans) < 100
+
+
+def test_float64_keeps_the_type_of_an_empty_sequence():
+    model = parse("g (seq(float[?]) s, int64[1] t) => (seq(float[?]) y) {y = SequenceInsert(s, t)}")
+    with pytest.raises(refonnx.ExecutionError, match="cannot mix element types"):
+        refonnx.run(model, {"s": [], "t": [1]}, precision="float64")
+
+
+def test_float64_fills_a_sequence_in_place(monkeypatch):
+    model = parse("""g (int64 n, float[2] x) => (seq(float[2]) y) {
+        empty = SequenceEmpty()
+        y = Loop <body = b (int64 i, bool c, seq(float[2]) s) => (bool c, seq(float[2]) t) {
+            t = SequenceInsert(s, x)
+        }> (n, "", empty)
+    }""")
+    filled, insert = [], sequences.insert_in_place
+
+    def recording(sequence, index, tensor):
+        filled.append(sequence)
+        insert(sequence, index, tensor)
+
+    monkeypatch.setattr(sequences, "insert_in_place", recording)
+    (y,) = refonnx.run(model, {"n": 5, "x": FEEDS["x"]}, precision="float64")
+    assert_same(y, [FEEDS["x"].astype(np.float64)] * 5)
+    assert len(set(map(id, filled))) == 1

@@ -1,0 +1,37 @@
+"""What a graph or a function body is compiled with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from onnx import FunctionProto, NodeProto
+
+from refonnx.errors import LimitError
+from refonnx.ops.registry import (
+    Registry,
+)
+from refonnx.runtime import functions
+from refonnx.runtime.limits import MAX_NESTING
+from refonnx.values.external import ExternalData
+
+
+@dataclass(slots=True)
+class Compiler:
+    """What stays the same throughout a graph or a function body."""
+
+    registries: Sequence[Registry]
+    kernels: bool
+    unrounded: bool
+    external: ExternalData | None
+    opsets: dict[str, int] = field(default_factory=dict)
+    local_functions: dict[functions.FunctionKey, FunctionProto] = field(default_factory=dict)
+    depth: int = 0
+    path: str = ""  # the outputs of the nodes around it, which tell it from others like it
+    passed_bytes: list[int] = field(default_factory=lambda: [0])  # shared with nested ones
+
+    def nested(self, node: NodeProto, **changes: Any) -> "Compiler":
+        """For a subgraph of `node`, or the function that it calls."""
+        if self.depth >= MAX_NESTING:
+            raise LimitError(f"graphs are nested deeper than the limit of {MAX_NESTING}")
+        path = f"{self.path}{next(filter(None, node.output), '')}/"
+        return replace(self, depth=self.depth + 1, path=path, **changes)
