@@ -66,6 +66,11 @@ def _fourier(node: Observed, index: int, y: Array, f: Format) -> Array:
     return terms.sensitivity()(node, index, y, f) + f.eps * growth * max(peak(y), peak(node.x))
 
 
+def _softplus(node: Observed, index: int, y: Array, f: Format) -> Array:
+    """As x + log(1 + exp(-x)), two terms of the size of x cancel, until exp leaves its range."""
+    return f.eps * np.minimum(_x(node), -math.log(f.tiny))
+
+
 def _quotient(node: Observed, index: int, y: Array, f: Format) -> Array:
     """A product with the divisor's reciprocal, which may itself leave the normal range."""
     reciprocal = 1 / magnitude(node.inputs[1])
@@ -125,7 +130,7 @@ _TABLE = {
     "Erf": Budget(4, 16, steps=1),
     "DFT STFT": Budget(4, term=_fourier),
     "Tanh Sigmoid": Budget(4, 4),
-    "Softplus": Budget(6, 1),
+    "Softplus": Budget(6, 1, _softplus),
     "Elu Celu": Budget(4, term=_in_eps(lambda node, y: 2 * abs(node.attribute("alpha")))),
     "Selu": Budget(
         4, term=_in_eps(lambda n, y: 2 * abs(n.attribute("alpha") * n.attribute("gamma")))

@@ -120,3 +120,11 @@ def test_crossed_bounds_may_be_refused_until_the_text_settles_them(opset, low, v
         opset=opset,
     )
     assert refonnx.diff(model, {"x": X}, backend=refuses).verdict == verdict
+
+
+def test_softplus_may_cancel_two_terms_of_the_size_of_x():
+    model = parse("g (float[200] x) => (float[200] y) { y = Softplus(x) }")
+    x = np.linspace(-20, 0, 200, dtype=np.float32)
+    y = x + np.log(1 + np.exp(-x))
+    assert refonnx.compare(model, {"x": x}, [y]).verdict == "match"
+    assert refonnx.compare(model, {"x": x}, [y + np.float32(1e-5)]).verdict == "mismatch"
