@@ -49,7 +49,9 @@ def _transform_domain(node: Observed) -> Any:
     if kind not in ("PROBIT", "SOFTMAX_ZERO") or not isinstance(scores, np.ndarray):
         return False
     wide = as_float64(scores)
-    return _in_scores(node, ~np.isfinite(wide) if kind == "PROBIT" else ~wide.any(-1)[..., None])
+    return _in_scores(
+        node, ~np.isfinite(wide) if kind == "PROBIT" else ~wide.any(-1, keepdims=True)
+    )
 
 
 @open_point("normalizer-overflow", "undefined", "ai.onnx.ml.Normalizer")
