@@ -15,7 +15,7 @@ from refonnx.differential.settings import Settings
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.execute import Event, Hook
 from refonnx.runtime.outputs import Outputs
-from refonnx.runtime.session import Session, run_with_hook
+from refonnx.runtime.session import Session, limits_of, run_with_hook
 from refonnx.values.dtypes import Array, DType, Value, finite_range
 from refonnx.values.rounding import round_to
 
@@ -46,7 +46,8 @@ def variants(
     if seeds.start == 0:
         for sign in (1, -1):  # Real errors are often biased, and then do not average out.
             yield _attempt(session, feeds, partial(_perturb, settings, None, sign))
-        yield _attempt(Session(model, precision="float64"), feeds, None)
+        unrounded = Session(model, precision="float64", limits=limits_of(session))
+        yield _attempt(unrounded, feeds, None)
         yield flushed(session, feeds)
         yield _attempt(session, feeds, partial(_snap, settings))
     for seed in seeds:

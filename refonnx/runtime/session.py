@@ -68,6 +68,7 @@ class Session:
         self._unrounded = precision == "float64"
         self._threads = threads or available_cores()
         self._seed = _integer("seed", seed)
+        self._limits = limits
         self._seconds = limits.seconds if limits else None
         self._memory = available_memory()
         self._watch_memory = False
@@ -191,6 +192,10 @@ def _integer(option: str, value: object) -> int:
 
 def graph_of(session: Session) -> Graph:
     return session._graph
+
+
+def limits_of(session: Session) -> Limits | None:
+    return session._limits
 
 
 def run_with_hook(
