@@ -33,7 +33,7 @@ def name_of(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     """A page's examples share one scope, which has what the reader is assumed to have."""
     monkeypatch.chdir(tmp_path)
-    model = parse("g (float[2] x) => (float[2] y) { hidden = Neg(x)  y = Relu(hidden) }")
+    model = parse("g (float[N] x) => (float[N] y) { hidden = Neg(x)  y = Relu(hidden) }")
     onnx.save(model, "model.onnx")
     x = np.float32([np.nan, -1])
     scope = {"refonnx": refonnx, "model": model, "x": x, "feeds": {"x": x}}
