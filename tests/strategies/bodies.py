@@ -33,6 +33,8 @@ def body_is_unfit(node, attributes, inputs, opset):
         return "it takes Log of integers, or lets their squares overflow"
     if name == "SequenceMap" and not first:
         return "an empty sequence does not show the type that the body needs"
+    if name == "ReduceLogSumExp" and integers and not first.size:
+        return "it casts the -inf of an empty sum to an integer, which is undefined"
     if name == "Shrink" and integers and first.dtype.kind == "u":
         return "it takes Neg of an unsigned integer"
     if name == "Shrink" and integers and attributes["bias"] % 1:

@@ -52,29 +52,32 @@ def check(case, rng, converted=0.25):
 
 def check_inference(model, events):
     """Types and shapes are those that ONNX infers when the outputs declare none."""
-    values, unjudged = {}, set()
-    for event in reversed(events):  # Gradient runs some nodes a second time, in float64.
-        values.update(zip(event.step.outputs, event.outputs, strict=False))
-        unjudged.update(event.step.outputs if inference_is_wrong(event) else ())
     bare = copy.copy(model)
     del bare.graph.output[:]
-    unjudged.update(info.name for info in bare.graph.value_info)
     graph = onnx.shape_inference.infer_shapes(bare, check_type=True).graph
-    inferred = [info for info in graph.value_info if info.name not in unjudged]
-    for info in inferred:
-        declared, value = decode_type(info.type), values[info.name]
-        assert fits(value, declared), f"{info.name} is not the inferred {declared}"
+    types = {info.name: decode_type(info.type) for info in (*graph.input, *graph.value_info)}
+    values, unjudged = {}, {info.name for info in bare.graph.value_info}
+    for event in reversed(events):  # Gradient runs some nodes a second time, in float64.
+        values.update(zip(event.step.outputs, event.outputs, strict=False))
+        unjudged.update(event.step.outputs if inference_is_wrong(event, types) else ())
+    inferred = [info.name for info in graph.value_info if info.name not in unjudged]
+    for name in inferred:
+        assert fits(values[name], types[name]), f"{name} is not the inferred {types[name]!r}"
     return len(inferred)
 
 
-def inference_is_wrong(event):
-    """ConvTranspose with SAME padding gives input x stride, as its text says. ONNX infers less
-    where the stride is longer than the kernel."""
-    attributes = event.step.attributes
-    if event.step.node.op_type != "ConvTranspose" or "SAME" not in attributes["auto_pad"]:
-        return False
-    spans = (np.array(event.inputs[1].shape[2:]) - 1) * attributes.get("dilations", 1) + 1
-    return (attributes.get("strides", 1) > spans).any()
+def inference_is_wrong(event, types):
+    """Why ONNX infers another shape than its text gives, if it does."""
+    node, attributes = event.step.node, event.step.attributes
+    if node.op_type == "ConvTranspose" and "SAME" in attributes["auto_pad"]:
+        spans = (np.array(event.inputs[1].shape[2:]) - 1) * attributes.get("dilations", 1) + 1
+        if (attributes.get("strides", 1) > spans).any():
+            return "it gives less than input x stride where the stride is longer than the kernel"
+    if node.op_type == "Attention" and event.inputs[2].ndim == 3 and node.input[2] in types:
+        shape = types[node.input[2]].shape
+        if not (shape and isinstance(shape[2], int)):
+            return "it takes an unknown hidden size of V as 0"
+    return None
 
 
 def fits(value, declared):

@@ -85,6 +85,8 @@ def attention(n: Draft) -> None:
     n.tensor("V", layout(v_size), _tame(n))
     if packed:
         n.set(q_num_heads=q_heads, kv_num_heads=kv_heads)
+        if not n.inputs[2].static:
+            n.open_shape()  # ONNX infers a symbolic hidden size as 0.
     if cached := n.chance(0.3):
         past = draw_size(choices, 0, 4)
         n.tensor("past_key", (batch, kv_heads, past, size), _tame(n))
