@@ -25,6 +25,8 @@ def body_is_unfit(node, attributes, inputs, opset):
         return "it reshapes an empty tensor with -1"
     if name == "FlexAttention" and opset < 18:
         return "it imports no opset, but uses recent operators"
+    if name == "CastLike" and "e8m0" in inputs[1].dtype.name and attributes["round_mode"] != "up":
+        return "it does not pass round_mode on to Cast"
     if name == "CenterCropPad" and inputs[1].dtype == np.int32:
         return "it mixes the int32 shape with int64"
     if name.endswith("Window") and is_integer(dtype_of(attributes["output_datatype"])):
