@@ -30,7 +30,9 @@ def official():
 def with_length(model, length):
     """The same nodes on vectors of another length."""
     model = type(model).FromString(model.SerializeToString())
-    for shape in (info.type.tensor_type.shape for info in model.graph.input):
+    for shape in (
+        info.type.tensor_type.shape for info in (*model.graph.input, *model.graph.output)
+    ):
         if shape.dim:
             del shape.dim[1:]
             shape.dim[0].dim_value = length

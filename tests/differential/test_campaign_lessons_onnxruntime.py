@@ -213,3 +213,13 @@ def test_a_coordinate_that_is_not_finite_may_be_refused(at, verdict):
 
     case = node_model("GridSample", np.float32([[[[np.inf]]]]), np.float32([[[[at, 0]]]]))
     assert refonnx.diff(*case, refuses).verdict == verdict
+
+
+@pytest.mark.parametrize(("length", "verdict"), [(9, "inconclusive"), (8, "error")])
+def test_an_average_over_negative_padding_may_be_refused(length, verdict):
+    def refuses(model, feeds):
+        raise ValueError("padding values must be non-negative")
+
+    x = np.ones((1, 1, length), np.float32)
+    case = node_model("AveragePool", x, auto_pad="SAME_UPPER", strides=[3], kernel_shape=[2])
+    assert refonnx.diff(*case, refuses).verdict == verdict

@@ -163,8 +163,10 @@ def _window_count(node: Observed) -> Any:
 )
 def _negative_padding(node: Observed) -> Any:
     """Where SAME padding would be negative (a stride above the kernel), there is none."""
+    # Half of -1 truncates to no shift, but an average counts the padding as well.
+    harmless = 0 if node.operator == "AveragePool" else 1
     return node.attribute("auto_pad").startswith("SAME") and any(
-        s.reach < s.size - 1 for s in probes.slides(node)
+        s.reach < s.size - harmless for s in probes.slides(node)
     )
 
 
