@@ -8,8 +8,8 @@ from hypothesis.strategies import SearchStrategy
 from refonnx.runtime.load import ModelSource
 from refonnx.strategies.case import Case
 from refonnx.strategies.drawn import Drawing
-from refonnx.strategies.grow import draw_case
 from refonnx.strategies.inputs import Inputs
+from refonnx.strategies.isolation import draw_shrinkable
 from refonnx.strategies.options import Options
 
 __all__ = ["Case", "cases", "feeds"]
@@ -46,7 +46,7 @@ def cases(
         special_values=special_values,
         undefined=undefined,
     )
-    return Drawing(lambda choices: draw_case(options, choices)[0], "cases(...)")
+    return Drawing(lambda choices: draw_shrinkable(options, choices), "cases(...)")
 
 
 def feeds(

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from random import Random
 
 import numpy as np
 import onnx
@@ -199,11 +200,21 @@ def test_models_have_the_lowest_ir_version_and_a_runtime_loads_them(opset, versi
         assert not differs(run_onnxruntime(*case), list(refonnx.run(*case)), ulps=1)
 
 
-def test_a_failure_shrinks_to_one_small_node():
+@pytest.mark.parametrize("seed", range(3))
+def test_a_failure_shrinks_to_one_small_node(seed):
     def fails(case):
         return "Transpose" in operators(case)
 
-    case = find(strategies.cases(), fails, settings=settings(max_examples=500))
+    case = find(strategies.cases(), fails, settings=settings(max_examples=500), random=Random(seed))
+    assert operators(case) == ["Transpose"]
+    (x,) = case.feeds.values()
+    # Hypothesis can stop short of a scalar, since a change of rank shifts all later choices.
+    assert x.ravel().tolist() == [1.0] * x.size
+    assert 1 <= x.size <= 8
+
+
+def test_the_simplest_case_of_an_operator_is_a_scalar_one():
+    case = find(strategies.cases(ops=["Transpose"]), lambda case: True)
     assert operators(case) == ["Transpose"]
     assert [x.tolist() for x in case.feeds.values()] == [1.0]
 
