@@ -30,6 +30,8 @@ def converter_is_wrong(event, source, target):
     if name in ("Softmax", "LogSoftmax") and down_from(13):
         last = attributes["axis"] in (-1, inputs[0].ndim - 1)
         return None if last else "it keeps the axis, which before opset 13 takes in all later ones"
+    if name in ("Softmax", "LogSoftmax", "Hardmax") and up_to(13) and not inputs[0].size:
+        return "it restores the shape with a Reshape, which reads a size of 0 as a copy"
     if name in ("Max", "Mean", "Min", "Sum") and down_from(8):
         return "it ignores broadcasting" if len({x.shape for x in inputs}) > 1 else None
     if name == "ConvTranspose" and "output_shape" in attributes and (down_from(11) or up_to(11)):
