@@ -150,14 +150,11 @@ def unit_vector(node: Observed, index: int, y: Array, f: Format) -> Array:
 
 
 def log_of_sum(node: Observed, index: int, y: Array, f: Format) -> Array:
-    result, total = np.exp(as_float64(node.y)), np.exp(signed_result(node, magnitude(node.x)))
+    uncancelled = node.rerun({0: magnitude(node.x)})[0]
+    result, total = np.exp(as_float64(node.y)), np.exp(as_float64(uncancelled))
     share = summation_error(reduced_count(node), total, np.nan_to_num(result), f) / result
     cancels = ~(share < 0.5) & (total > 0)
     return np.where(cancels, np.inf, 2 * share)
-
-
-def signed_result(node: Observed, x: Array) -> Array:
-    return as_float64(node.rerun({0: x})[0])
 
 
 def _row_length(node: Observed) -> int:
@@ -194,7 +191,7 @@ def _trains_by_default(node: Observed) -> bool:
 
 def _groups(node: Observed) -> tuple[Array, tuple[int, ...]]:
     """A norm's input, and the axes over which it takes each mean and variance."""
-    x = magnitude(node.x) * np.sign(np.nan_to_num(as_float64(node.x)))
+    x = np.nan_to_num(node.wide(0), posinf=0.0, neginf=0.0)
     match node.operator:
         case "GroupNormalization":
             return x.reshape(x.shape[0], node.attribute("num_groups"), -1), (2,)

@@ -142,11 +142,11 @@ def _carried(node: Observed, masks: list[Mask]) -> tuple[list[Mask], bool]:
     if data is not None and all(position in data for position in masked):
         return _moved(node, masks, data), False
     # An open integer past the first operand may be an index, an axis or a size.
-    steers = data is not None or any(p > 0 and _is_int64(node.inputs[p]) for p in masked)
+    steers = data is not None or any(p > 0 and _has_index_type(node.inputs[p]) for p in masked)
     return [True] * count, steers or node.operator in families.DATA_DEPENDENT_SHAPES
 
 
-def _is_int64(value: Value) -> bool:
+def _has_index_type(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.itemsize >= 4
 
 
