@@ -16,7 +16,7 @@ from refonnx.errors import (
 if TYPE_CHECKING:
     from refonnx.differential.api import compare, diff
     from refonnx.differential.report import Report, Verdict
-    from refonnx.ops.registry import Registry, kernel, op
+    from refonnx.ops.core.registry import Registry, kernel, op
     from refonnx.runtime.limits import Limits
     from refonnx.runtime.outputs import Outputs
     from refonnx.runtime.session import Session, run
@@ -48,7 +48,7 @@ __all__ = [
 _HOMES = {
     "differential.api": ("compare", "diff"),
     "differential.report": ("Report", "Verdict"),
-    "ops.registry": ("Registry", "kernel", "op"),
+    "ops.core.registry": ("Registry", "kernel", "op"),
     "runtime.limits": ("Limits",),
     "runtime.outputs": ("Outputs",),
     "runtime.session": ("Session", "run"),

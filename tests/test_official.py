@@ -9,7 +9,7 @@ import pytest
 from onnx import defs
 
 from refonnx.compat import Backend
-from refonnx.ops.registry import BUILT_IN, find
+from refonnx.ops.core.registry import BUILT_IN, find
 from refonnx.runtime.plugins import load_implementations
 from tests.official_exceptions import EXPECTED_FAILURES
 from tests.support import assert_same

@@ -12,7 +12,7 @@ from refonnx.campaigns.expectation import missed
 from refonnx.campaigns.results import WHOLE_GRAPH, Finding, Trial, finding_from
 from refonnx.campaigns.suite import Case, Content
 from refonnx.differential.examine import Examiner, examine
-from refonnx.differential.explain import summary_of
+from refonnx.differential.output.explain import summary_of
 from refonnx.differential.report import FAULTS, Evidence, Report, Verdict, evidence_of
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.functions import operator_of

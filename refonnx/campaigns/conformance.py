@@ -15,7 +15,7 @@ from refonnx.campaigns.results import Results, as_argument
 from refonnx.campaigns.scores import score
 from refonnx.campaigns.suite import Case
 from refonnx.differential.examine import Progress, no_progress
-from refonnx.differential.reproducer import DEFAULT_SECONDS
+from refonnx.differential.output.reproducer import DEFAULT_SECONDS
 from refonnx.errors import ModelWarning, RefOnnxError
 from refonnx.values.text import suggestion
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from refonnx.backends.spec import names_code
-from refonnx.campaigns.sketch import Sketch, sketch
-from refonnx.differential.explain import summary_of
-from refonnx.differential.printing import model_text
+from refonnx.campaigns.diagram import Diagram, diagram_of
+from refonnx.differential.output.explain import summary_of
+from refonnx.differential.output.printing import model_text
 from refonnx.differential.report import FAULTS, Report
 from refonnx.runtime.functions import operator_of
 from refonnx.values.documents import DocumentFormat
@@ -44,7 +44,7 @@ class Finding:
     seen: int = 1
     report: dict[str, Any] = field(default_factory=dict)  # `Report.to_dict()`
     model_text: str = ""
-    graph: Sketch = field(default_factory=Sketch)
+    graph: Diagram = field(default_factory=Diagram)
     reproducer: str | None = None  # its folder
     command: tuple[str, ...] = ()  # the words of the command that replays it
 
@@ -72,7 +72,7 @@ def finding_from(
         seen,
         document,
         text if len(text) <= MODEL_CHARACTERS else f"{text[:MODEL_CHARACTERS]}\n...\n",
-        sketch(report.model, report.culprit),
+        diagram_of(report.model, report.culprit),
         folder,
         tuple(command),
     )

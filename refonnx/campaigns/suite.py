@@ -15,12 +15,12 @@ import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto
 
-from refonnx.differential import reproducer
 from refonnx.differential.elements import as_tensor
+from refonnx.differential.output import reproducer
 from refonnx.differential.settings import Settings
 from refonnx.differential.submodels import self_contained
 from refonnx.errors import RefOnnxError
-from refonnx.ops.registry import canonical_domain
+from refonnx.ops.core.registry import canonical_domain
 from refonnx.runtime.functions import nodes_of, operator_of
 from refonnx.values.datasets import decode_value, read_data_set, read_proto
 from refonnx.values.documents import read_json

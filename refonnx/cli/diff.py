@@ -16,8 +16,8 @@ from refonnx.values.saving import require_vacant
 # The judge is imported when it is needed, so that the other commands start quickly.
 if TYPE_CHECKING:
     from refonnx.differential.examine import Examiner
+    from refonnx.differential.output.reproducer import Reproducer
     from refonnx.differential.report import Report
-    from refonnx.differential.reproducer import Reproducer
 
 SHOWN_MODEL_LINES = 40
 SHOWN_FEED_ELEMENTS = 32
@@ -48,8 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from refonnx.backends import open_backend
-    from refonnx.differential import reproducer
     from refonnx.differential.examine import Examiner
+    from refonnx.differential.output import reproducer
     from refonnx.differential.progress import progress_bar
     from refonnx.differential.report import FAULTS, Verdict
     from refonnx.differential.submodels import self_contained
@@ -155,7 +155,7 @@ def _data_sets(
 
 
 def _print(found: "Report", report: "Report", facts: dict[str, Any]) -> None:
-    from refonnx.differential.printing import model_text
+    from refonnx.differential.output.printing import model_text
 
     say(str(found))
     if facts.get("data_set"):

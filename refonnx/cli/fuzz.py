@@ -18,7 +18,7 @@ from refonnx.values.text import printable
 # The campaign is imported when it is needed, so that the other commands start quickly.
 if TYPE_CHECKING:
     from refonnx.campaigns.fuzz.campaign import Effort, Status
-    from refonnx.campaigns.fuzz.plan import Plan
+    from refonnx.campaigns.fuzz.settings import CampaignSettings
     from refonnx.campaigns.results import Results
 
 DEFAULT_SECONDS = 60
@@ -52,23 +52,23 @@ def main(args: argparse.Namespace) -> int:
         raise RefOnnxError("refonnx fuzz needs Linux or macOS")
     from refonnx.campaigns.fuzz.campaign import Effort, fuzz
 
-    plan = _plan(args)
+    settings = _settings(args)
     reporting.check(args)
     seconds = args.seconds or (None if args.count else DEFAULT_SECONDS)
     effort = Effort(seconds, args.count, args.jobs, args.scheduler, bool(args.baseline))
     with _progress(effort) as watch:
-        results = fuzz(plan, effort, args.out, watch)
-    results.command = _command(plan, args)
+        results = fuzz(settings, effort, args.out, watch)
+    results.command = _command(settings, args)
     _warn(results, args.out)
     return reporting.finish(args, results)
 
 
-def _plan(args: argparse.Namespace) -> "Plan":
-    from refonnx.campaigns.fuzz.plan import Plan, Scope
+def _settings(args: argparse.Namespace) -> "CampaignSettings":
+    from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
     from refonnx.differential.settings import Settings
 
     target, options = parse_spec(args.backend)
-    return Plan(
+    return CampaignSettings(
         format_spec(target, options | dict(args.option)),
         Scope(args.ops, args.dtypes, args.opset, args.max_nodes).canonical(),
         args.seed,
@@ -77,9 +77,14 @@ def _plan(args: argparse.Namespace) -> "Plan":
     )
 
 
-def _command(plan: "Plan", args: argparse.Namespace) -> tuple[str, ...]:
-    given = {"backend": plan.backend, **asdict(plan.scope), "seed": plan.seed, **plan.tolerances}
-    given |= {"timeout": plan.timeout, "seconds": args.seconds, "count": args.count}
+def _command(settings: "CampaignSettings", args: argparse.Namespace) -> tuple[str, ...]:
+    given = {
+        "backend": settings.backend,
+        **asdict(settings.scope),
+        "seed": settings.seed,
+        **settings.tolerances,
+    }
+    given |= {"timeout": settings.timeout, "seconds": args.seconds, "count": args.count}
     words = ["refonnx", "fuzz"]
     for name, value in (given | {"out": args.out}).items():
         if value is not None:

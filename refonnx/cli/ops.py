@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from refonnx.cli.console import FINE, print_json, print_table, say
-from refonnx.ops.registry import qualified_name
+from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.catalog import Listing, catalog
 from refonnx.runtime.feeds import unknown_name
 from refonnx.values.documents import DocumentFormat

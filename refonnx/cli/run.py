@@ -14,7 +14,7 @@ from refonnx.cli.console import FINE, print_json, print_table, say
 from refonnx.cli.files import WRITERS
 from refonnx.cli.flags import positive
 from refonnx.errors import FeedError
-from refonnx.ops.registry import qualified_name
+from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.execute import Event
 from refonnx.runtime.feeds import accept_feeds
 from refonnx.runtime.limits import Limits

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
 
-from refonnx.ops.context import Run
-from refonnx.ops.define import KNOWN_OPSETS
-from refonnx.ops.registry import canonical_domain
+from refonnx.ops.core.context import Run
+from refonnx.ops.core.define import KNOWN_OPSETS
+from refonnx.ops.core.registry import canonical_domain
 from refonnx.runtime.execute import Hook
 from refonnx.runtime.functions import all_nodes
 from refonnx.runtime.order import free_names

@@ -12,8 +12,8 @@ from onnx import ModelProto
 from refonnx.backends import Outcome
 from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.judge import Discrepancy, tolerances
+from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.report import Report, evidence_of
-from refonnx.differential.survey import survey
 from refonnx.errors import ModelError, ModelWarning
 from refonnx.runtime.plan import plan_for
 from refonnx.runtime.session import Session, graph_of
@@ -61,7 +61,7 @@ def _examine(
     examiner: Examiner, model: ModelProto, other: ModelProto, name: str, feeds: Mapping[str, Any]
 ) -> Report:
     session, settings = Session(other, limits=examiner.limits), examiner.settings
-    oracle = partial(survey, session, feeds, settings.waive)
+    oracle = partial(run_oracle, session, feeds, settings.waive)
     examiner = replace(
         examiner,
         runner=_OtherModel(name, session),

@@ -11,10 +11,10 @@ from onnx import ModelProto
 from refonnx.backends import Outcome, Runner
 from refonnx.differential.judge import Discrepancy, Judgement, judge
 from refonnx.differential.open_points import BY_OPERATOR
+from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.report import Evidence, Report, Verdict, evidence_of
 from refonnx.differential.settings import Settings
 from refonnx.differential.submodels import Cutter
-from refonnx.differential.survey import survey
 from refonnx.errors import ModelError, ModelWarning
 from refonnx.runtime.execute import observe
 from refonnx.runtime.feeds import release
@@ -91,7 +91,7 @@ def _end_to_end(
 ) -> tuple[Report, Judgement | None]:
     examiner, runner = subject.examiner, subject.examiner.runner
     examiner.progress("running the oracle", 0, None)
-    oracle = survey(subject.session, subject.feeds, examiner.settings.waive)
+    oracle = run_oracle(subject.session, subject.feeds, examiner.settings.waive)
     if recorded is None and runner is not None:
         examiner.progress(f"running {runner.name}", 0, None)
         outcome = runner.run(subject.model, subject.feeds)
@@ -131,7 +131,7 @@ def _conventions(subject: _Subject, discrepancy: Discrepancy) -> tuple[str, ...]
     points = {p.name for name in operators for p in BY_OPERATOR.get(name, ()) if p.is_convention}
 
     def masks(name: str) -> bool:
-        oracle = survey(subject.session, subject.feeds, (*waived, name))
+        oracle = run_oracle(subject.session, subject.feeds, (*waived, name))
         origin = oracle.origins[oracle.outputs.keys().index(discrepancy.output)]
         if name not in oracle.met or origin.mask is None or not discrepancy.worst:
             return name in oracle.met and origin.open_shape

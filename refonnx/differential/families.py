@@ -1,6 +1,6 @@
 """Which operators only move data, and which work element by element."""
 
-from refonnx.differential.observed import Observed
+from refonnx.differential.executed import ExecutedNode
 
 
 def names(text: str) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ ELEMENTWISE = frozenset(
 ELEMENTWISE_IN_FIRST = frozenset(names("DequantizeLinear QuantizeLinear"))
 
 
-def is_training_dropout(node: Observed) -> bool:
+def is_training_dropout(node: ExecutedNode) -> bool:
     if node.operator != "Dropout":
         return False
     if node.version < 12:
@@ -66,7 +66,7 @@ def is_training_dropout(node: Observed) -> bool:
     return bool(node.wide(2).any() and node.wide(1, default=0.5).any())
 
 
-def data_operands(node: Observed) -> tuple[int, ...] | range | None:
+def data_operands(node: ExecutedNode) -> tuple[int, ...] | range | None:
     """The operands whose elements the node copies, or None if it is not a copying node."""
     if node.operator not in _DATA_OPERANDS:
         return None
@@ -78,6 +78,6 @@ def data_operands(node: Observed) -> tuple[int, ...] | range | None:
     return None if computes else _DATA_OPERANDS[node.operator]
 
 
-def only_moves(node: Observed) -> bool:
+def only_moves(node: ExecutedNode) -> bool:
     """Whether the node leaves every number as it is. A function's body speaks for the function."""
     return node.operator in _CONTAINERS or not node.operator or data_operands(node) is not None

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from refonnx.differential import elements, variants
-from refonnx.differential.budgets import allowance
+from refonnx.differential import elements
 from refonnx.differential.elements import Kind
-from refonnx.differential.error_terms import magnitude, peak
-from refonnx.differential.formats import Format, coarser, format_of
-from refonnx.differential.observed import is_float_tensor
+from refonnx.differential.executed import is_float_tensor
+from refonnx.differential.oracle_run import OracleRun, Origin
 from refonnx.differential.settings import Settings
-from refonnx.differential.survey import Origin, Survey
+from refonnx.differential.tolerance import variants
+from refonnx.differential.tolerance.budgets import allowance
+from refonnx.differential.tolerance.error_terms import magnitude, peak
+from refonnx.differential.tolerance.formats import Format, coarser, format_of
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session, session_scope
 from refonnx.values.dtypes import Array, Value
@@ -101,7 +102,7 @@ def judge(
     model: ModelProto,
     session: Session,
     feeds: Mapping[str, Value],
-    oracle: Survey,
+    oracle: OracleRun,
     actual: Sequence[Value],
     settings: Settings,
     tick: Callable[[], None] = lambda: None,
@@ -148,7 +149,7 @@ def tolerances(
     model: ModelProto,
     session: Session,
     feeds: Mapping[str, Value],
-    oracle: Survey,
+    oracle: OracleRun,
     settings: Settings,
 ) -> dict[str, Array]:
     """The most that `judge` would allow any backend, for each element. Infinite where it is open.
@@ -188,7 +189,7 @@ def _pairs(position: int, ours: Value, theirs: Value, origin: Origin) -> list[_P
 Runs = Callable[[range], Iterable[Outputs | None]]
 
 
-def _shape_may_vary(oracle: Survey, position: int, runs: Runs) -> bool:
+def _shape_may_vary(oracle: OracleRun, position: int, runs: Runs) -> bool:
     """Because it is open, or because it follows from a near-tie, as NonZero's can."""
     origin, ours = oracle.origins[position], oracle.outputs[position]
     if origin.open_shape or origin.depth < 2:

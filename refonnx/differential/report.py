@@ -70,18 +70,18 @@ class Report:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write a reproducer into a new or empty folder."""
-        from refonnx.differential.reproducer import save
+        from refonnx.differential.output.reproducer import save
 
         return save(self, Path(folder))
 
     def to_dict(self) -> dict[str, Any]:
         """The report as `refonnx diff --json` prints it."""
-        from refonnx.differential.explain import as_document
+        from refonnx.differential.output.explain import as_document
 
         return as_document(self)
 
     def __str__(self) -> str:
-        from refonnx.differential.explain import as_text
+        from refonnx.differential.output.explain import as_text
 
         return as_text(self)
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from refonnx.differential.open_points import BY_NAME
-from refonnx.ops.registry import as_dtype
+from refonnx.ops.core.registry import as_dtype
 from refonnx.values.dtypes import DType, is_float
 from refonnx.values.text import suggestion
 

@@ -8,8 +8,8 @@ import numpy as np
 from refonnx.native import elementwise, recipes
 from refonnx.native.library import Result, settings
 from refonnx.native.programs import Recipe, Term, run
-from refonnx.ops.checks import broadcast_shapes, require
-from refonnx.ops.registry import Operator
+from refonnx.ops.core.checks import broadcast_shapes, require
+from refonnx.ops.core.registry import Operator
 from refonnx.values.dtypes import Array, DType, is_float
 
 MOST_OPERANDS = 20  # The rest of a program's registers are for the values between its nodes.

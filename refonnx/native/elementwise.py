@@ -8,8 +8,8 @@ import numpy as np
 from refonnx.native import recipes
 from refonnx.native.library import FLOAT_TYPES, HALVES, Result, c_kernel, settings
 from refonnx.native.programs import Recipe, run
-from refonnx.ops import activations
-from refonnx.ops.elementary import erf
+from refonnx.ops.standard import activations
+from refonnx.ops.standard.elementary import erf
 from refonnx.values.dtypes import BOOL, Array, DType, finite_range, is_float
 
 INTEGER_TYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))

@@ -8,8 +8,8 @@ from functools import cache, lru_cache
 from itertools import count, takewhile
 from typing import Any, TypeAlias, TypeVar, cast
 
-from refonnx.ops.define import KNOWN_OPSETS
-from refonnx.ops.registry import BUILT_IN, Function, kernel
+from refonnx.ops.core.define import KNOWN_OPSETS
+from refonnx.ops.core.registry import BUILT_IN, Function, kernel
 from refonnx.values.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, Array, DType
 
 _module = importlib.import_module("refonnx.native._kernels")

@@ -27,11 +27,11 @@ from refonnx.native.library import (
     thread_count,
 )
 from refonnx.native.programs import broadcast_layout
-from refonnx.ops.checks import require_broadcasts_to
-from refonnx.ops.context import CURRENT_RUN, check_deadline, reserve
-from refonnx.ops.convolution import conv_slides
-from refonnx.ops.linalg import product_shape
-from refonnx.ops.windows import AutoPad, Ints, window_view
+from refonnx.ops.core.checks import require_broadcasts_to
+from refonnx.ops.core.context import CURRENT_RUN, check_deadline, reserve
+from refonnx.ops.numerics.windows import AutoPad, Ints, window_view
+from refonnx.ops.standard.convolution import conv_slides
+from refonnx.ops.standard.linalg import product_shape
 from refonnx.values.dtypes import FLOAT32, FLOAT64, Array
 from refonnx.values.rounding import widen
 

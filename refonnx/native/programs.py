@@ -23,8 +23,8 @@ from refonnx.native.library import (
     planner,
     thread_count,
 )
-from refonnx.ops.checks import broadcast_shapes
-from refonnx.ops.context import CURRENT_RUN
+from refonnx.ops.core.checks import broadcast_shapes
+from refonnx.ops.core.context import CURRENT_RUN
 from refonnx.values.dtypes import Array, DType
 
 

@@ -26,9 +26,9 @@ from refonnx.native.library import (
     thread_count,
 )
 from refonnx.native.rows import log_sum_exp
-from refonnx.ops.accumulate import Axes, squares_are_safe, term_count
-from refonnx.ops.context import CURRENT_RUN
-from refonnx.ops.reductions import LOG_NEAR_ZERO, reduction_axes
+from refonnx.ops.core.context import CURRENT_RUN
+from refonnx.ops.numerics.accumulate import Axes, squares_are_safe, term_count
+from refonnx.ops.standard.reductions import LOG_NEAR_ZERO, reduction_axes
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, is_float
 
 SUMMED_TYPES = (*FLOAT_TYPES, INT32, INT64)

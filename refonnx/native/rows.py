@@ -23,8 +23,8 @@ from refonnx.native.library import (
     settings,
     thread_count,
 )
-from refonnx.ops.accumulate import Axes, reduced_shape
-from refonnx.ops.context import CURRENT_RUN
+from refonnx.ops.core.context import CURRENT_RUN
+from refonnx.ops.numerics.accumulate import Axes, reduced_shape
 from refonnx.values.dtypes import FLOAT64, Array, DType, is_float
 
 _COST = 4  # of an element, in additions

@@ -9,7 +9,7 @@ import numpy as np
 from refonnx.campaigns.baseline import Standing
 from refonnx.campaigns.results import Finding, Results
 from refonnx.differential.report import FAULTS
-from refonnx.reports import content, drawing
+from refonnx.reports import content, layout
 from refonnx.values.text import printable
 
 DECADES = 8  # The bar beside a wrong element is full at this many powers of ten over its tolerance.
@@ -40,7 +40,7 @@ def as_page(results: Results, standing: Standing | None = None) -> str:
     )
     environment.globals.update(
         content=content,
-        drawing=drawing,
+        layout=layout,
         faults=FAULTS,
         discrepancy_of=_discrepancy,
         wrong_elements=_wrong_elements,

@@ -11,9 +11,9 @@ import numpy as np
 from onnx import TensorProto
 
 from refonnx.errors import ExecutionError, ModelError
-from refonnx.ops.context import CURRENT_RUN
-from refonnx.ops.registry import Implementation, Kernel, Operator
-from refonnx.ops.signature import Signature, TypeKey, type_key
+from refonnx.ops.core.context import CURRENT_RUN
+from refonnx.ops.core.registry import Implementation, Kernel, Operator
+from refonnx.ops.core.signature import Signature, TypeKey, type_key
 from refonnx.runtime.execute import Body
 from refonnx.runtime.plan import Call
 from refonnx.runtime.validate import unheard_attributes

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, NodeProto
 
-from refonnx.ops.registry import Kernel, Operator, candidates, is_built_in
-from refonnx.ops.signature import TypeKey
+from refonnx.ops.core.registry import Kernel, Operator, candidates, is_built_in
+from refonnx.ops.core.signature import TypeKey
 from refonnx.runtime import functions
 from refonnx.runtime.bind import Site
 from refonnx.runtime.declarations import Types

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from onnx import defs
 
-from refonnx.ops.registry import BUILT_IN, GLOBAL, Operator, entries, find
-from refonnx.ops.signature import Signature, digest
+from refonnx.ops.core.registry import BUILT_IN, GLOBAL, Operator, entries, find
+from refonnx.ops.core.signature import Signature, digest
 from refonnx.runtime.plugins import load_implementations
 from refonnx.values.dtypes import dtype_name
 

@@ -8,12 +8,12 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
-from refonnx.ops.context import tolerate
-from refonnx.ops.registry import (
+from refonnx.ops.core.context import tolerate
+from refonnx.ops.core.registry import (
     Operator,
     canonical_domain,
 )
-from refonnx.ops.signature import (
+from refonnx.ops.core.signature import (
     NOTHING,
     Signature,
     TypeKey,

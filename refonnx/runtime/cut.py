@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import GraphProto
 
 from refonnx.errors import ModelError, UnsupportedError
-from refonnx.ops.define import TRAINING
+from refonnx.ops.core.define import TRAINING
 from refonnx.runtime.order import reads
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from refonnx.errors import ModelError
-from refonnx.ops.context import tolerate
-from refonnx.ops.signature import NOTHING, TypeKey, type_name
+from refonnx.ops.core.context import tolerate
+from refonnx.ops.core.signature import NOTHING, TypeKey, type_name
 from refonnx.values.dtypes import Value, dtype_name
 from refonnx.values.rounding import unrounded_dtype
 from refonnx.values.types import ValueInfo, ValueType

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import NodeProto
 
 from refonnx.errors import ExecutionError, LimitError, RefOnnxError
-from refonnx.ops.context import CURRENT_RUN, Run, check_deadline
-from refonnx.ops.registry import qualified_name
+from refonnx.ops.core.context import CURRENT_RUN, Run, check_deadline
+from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.limits import MAX_NESTING, check_operands, check_results
 from refonnx.runtime.ownership import sole_output
 from refonnx.runtime.plan import Graph, Plan, Step, plan_for

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from refonnx.errors import FeedError
-from refonnx.ops.context import CURRENT_RUN, reserve, tolerate
+from refonnx.ops.core.context import CURRENT_RUN, reserve, tolerate
 from refonnx.values.convert import to_tensor
 from refonnx.values.dtypes import STRING, Array, Value, dtype_name
 from refonnx.values.maps import TypedMap

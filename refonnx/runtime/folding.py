@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from refonnx.ops.signature import TypeKey
+from refonnx.ops.core.signature import TypeKey
 from refonnx.runtime.execute import Body
 from refonnx.runtime.plan import Call, Plan, Step, is_ours
 from refonnx.values.dtypes import FLOAT64, FLOATS, Array, Value
@@ -14,7 +14,7 @@ from refonnx.values.tensors import read_only
 
 
 @dataclass(slots=True)
-class Budget:
+class SpareMemory:
     """The bytes that a session may still keep."""
 
     left: int
@@ -26,7 +26,7 @@ class Budget:
         return fits
 
 
-def fold(plan: Plan, constants: dict[str, Value], budget: Budget) -> list[Step]:
+def fold(plan: Plan, constants: dict[str, Value], budget: SpareMemory) -> list[Step]:
     """The steps that are left to run. What they need of the others is added to `constants`."""
     rest: list[Step] = []
     needed = set(plan.results)
@@ -86,7 +86,7 @@ def widen_weights(
     steps: Sequence[Step],
     constants: Mapping[str, Value],
     types: Mapping[str, TypeKey | None],
-    budget: Budget,
+    budget: SpareMemory,
 ) -> list[Step]:
     """The steps, with float64 copies of the constants that they would widen on every call."""
     wide: dict[str, Array] = {}

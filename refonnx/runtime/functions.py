@@ -7,8 +7,8 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
 
 from refonnx.errors import LimitError, ModelError, UnsupportedError
-from refonnx.ops.registry import canonical_domain, qualified_name
-from refonnx.ops.signature import TypeKey
+from refonnx.ops.core.registry import canonical_domain, qualified_name
+from refonnx.ops.core.signature import TypeKey
 from refonnx.runtime.limits import MAX_EXPANDED_NODES, MAX_NESTING
 from refonnx.runtime.order import subgraphs
 from refonnx.values.dtypes import code_of

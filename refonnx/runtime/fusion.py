@@ -12,7 +12,7 @@ import numpy as np
 
 from refonnx.errors import ExecutionError
 from refonnx.native import chains
-from refonnx.ops.signature import TypeKey
+from refonnx.ops.core.signature import TypeKey
 from refonnx.runtime.execute import execute
 from refonnx.runtime.plan import Call, Plan, Step, is_ours, plan_steps
 from refonnx.values.dtypes import Value

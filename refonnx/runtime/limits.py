@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refonnx.ops.context import CURRENT_RUN, reserve
-from refonnx.ops.registry import Operator
+from refonnx.ops.core.context import CURRENT_RUN, reserve
+from refonnx.ops.core.registry import Operator
 from refonnx.values.dtypes import FLOAT64, FLOATS, Value
 
 MAX_NESTING = 64  # subgraphs and function calls inside one another

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from refonnx.errors import ModelError
-from refonnx.ops.context import tolerate
+from refonnx.ops.core.context import tolerate
 from refonnx.runtime.execute import node_label
 
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from onnx import NodeProto
 
-from refonnx.ops.registry import Kernel, Operator, is_built_in
-from refonnx.ops.signature import TypeKey
+from refonnx.ops.core.registry import Kernel, Operator, is_built_in
+from refonnx.ops.core.signature import TypeKey
 from refonnx.values.dtypes import Value
 from refonnx.values.types import Shape, ValueInfo
 

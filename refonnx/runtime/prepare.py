@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from refonnx.native import cpu_level
-from refonnx.runtime.folding import Budget, fold, widen_weights
+from refonnx.runtime.folding import SpareMemory, fold, widen_weights
 from refonnx.runtime.plan import Graph, Plan, plan_steps
 from refonnx.values.dtypes import Value
 
@@ -26,7 +26,7 @@ class Preparer:
 
     def __init__(self, graph: Graph, memory: int, *, fusing: bool) -> None:
         self._graph, self._memory, self._fusing = graph, memory, fusing
-        self._budget: Budget | None = None
+        self._budget: SpareMemory | None = None
         self._lock = threading.Lock()
         # By plain plan and overridden initializers. None for one that has run once.
         self._starts: dict[tuple[Plan, tuple[str, ...]], _Start | None] = {}
@@ -54,7 +54,7 @@ class Preparer:
 
     def _prepare(self, plan: Plan, overridden: tuple[str, ...]) -> _Start:
         graph = self._graph
-        budget = self._budget = self._budget or Budget(_budget_for(self._memory))
+        budget = self._budget = self._budget or SpareMemory(_budget_for(self._memory))
         constants = {name: x for name, x in graph.constants.items() if name not in overridden}
         steps = widen_weights(fold(plan, constants, budget), constants, graph.types, budget)
         plan = plan_steps(steps, plan.results)

@@ -6,15 +6,15 @@ from functools import cache
 from onnx import ModelProto, NodeProto
 
 from refonnx.errors import RefOnnxError, UnsupportedError
-from refonnx.ops.context import tolerate
-from refonnx.ops.registry import (
+from refonnx.ops.core.context import tolerate
+from refonnx.ops.core.registry import (
     Kernel,
     Operator,
     canonical_domain,
     find,
     qualified_name,
 )
-from refonnx.ops.signature import (
+from refonnx.ops.core.signature import (
     Signature,
     digest,
     standard_signature,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from refonnx.errors import FeedError
-from refonnx.ops.context import reserve
+from refonnx.ops.core.context import reserve
 from refonnx.runtime.plan import Graph
 from refonnx.values.dtypes import (
     BOOL,

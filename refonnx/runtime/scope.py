@@ -7,7 +7,7 @@ from typing import Any
 from onnx import FunctionProto, NodeProto
 
 from refonnx.errors import LimitError
-from refonnx.ops.registry import (
+from refonnx.ops.core.registry import (
     Registry,
 )
 from refonnx.runtime import functions

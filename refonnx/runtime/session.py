@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from refonnx.ops.context import Run
-from refonnx.ops.registry import BUILT_IN, GLOBAL, Registry
-from refonnx.ops.signature import type_key
+from refonnx.ops.core.context import Run
+from refonnx.ops.core.registry import BUILT_IN, GLOBAL, Registry
+from refonnx.ops.core.signature import type_key
 from refonnx.runtime.compile import compile_model
 from refonnx.runtime.declarations import check_output_type
 from refonnx.runtime.execute import Hook, active, execute, is_observed, observe

@@ -7,11 +7,11 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs
 
 from refonnx.errors import ModelError, UnsupportedError
-from refonnx.ops.context import tolerate
-from refonnx.ops.define import MICROSOFT
-from refonnx.ops.parameters import Parameters
-from refonnx.ops.registry import canonical_domain
-from refonnx.ops.signature import Signature
+from refonnx.ops.core.context import tolerate
+from refonnx.ops.core.define import MICROSOFT
+from refonnx.ops.core.parameters import Parameters
+from refonnx.ops.core.registry import canonical_domain
+from refonnx.ops.core.signature import Signature
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.external import ExternalData
 

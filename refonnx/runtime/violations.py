@@ -10,9 +10,9 @@ import numpy as np
 from onnx import GraphProto, ModelProto
 
 from refonnx.errors import ModelError, ModelWarning
-from refonnx.ops.context import tolerate
-from refonnx.ops.registry import Registry, entries
-from refonnx.ops.signature import TypeKey
+from refonnx.ops.core.context import tolerate
+from refonnx.ops.core.registry import Registry, entries
+from refonnx.ops.core.signature import TypeKey
 from refonnx.runtime.functions import all_nodes
 from refonnx.runtime.plan import Call, Step
 from refonnx.runtime.validate import NEWEST_OPSETS

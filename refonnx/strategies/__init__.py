@@ -7,7 +7,7 @@ from hypothesis.strategies import SearchStrategy
 
 from refonnx.runtime.load import ModelSource
 from refonnx.strategies.case import Case
-from refonnx.strategies.drawn import Drawing
+from refonnx.strategies.hypothesis_choices import ChoiceStrategy
 from refonnx.strategies.inputs import Inputs
 from refonnx.strategies.isolation import draw_shrinkable
 from refonnx.strategies.options import Options
@@ -46,7 +46,7 @@ def cases(
         special_values=special_values,
         undefined=undefined,
     )
-    return Drawing(lambda choices: draw_shrinkable(options, choices), "cases(...)")
+    return ChoiceStrategy(lambda choices: draw_shrinkable(options, choices), "cases(...)")
 
 
 def feeds(
@@ -63,4 +63,6 @@ def feeds(
         constant table stay inside it.
     special_values: False leaves out NaN, infinities, -0, subnormals and huge numbers.
     """
-    return Drawing(Inputs(model, dims or {}, ranges or {}, special_values).draw, "feeds(...)")
+    return ChoiceStrategy(
+        Inputs(model, dims or {}, ranges or {}, special_values).draw, "feeds(...)"
+    )

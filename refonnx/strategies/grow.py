@@ -4,13 +4,13 @@ import numpy as np
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, numpy_helper
 
 from refonnx.errors import ModelError
-from refonnx.ops.context import Run
+from refonnx.ops.core.context import Run
 from refonnx.runtime.execute import active
 from refonnx.strategies.arrays import mostly_finite
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Choices, SeededChoices
-from refonnx.strategies.draft import add_node, draw_operator
-from refonnx.strategies.graph import Graph, Model, Node
+from refonnx.strategies.graph_builder import AddedNode, GraphBuilder, Model
+from refonnx.strategies.node_builder import add_node, draw_operator
 from refonnx.strategies.options import Combination, Options, Schema
 from refonnx.strategies.patterns import add_pattern
 from refonnx.strategies.protos import lowest_ir_version, value_info
@@ -39,7 +39,7 @@ def draw_case(options: Options, choices: Choices) -> tuple[Case, dict[str, Combi
     }
     symbolic = not options.constant_shapes and choices.chance(0.2)
     sizes = frozenset(choices.pick(_SYMBOLIC_SIZES) if symbolic else ())
-    graph = Graph(Model(choices, options, opsets, sizes))
+    graph = GraphBuilder(Model(choices, options, opsets, sizes))
     with active(Run(tolerate=_refuse)):
         graph.promised = options.min_nodes
         choices.unit(lambda: _extend(graph, graph.schema(leader)))
@@ -53,14 +53,14 @@ def _refuse(violation: str) -> None:
     raise ModelError(violation)
 
 
-def _go_on(graph: Graph) -> bool:
+def _go_on(graph: GraphBuilder) -> bool:
     enough = 1 / max(graph.options.max_nodes * 0.55, 3)
     if going := graph.promised > 0 or (graph.room > 0 and graph.choices.chance(1 - enough)):
         _extend(graph, None)
     return going
 
 
-def _extend(graph: Graph, leader: Schema | None) -> None:
+def _extend(graph: GraphBuilder, leader: Schema | None) -> None:
     """Add a node or a pattern. If its results are mostly NaN or infinite, mostly try again."""
     choices, options, start = graph.choices, graph.options, len(graph.nodes)
     undo = graph.checkpoint()
@@ -84,13 +84,13 @@ def _extend(graph: Graph, leader: Schema | None) -> None:
         undo()
 
 
-def _reads_nothing(graph: Graph, node: Node) -> bool:
+def _reads_nothing(graph: GraphBuilder, node: AddedNode) -> bool:
     """The maximum of no elements is infinite, and too good an edge to drop."""
     first = graph.model.values[node.reads[0]] if node.reads else None
     return isinstance(first, np.ndarray) and not first.size
 
 
-def _finish(graph: Graph, nodes: list[Node]) -> Case:
+def _finish(graph: GraphBuilder, nodes: list[AddedNode]) -> Case:
     model, outputs = graph.model, graph.unread()
     inner = [result for result in graph.results() if result not in outputs]
     if inner and graph.choices.chance(0.2):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from refonnx.errors import FeedError, UnsupportedError
-from refonnx.ops.context import Run
+from refonnx.ops.core.context import Run
 from refonnx.runtime.execute import active
 from refonnx.runtime.load import ModelSource, load_model
 from refonnx.runtime.plan import Graph

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import defs
 
-from refonnx.ops.define import KNOWN_OPSETS, ML
-from refonnx.ops.registry import BUILT_IN, Operator, canonical_domain, find
-from refonnx.ops.signature import Formal, Signature, standard_signature
+from refonnx.ops.core.define import KNOWN_OPSETS, ML
+from refonnx.ops.core.registry import BUILT_IN, Operator, canonical_domain, find
+from refonnx.ops.core.signature import Formal, Signature, standard_signature
 from refonnx.runtime.plugins import load_implementations
 from refonnx.strategies.choices import Odds
 from refonnx.strategies.rulebook import OUTPUT, Rule, rules

@@ -8,8 +8,8 @@ import numpy as np
 
 from refonnx.strategies.arrays import ANY, MODERATE, Values
 from refonnx.strategies.attributes import free_attributes
-from refonnx.strategies.draft import Draft, add_node
-from refonnx.strategies.graph import Graph, Operand
+from refonnx.strategies.graph_builder import GraphBuilder, Operand
+from refonnx.strategies.node_builder import NodeBuilder, add_node
 from refonnx.strategies.shapes import Dims, Ranks, draw_size
 from refonnx.values.dtypes import BFLOAT16, INT64, DType, is_float
 from refonnx.values.rounding import round_to
@@ -22,12 +22,12 @@ _MARKS: dict[str, DType] = {"#": INT64, "*": _CODES}
 class Chain:
     """Adds the nodes of one pattern, all of one type unless an operand says otherwise."""
 
-    def __init__(self, graph: Graph, dtype: DType) -> None:
+    def __init__(self, graph: GraphBuilder, dtype: DType) -> None:
         self.graph, self.dtype, self.choices = graph, dtype, graph.choices
 
     def start(self, ranks: Ranks = (1, 4), values: Values = ANY) -> Operand:
         """A tensor to begin from, old or new."""
-        draft = Draft(self.graph, self.graph.schema("Identity"), self.dtype)
+        draft = NodeBuilder(self.graph, self.graph.schema("Identity"), self.dtype)
         if values is ANY and not draft.undefined:
             values = MODERATE  # so that no later node meets an infinity
         draft.tensor(0, values=values, ranks=ranks, least=1)
@@ -38,10 +38,10 @@ class Chain:
         return self.graph.source(x, "Constant" if self.choices.chance(0.25) else "initializer")
 
     def weights(self, shape: Dims) -> Operand:
-        draft = Draft(self.graph, self.graph.schema("Identity"), self.dtype)
+        draft = NodeBuilder(self.graph, self.graph.schema("Identity"), self.dtype)
         return self.constant(draft.array(self.dtype, shape, MODERATE))
 
-    def drawn(self, name: str, *inputs: Operand, **attributes: Any) -> Operand:
+    def by_rule(self, name: str, *inputs: Operand, **attributes: Any) -> Operand:
         """A node whose rule decides the rest."""
         self.graph.promised = max(self.graph.promised, 1)
         results = add_node(self.graph, self.graph.schema(name), self.dtype, *inputs, **attributes)
@@ -50,7 +50,7 @@ class Chain:
 
     def node(self, name: str, *inputs: Operand, static: bool = True, **settings: Any) -> Operand:
         """A node with these settings, as attributes or as constant inputs, and no others."""
-        draft = Draft(self.graph, self.graph.schema(name), inputs[0].value.dtype)
+        draft = NodeBuilder(self.graph, self.graph.schema(name), inputs[0].value.dtype)
         draft.inputs.update(enumerate(inputs))
         draft.set(**dict.fromkeys(free_attributes(draft.schema)))
         for key, value in settings.items():
@@ -76,7 +76,7 @@ class Chain:
                 self.graph.promised = max(self.graph.promised, 1)
                 self.node(name, x, self.constant(0), self.constant(6))
             else:
-                self.drawn(name, x)
+                self.by_rule(name, x)
 
 
 Build: TypeAlias = Callable[[Chain], None]
@@ -100,7 +100,7 @@ def pattern(nodes: str, *, floats_only: bool = True) -> Callable[[Build], Build]
     return register
 
 
-def add_pattern(graph: Graph) -> bool:
+def add_pattern(graph: GraphBuilder) -> bool:
     """Add one, if the options and the room allow any."""
     options, space = graph.options, graph.room + graph.promised
     if space < 2 or graph.model.opsets[""] < _LEAST_OPSET:
@@ -138,17 +138,17 @@ def folded_constants(c: Chain) -> None:
 
 @pattern("Transpose Transpose", floats_only=False)
 def transposes(c: Chain) -> None:
-    c.drawn("Transpose", c.drawn("Transpose", c.start((2, 4))))
+    c.by_rule("Transpose", c.by_rule("Transpose", c.start((2, 4))))
 
 
 @pattern("Reshape Reshape", floats_only=False)
 def reshapes(c: Chain) -> None:
-    c.drawn("Reshape", c.drawn("Reshape", c.start()))
+    c.by_rule("Reshape", c.by_rule("Reshape", c.start()))
 
 
 @pattern("Slice Max", floats_only=False)
 def sliced_operand(c: Chain) -> None:
-    c.node("Max", c.drawn("Slice"), c.weights(()))
+    c.node("Max", c.by_rule("Slice"), c.weights(()))
 
 
 @pattern("MatMul Add")
@@ -241,7 +241,7 @@ def quantized_pair(c: Chain) -> None:
     inner = [name for name in ("Relu", "Sigmoid", "Transpose") if c.allows(name)]
     if inner and c.graph.room + c.graph.promised >= 3 and c.choices.chance(0.6):
         c.graph.promised = max(c.graph.promised, 3)
-        round_trip(c.drawn(c.choices.pick(inner), y))
+        round_trip(c.by_rule(c.choices.pick(inner), y))
 
 
 @pattern("Shape #Gather #Unsqueeze #Concat Reshape", floats_only=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from refonnx.ops.define import ML
+from refonnx.ops.core.define import ML
 from refonnx.values.dtypes import code_of
 from refonnx.values.types import ValueType
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from refonnx.values.dtypes import DType, is_integer
 
 if TYPE_CHECKING:
-    from refonnx.strategies.draft import Draft
+    from refonnx.strategies.node_builder import NodeBuilder
 
-Fill: TypeAlias = Callable[["Draft"], None]
+Fill: TypeAlias = Callable[["NodeBuilder"], None]
 
 OUTPUT = -1
 

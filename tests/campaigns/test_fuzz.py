@@ -8,12 +8,12 @@ from pathlib import Path
 import onnx
 import pytest
 
-from refonnx.campaigns.fuzz import drawing
+from refonnx.campaigns.fuzz import next_case
 from refonnx.campaigns.fuzz.campaign import Effort, fuzz
 from refonnx.campaigns.fuzz.causes import Cause
 from refonnx.campaigns.fuzz.folder import open_folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
-from refonnx.campaigns.fuzz.plan import Plan, Scope
+from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
 from refonnx.cli.main import main
 from refonnx.differential.report import Verdict
 from refonnx.errors import RefOnnxError
@@ -24,7 +24,7 @@ VERSION_1 = Path(__file__).with_name("fuzz_folder_v1")
 
 
 def plan_for(bugs, ops, dtypes=("float32",), max_nodes=3, seed=0):
-    return Plan(f"{BACKEND}[bugs={bugs}]", Scope(ops, dtypes, 21, max_nodes), seed)
+    return CampaignSettings(f"{BACKEND}[bugs={bugs}]", Scope(ops, dtypes, 21, max_nodes), seed)
 
 
 def keys(results):
@@ -102,9 +102,9 @@ def test_a_flaky_failure_is_marked(tmp_path):
 
 
 def test_a_fault_of_our_own_is_reported_apart(tmp_path, monkeypatch):
-    draw = drawing.Drawer.draw
+    draw = next_case.CaseSource.draw
     monkeypatch.setattr(
-        drawing.Drawer,
+        next_case.CaseSource,
         "draw",
         lambda self, seed, known: draw(self, seed, known) if seed % 5 else {}[0],
     )

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from refonnx.campaigns.fuzz.campaign import Effort, fuzz
-from refonnx.campaigns.fuzz.plan import Plan, Scope
+from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
 
 ROOT = Path(__file__).parents[2]
 BACKEND = "tests.campaigns.fuzz_backend:run"
@@ -34,7 +34,9 @@ def has_ended(process):
 
 
 def plan_in(control):
-    return Plan(f"{BACKEND}[bugs=neg,control={control}]", Scope(("Neg",), ("float32",), 21, 1))
+    return CampaignSettings(
+        f"{BACKEND}[bugs=neg,control={control}]", Scope(("Neg",), ("float32",), 21, 1)
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_campaign_that_is_ended_loses_nothing_and_resumes(tmp_path, how, jobs,
 
 def test_a_call_that_the_end_cuts_short_is_no_timeout(tmp_path):
     (tmp_path / "hang_after").write_text("0")
-    fuzz(Plan(BACKEND, Scope(("Abs",))), Effort(count=1), tmp_path / "warm-up")
+    fuzz(CampaignSettings(BACKEND, Scope(("Abs",))), Effort(count=1), tmp_path / "warm-up")
     results = fuzz(plan_in(tmp_path), Effort(seconds=1), tmp_path / "out")
     assert (results.findings, results.details["pending"], results.details["cases"]) == ([], 0, 0)
 
@@ -94,7 +96,7 @@ def survives(tmp_path, effort, kill):
         if status.cases and not killed:
             killed.append(kill())
 
-    plan = Plan(f"{BACKEND}[bugs=neg]", Scope(("Neg", "Relu"), ("float32",), 21, 2))
+    plan = CampaignSettings(f"{BACKEND}[bugs=neg]", Scope(("Neg", "Relu"), ("float32",), 21, 2))
     results = fuzz(plan, effort, tmp_path / "out", watch)
     assert killed
     assert results.details["cases"] == effort.count

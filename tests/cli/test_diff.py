@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import refonnx
-from refonnx.differential.standalone import check_in_a_child
+from refonnx.differential.output.standalone import check_in_a_child
 from tests.support import parse
 
 COSINE = "tests.differential.faulty:cosine"

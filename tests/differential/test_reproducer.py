@@ -15,7 +15,7 @@ import pytest
 from onnx import numpy_helper
 
 import refonnx
-from refonnx.differential import reproducer
+from refonnx.differential.output import reproducer
 from tests.differential.faulty import cosine
 from tests.support import assert_same, node_model, parse, run_onnxruntime
 

@@ -6,7 +6,7 @@ import pytest
 
 import refonnx
 from refonnx.differential.report import evidence_of
-from refonnx.differential.shrink import Budget, cause_of, shrink
+from refonnx.differential.shrink import ShrinkLimits, cause_of, shrink
 from refonnx.runtime.functions import all_nodes
 from tests.differential.faulty import cosine
 from tests.support import parse, run_onnxruntime
@@ -178,7 +178,7 @@ def test_crashes_and_timeouts_shrink(name, verdict):
     report = refonnx.diff(
         CHAIN, normal(CHAIN), f"tests.differential.faulty:{name}", timeout=timeout
     )
-    small = shrink(report, Budget(calls=2))
+    small = shrink(report, ShrinkLimits(calls=2))
     assert (small.verdict, small.message, operators(small)) == (verdict, report.message, ["Sin"])
     assert small.feeds["a"].size < 15
 
@@ -197,7 +197,7 @@ def test_it_is_deterministic_and_bounded_and_changes_nothing():
     report = refonnx.diff(CHAIN, normal(CHAIN), lambda *case: calls.append(1) or cosine(*case))
     assert report.shrink().model == report.shrink().model
     assert report.model == CHAIN
-    for budget, most in ((Budget(calls=2), 2), (Budget(seconds=0), 0)):
+    for budget, most in ((ShrinkLimits(calls=2), 2), (ShrinkLimits(seconds=0), 0)):
         calls.clear()
         assert operators(shrink(report, budget)) == ["Sin"]
         assert len(calls) == most

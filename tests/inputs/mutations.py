@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
-from refonnx.ops.signature import standard_signature
+from refonnx.ops.core.signature import standard_signature
 from refonnx.runtime.functions import all_nodes
 from refonnx.runtime.order import subgraphs
 from refonnx.values.dtypes import DTYPES_BY_NAME, code_of

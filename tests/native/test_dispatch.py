@@ -13,7 +13,7 @@ import pytest
 
 import refonnx
 from refonnx.native import buffers, cpu_level, library, programs, recipes, reductions
-from refonnx.ops.context import Run
+from refonnx.ops.core.context import Run
 from refonnx.runtime.execute import active
 from refonnx.values.dtypes import FLOAT32
 from tests.native.harness import FLOATS, eager_kernels, random_values

@@ -11,7 +11,7 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fnuz, float8_e5m2
 
 import refonnx
-from refonnx.ops.signature import standard_signature
+from refonnx.ops.core.signature import standard_signature
 from tests.support import assert_agrees_with_onnxruntime, assert_same, run_node
 
 FLOATS = [np.float16, bfloat16, np.float32, np.float64]

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto as T
 
 import refonnx
-from refonnx.ops.signature import standard_signature
+from refonnx.ops.core.signature import standard_signature
 from refonnx.values.dtypes import bit_width, code_of
 from tests.support import assert_same, run_node
 

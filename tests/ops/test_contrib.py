@@ -10,7 +10,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import refonnx
 from refonnx.ops import load_operators
-from refonnx.ops.registry import BUILT_IN, entries
+from refonnx.ops.core.registry import BUILT_IN, entries
 from tests.ops.contrib_support import MICROSOFT, agree, codes, floats, reseed, run, scales  # noqa: F401
 from tests.support import assert_same, node_model, run_onnxruntime
 

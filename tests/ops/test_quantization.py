@@ -10,7 +10,7 @@ from onnx import TensorProto as T
 from onnx.reference import ReferenceEvaluator
 
 import refonnx
-from refonnx.ops.signature import standard_signature
+from refonnx.ops.core.signature import standard_signature
 from refonnx.values.dtypes import code_of
 from tests.support import assert_agrees_with_onnxruntime, assert_same, node_model, run_node
 

@@ -5,7 +5,7 @@ from onnx.reference import ReferenceEvaluator
 
 import refonnx
 from refonnx import ExecutionError, ModelError, UnsupportedError
-from refonnx.ops.derivatives import RULES
+from refonnx.ops.training.derivatives import RULES
 from tests.support import assert_same, node_model, parse, run_node
 
 DOMAIN = "ai.onnx.preview.training"

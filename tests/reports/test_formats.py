@@ -6,10 +6,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from refonnx.campaigns.baseline import read_baseline, standing_of
-from refonnx.campaigns.sketch import sketch
+from refonnx.campaigns.diagram import diagram_of
 from refonnx.reports.content import shell_line
-from refonnx.reports.drawing import draw
 from refonnx.reports.junit import as_junit
+from refonnx.reports.layout import lay_out
 from refonnx.reports.markdown import as_markdown
 from refonnx.reports.page import as_page
 from refonnx.reports.text import as_text
@@ -60,9 +60,9 @@ def test_a_shell_reads_a_command_back(word):
 def test_a_large_graph_is_drawn_up_to_its_culprit_with_no_overlap():
     body = " ".join(f"v{i + 1} = Add(v{i}, v0)" for i in range(30))
     model = parse(f"g (float[2] v0) => (float[2] v30) {{ {body} }}")
-    graph = sketch(model, model.graph.node[20])
+    graph = diagram_of(model, model.graph.node[20])
     assert (graph.omitted, graph.nodes[-1].role) == (18, "culprit")
-    boxes = draw(graph).boxes
+    boxes = lay_out(graph).boxes
     for a, b in ((a, b) for a in boxes for b in boxes if a is not b and a.row == b.row):
         assert abs(a.x - b.x) > (a.width + b.width) / 2
     assert all(boxes[edge.source].row < boxes[edge.target].row for edge in graph.edges)

@@ -12,7 +12,7 @@ import pytest
 from onnx import defs
 
 import refonnx
-from refonnx.ops.registry import BUILT_IN
+from refonnx.ops.core.registry import BUILT_IN
 from refonnx.runtime import validate
 from refonnx.runtime.plugins import load_implementations
 from tests.support import assert_same, node_model, run_node

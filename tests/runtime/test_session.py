@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import refonnx
-from refonnx.ops import sequences
+from refonnx.ops.standard import sequences
 from tests.support import assert_same, parse, run_node
 
 CHAIN = parse("""g (float[N] x, float[N] y) => (float[N] z, int64[1] n) {

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 import refonnx
-from refonnx.ops.signature import standard_signature
+from refonnx.ops.core.signature import standard_signature
 from refonnx.runtime.functions import has_function_body
 from refonnx.values.dtypes import dtype_of, is_integer
 from tests.strategies.comparing import differs, largest, lenient

@@ -14,10 +14,10 @@ from onnx import defs
 
 import refonnx
 from refonnx import strategies
-from refonnx.differential.observed import Observed
+from refonnx.differential.executed import ExecutedNode
 from refonnx.differential.open_points import BY_OPERATOR
-from refonnx.ops.define import ML
-from refonnx.ops.registry import qualified_name
+from refonnx.ops.core.define import ML
+from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.session import run_with_hook
 from refonnx.strategies.grow import generate, generate_labelled
 from refonnx.strategies.options import Combination, Options
@@ -175,7 +175,7 @@ def test_undefined_points_can_be_left_out(count):
         met = Counter()
 
         def look(event):
-            node = Observed(event)
+            node = ExecutedNode(event)
             for point in BY_OPERATOR.get(node.operator, ()):
                 masks = False if point.is_convention else point.test(node)
                 masks = masks[: len(node.step.outputs)] if isinstance(masks, tuple) else [masks]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refonnx
-from refonnx.ops import registry
+from refonnx.ops.core import registry
 from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options
 from tests.strategies.properties import check, profile

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from refonnx.backends.adapters.carrying import from_bytes, is_narrow, to_bytes
+from refonnx.backends.adapters.conversion import from_bytes, is_narrow, to_bytes
 from refonnx.backends.portable import bake_overrides, in_graph_order
 
 # The binding refuses these, or hands them back as plain bytes.

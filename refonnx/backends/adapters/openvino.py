@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import openvino
 
-from refonnx.backends.adapters.carrying import (
+from refonnx.backends.adapters.conversion import (
     from_bytes,
     is_narrow,
     require_tensors,

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import tract
 
-from refonnx.backends.adapters.carrying import is_narrow, require_tensors, with_fed_shapes
+from refonnx.backends.adapters.conversion import is_narrow, require_tensors, with_fed_shapes
 from refonnx.backends.portable import bake_overrides, fed_inputs
 
 

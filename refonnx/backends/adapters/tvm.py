@@ -10,7 +10,7 @@ import tvm_ffi
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
-from refonnx.backends.adapters.carrying import require_tensors, with_fed_shapes
+from refonnx.backends.adapters.conversion import require_tensors, with_fed_shapes
 from refonnx.backends.portable import bake_overrides, fed_inputs
 
 

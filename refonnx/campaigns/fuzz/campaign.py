@@ -9,10 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from refonnx.campaigns.fuzz.crews import Crew, hire
+from refonnx.campaigns.fuzz.executors import Executor, open_executor
 from refonnx.campaigns.fuzz.folder import Folder, Record, check_usable, open_folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
-from refonnx.campaigns.fuzz.plan import Plan
+from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.fuzz.summary import results_of
 from refonnx.campaigns.fuzz.tasks import (
     Describe,
@@ -27,7 +27,7 @@ from refonnx.campaigns.fuzz.tasks import (
 )
 from refonnx.campaigns.results import Results
 from refonnx.differential.report import Verdict
-from refonnx.differential.shrink import Budget
+from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
 
 SMALLEST_ROUND, LARGEST_ROUND = 16, 1024  # cases for each worker between two steerings
@@ -41,7 +41,7 @@ MOST_LOSSES = 10  # in a row
 
 @dataclass(frozen=True, slots=True)
 class Effort:
-    """How one run goes about it. Unlike the plan, this may change when a folder resumes."""
+    """How one run goes about it. Unlike the settings, this may change when a folder resumes."""
 
     seconds: float | None = None
     count: int | None = None
@@ -59,39 +59,49 @@ class Status:
 
 
 def fuzz(
-    plan: Plan, effort: Effort, path: Path, watch: Callable[[Status], None] = lambda status: None
+    settings: CampaignSettings,
+    effort: Effort,
+    path: Path,
+    watch: Callable[[Status], None] = lambda status: None,
 ) -> Results:
     """Start or resume the campaign in a folder. The results are of all its runs."""
     start = time.monotonic()
-    check_usable(path, plan)
-    with closing(hire(effort.jobs, effort.scheduler)) as crew:
-        versions = _versions(crew, plan)
-        with open_folder(path, plan) as folder:
-            campaign, interrupted = _Campaign(plan, effort, folder, start), False
+    check_usable(path, settings)
+    with closing(open_executor(effort.jobs, effort.scheduler)) as executor:
+        versions = _versions(executor, settings)
+        with open_folder(path, settings) as folder:
+            campaign, interrupted = _Campaign(settings, effort, folder, start), False
             try:
                 campaign.resume(versions)
-                campaign.run(crew, watch)
+                campaign.run(executor, watch)
             except KeyboardInterrupt:
                 interrupted = True
             finally:
                 campaign.save()
-            results = results_of(plan, folder, campaign.cleared)
+            results = results_of(settings, folder, campaign.cleared)
     results.details["this_run"] = {"cases": campaign.cases, "seconds": time.monotonic() - start}
     results.interrupted = interrupted
     return results
 
 
-def _versions(crew: Crew, plan: Plan) -> dict[str, str]:
+def _versions(executor: Executor, settings: CampaignSettings) -> dict[str, str]:
     """Asked of a worker, since only the workers need to have the backend."""
-    crew.start(plan, Describe(), math.inf)
-    while not (done := crew.collect(1)):
+    executor.start(settings, Describe(), math.inf)
+    while not (done := executor.collect(1)):
         pass
-    return (done[0][1] or perform(plan, Describe())).versions
+    return (done[0][1] or perform(settings, Describe())).versions
 
 
 class _Campaign:
-    def __init__(self, plan: Plan, effort: Effort, folder: Folder, start: float) -> None:
-        self._plan, self._effort, self._folder, self._state = plan, effort, folder, folder.state
+    def __init__(
+        self, settings: CampaignSettings, effort: Effort, folder: Folder, start: float
+    ) -> None:
+        self._settings, self._effort, self._folder, self._state = (
+            settings,
+            effort,
+            folder,
+            folder.state,
+        )
         self._start, self._earlier_seconds = start, folder.state.seconds
         self._deadline = start + (effort.seconds or math.inf)
         self._saved = start
@@ -119,17 +129,17 @@ class _Campaign:
             elif not record.shrunk and not record.now:
                 self._shrink_later(key)
 
-    def run(self, crew: Crew, watch: Callable[[Status], None]) -> None:
+    def run(self, executor: Executor, watch: Callable[[Status], None]) -> None:
         started: dict[int, float] = {}  # by the id of the task
         while time.monotonic() < self._deadline + GRACE_SECONDS + 1:
-            size = crew.size()
+            size = executor.size()
             while len(started) < size and (task := self._next_task(size)):
                 grace = 0 if isinstance(task, Explore) else GRACE_SECONDS
                 started[id(task)] = time.monotonic()
-                crew.start(self._plan, task, self._deadline + grace - time.monotonic())
+                executor.start(self._settings, task, self._deadline + grace - time.monotonic())
             if not started:
                 return
-            for task, reply in crew.collect(0.25):
+            for task, reply in executor.collect(0.25):
                 seconds = time.monotonic() - started.pop(id(task))
                 self._shrinking_seconds += seconds / size if isinstance(task, Shrink) else 0
                 self._take(task, reply)
@@ -170,7 +180,7 @@ class _Campaign:
     def _begin_round(self, crew_size: int) -> bool:
         """Steering changes only here, so it does not depend on how time cuts the batches."""
         # Every worker pays for steering, and more so the more operators there are.
-        ops = self._plan.scope.ops
+        ops = self._settings.scope.ops
         least = max(SMALLEST_ROUND, len(ops) // 3 if ops else 5 * SMALLEST_ROUND)
         size = min(max(self._state.cases // 6, least), LARGEST_ROUND) * crew_size
         if self._effort.count is not None:
@@ -204,7 +214,7 @@ class _Campaign:
         record = self._folder.records[key]
         self._chores.append(lambda: Recheck(record.number, self._folder.files_of(record), key))
 
-    def _shrink_budget(self, record: Record) -> Budget:
+    def _shrink_budget(self, record: Record) -> ShrinkLimits:
         calls = SHRINK_TIMEOUTS if record.cause.verdict == Verdict.TIMEOUT else SHRINK_CALLS
         calls, now = 0 if record.flaky else calls, time.monotonic()
         seconds = 3600.0
@@ -212,7 +222,9 @@ class _Campaign:
             # A slow backend with many bugs must still get to most of its operators.
             earned = SHRINK_SHARE * (now - self._start) + 4 - self._shrinking_seconds
             seconds = min(max(earned / 2, 0.5), 10)
-        return Budget(calls, max(min(seconds, self._deadline + GRACE_SECONDS / 2 - now), 0.01))
+        return ShrinkLimits(
+            calls, max(min(seconds, self._deadline + GRACE_SECONDS / 2 - now), 0.01)
+        )
 
     # Taking back
 

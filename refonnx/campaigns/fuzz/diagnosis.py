@@ -21,9 +21,9 @@ from refonnx.campaigns.fuzz.traits import (
     without,
 )
 from refonnx.differential.examine import Examiner, examine
-from refonnx.differential.explain import decisive
+from refonnx.differential.output.explain import decisive
 from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
-from refonnx.differential.shrink import Budget, shrink
+from refonnx.differential.shrink import ShrinkLimits, shrink
 from refonnx.differential.shrink.draft import Draft, Role
 from refonnx.differential.shrink.failure import is_vaguer
 from refonnx.differential.shrink.shapes import data_leaves
@@ -82,7 +82,7 @@ def _least_pattern(report: Report) -> Report:
     if len(operators_in(report.model)) == 1 and report.culprit is not None:
         return report
     calls = PATTERN_TIMEOUTS if report.verdict == Verdict.TIMEOUT else PATTERN_CALLS
-    return decisive(shrink(report, Budget(calls, seconds=3600)))
+    return decisive(shrink(report, ShrinkLimits(calls, seconds=3600)))
 
 
 def draft_of(report: Report) -> Draft:
@@ -177,7 +177,7 @@ def _run_control(report: Report, operator: str, x: Array) -> Report | None:
         return None
 
 
-def shrunk(report: Report, cause: Cause, budget: Budget) -> Report:
+def shrunk(report: Report, cause: Cause, budget: ShrinkLimits) -> Report:
     """Shrinking may slip to another bug of the same operator, and is then not worth having."""
     small = shrink(report, budget)
     return small if set(cause.needs) <= set(traits_in(small)) else report

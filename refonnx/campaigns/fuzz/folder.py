@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from refonnx.campaigns.fuzz.causes import Cause
-from refonnx.campaigns.fuzz.plan import Plan
+from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.fuzz.tasks import Files, OwnFault, read_files, write_files
 from refonnx.campaigns.results import Finding
 from refonnx.campaigns.stored import build
@@ -147,10 +147,10 @@ class Folder:
         return self.path / "pending" / str(number)
 
 
-def check_usable(path: Path, plan: Plan) -> None:
+def check_usable(path: Path, settings: CampaignSettings) -> None:
     """Raises unless the folder is new, empty, or a campaign with these settings."""
     if (path / "campaign.json").exists():
-        before, now = _flat(_read(path / "campaign.json", Plan)), _flat(plan)
+        before, now = _flat(_read(path / "campaign.json", CampaignSettings)), _flat(settings)
         changes = [
             f"--{name.replace('_', '-')} was {_shown(before.get(name))}, "
             f"not {_shown(now.get(name))}"
@@ -167,18 +167,18 @@ def check_usable(path: Path, plan: Plan) -> None:
 
 
 @contextlib.contextmanager
-def open_folder(path: Path, plan: Plan) -> Iterator[Folder]:
+def open_folder(path: Path, settings: CampaignSettings) -> Iterator[Folder]:
     """The system frees the lock when its process ends, however it ends."""
-    check_usable(path, plan)
+    check_usable(path, settings)
     path.mkdir(parents=True, exist_ok=True)
     with open(path / _LOCK, "ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise RefOnnxError(f"{path} is in use by a campaign that is still running") from None
-        check_usable(path, plan)
+        check_usable(path, settings)
         if not (path / "campaign.json").exists():
-            _write(path / "campaign.json", asdict(plan))
+            _write(path / "campaign.json", asdict(settings))
         _sweep(path)
         folder = Folder(path)
         folder.load()
@@ -199,8 +199,8 @@ def _sweep(path: Path) -> None:
                 scratch.unlink()
 
 
-def _flat(plan: Plan) -> dict[str, Any]:
-    settings = json.loads(json.dumps(asdict(plan)))
+def _flat(settings: CampaignSettings) -> dict[str, Any]:
+    settings = json.loads(json.dumps(asdict(settings)))
     groups = settings.pop("scope") | settings.pop("tolerances")
     return settings | groups
 

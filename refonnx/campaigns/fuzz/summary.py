@@ -5,13 +5,13 @@ from dataclasses import asdict, replace
 
 from refonnx.campaigns.fuzz.folder import Folder, Record
 from refonnx.campaigns.fuzz.knowledge import Knowledge
-from refonnx.campaigns.fuzz.plan import Plan
+from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import Finding, Results, Table, Trial, diff_command
 
 
-def results_of(plan: Plan, folder: Folder, cleared: Collection[str]) -> Results:
+def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[str]) -> Results:
     """`cleared` are the findings that this run saw pass. No other is called fixed."""
-    state, backend = folder.state, plan.backend
+    state, backend = folder.state, settings.backend
     records = [record for _, record in sorted(folder.records.items())]
     failing = [record for record in records if not record.now]
     unsupported = Knowledge(state.tallies).unsupported(sorted(state.counts))
@@ -29,7 +29,7 @@ def results_of(plan: Plan, folder: Folder, cleared: Collection[str]) -> Results:
         backends={backend: state.versions},
         counts={name: {backend: cell} for name, cell in sorted(state.counts.items())},
         totals={backend: state.totals},
-        findings=[_finding(plan, folder, record) for record in failing],
+        findings=[_finding(settings, folder, record) for record in failing],
         trials=[
             Trial(x.cause.key, backend, x.now, x.cause.operators)
             for x in records
@@ -38,7 +38,7 @@ def results_of(plan: Plan, folder: Folder, cleared: Collection[str]) -> Results:
         tables=[table for table in tables if table.rows],
         details={
             "folder": str(folder.path),
-            "plan": asdict(plan),
+            "plan": asdict(settings),
             "cases": state.cases,
             "unsupported": unsupported,
             "flaky": [record.cause.key for record in failing if record.flaky],
@@ -51,7 +51,7 @@ def results_of(plan: Plan, folder: Folder, cleared: Collection[str]) -> Results:
     )
 
 
-def _finding(plan: Plan, folder: Folder, record: Record) -> Finding:
+def _finding(settings: CampaignSettings, folder: Folder, record: Record) -> Finding:
     place = str(folder.place_of(record))
     needs = f" (needs {', '.join(record.cause.needs)})" if record.cause.needs else ""
     return replace(
@@ -59,5 +59,5 @@ def _finding(plan: Plan, folder: Folder, record: Record) -> Finding:
         summary=f"{'flaky: ' * record.flaky}{record.finding.summary}{needs}",
         seen=record.seen,
         reproducer=place,
-        command=diff_command(place, plan.backend),
+        command=diff_command(place, settings.backend),
     )

@@ -21,15 +21,15 @@ from onnx import ModelProto
 from refonnx.backends import Outcome, open_backend
 from refonnx.campaigns.fuzz.causes import Cause, cause_in
 from refonnx.campaigns.fuzz.diagnosis import diagnose, shrunk, traits_in
-from refonnx.campaigns.fuzz.drawing import Drawn, drawer_for
 from refonnx.campaigns.fuzz.knowledge import Knowledge
-from refonnx.campaigns.fuzz.plan import Plan
+from refonnx.campaigns.fuzz.next_case import FuzzCase, case_source_for
+from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import Finding, finding_from
-from refonnx.differential import reproducer
 from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.output import reproducer
 from refonnx.differential.report import FAULTS, Report, Verdict
 from refonnx.differential.settings import settings_from
-from refonnx.differential.shrink import Budget
+from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import ModelWarning, RefOnnxError
 from refonnx.runtime.limits import Limits
 from refonnx.strategies.options import Combination
@@ -91,7 +91,7 @@ class Sign:
 
 @dataclass(frozen=True, slots=True)
 class Describe:
-    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+    def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
         assert examiner.runner is not None
         reply.versions = examiner.runner.versions()
 
@@ -105,31 +105,31 @@ class Explore:
     cases: int  # that the tallies come from
     signs: tuple[Sign, ...]
 
-    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
-        drawer = drawer_for(plan.scope, self.tallies, self.cases)
+    def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
+        source = case_source_for(settings.scope, self.tallies, self.cases)
         known, end = [sign.cause for sign in self.signs], time.monotonic() + BATCH_SECONDS
-        for seed in map(plan.case_seed, self.numbers):
-            drawn = None
+        for seed in map(settings.case_seed, self.numbers):
+            fuzzed = None
             try:
-                drawn = drawer.draw(seed, known)
-                self._record(drawn, examine(examiner, *drawn.case, locate=False), seed, reply)
+                fuzzed = source.draw(seed, known)
+                self._record(fuzzed, examine(examiner, *fuzzed.case, locate=False), seed, reply)
             except (OutOfTime, BackendUnusable):
                 raise
             except Exception as error:
-                reply.own_faults.append(_own_fault(error, seed, drawn))
+                reply.own_faults.append(_own_fault(error, seed, fuzzed))
             reply.tried += 1
             if reply.files or time.monotonic() > end:
                 return
 
-    def _record(self, drawn: Drawn, report: Report, seed: int, reply: Reply) -> None:
+    def _record(self, fuzzed: FuzzCase, report: Report, seed: int, reply: Reply) -> None:
         if report.verdict in FAULTS:
             if key := self._known_as(cause_in(report, traits_in(report)), seed):
                 reply.duplicates[key] += 1
             else:
                 reply.files = _packed(report)
-        nodes = _answerable(drawn, report)
-        traits = drawn.traits if len(drawn.nodes) == 1 else ()
-        reply.knowledge.learn(report.verdict, report.message, drawn.opset, nodes, traits)
+        nodes = _answerable(fuzzed, report)
+        traits = fuzzed.traits if len(fuzzed.nodes) == 1 else ()
+        reply.knowledge.learn(report.verdict, report.message, fuzzed.opset, nodes, traits)
         reply.verdicts[str(report.verdict), tuple(sorted({n.operator for n in nodes}))] += 1
 
     def _known_as(self, failure: Cause, seed: int) -> str | None:
@@ -142,9 +142,9 @@ class Explore:
         return None if random.Random(f"doubt {seed}").random() < doubt else best.key
 
 
-def _answerable(drawn: Drawn, report: Report) -> list[Combination]:
+def _answerable(fuzzed: FuzzCase, report: Report) -> list[Combination]:
     """The nodes that a verdict says something about."""
-    nodes = list(dict.fromkeys(drawn.nodes))
+    nodes = list(dict.fromkeys(fuzzed.nodes))
     if report.verdict in (Verdict.MATCH, Verdict.INCONCLUSIVE):
         return nodes
     if len(working := [node for node in nodes if node.operator != "Constant"] or nodes) == 1:
@@ -160,8 +160,8 @@ class Diagnose:
     files: Files
     known: frozenset[str]  # keys, which need no reproducer
 
-    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
-        if found := diagnose(examiner, *_unpacked(self.files), plan.scope.ops):
+    def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
+        if found := diagnose(examiner, *_unpacked(self.files), settings.scope.ops):
             reply.cause, reply.common, reply.flaky = found.cause, found.common, found.flaky
             if found.cause.key not in self.known:
                 _attach(found.report, found.cause, reply)
@@ -172,9 +172,9 @@ class Shrink:
     number: int
     files: Files
     cause: Cause
-    budget: Budget
+    budget: ShrinkLimits
 
-    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+    def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
         report = examine(examiner, *_unpacked(self.files), locate=False)
         reply.flaky = report.verdict != self.cause.verdict
         if not reply.flaky:
@@ -189,21 +189,21 @@ class Recheck:
     files: Files
     key: str
 
-    def run(self, examiner: Examiner, plan: Plan, reply: Reply) -> None:
+    def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
         reply.verdict = str(examine(examiner, *_unpacked(self.files), locate=False).verdict)
 
 
 Task: TypeAlias = Describe | Explore | Diagnose | Shrink | Recheck
 
 
-def perform(plan: Plan, task: Task, seconds: float = math.inf) -> Reply:
+def perform(settings: CampaignSettings, task: Task, seconds: float = math.inf) -> Reply:
     """Raises only if the backend cannot be used."""
-    runner, reply = _Punctual(plan, seconds), Reply()
-    examiner = Examiner(runner, settings_from(**plan.tolerances), ORACLE_LIMITS)
+    runner, reply = _Punctual(settings, seconds), Reply()
+    examiner = Examiner(runner, settings_from(**settings.tolerances), ORACLE_LIMITS)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ModelWarning)
-            task.run(examiner, plan, reply)
+            task.run(examiner, settings, reply)
     except OutOfTime:
         reply.out_of_time = True
     except BackendUnusable as error:
@@ -211,17 +211,17 @@ def perform(plan: Plan, task: Task, seconds: float = math.inf) -> Reply:
     except Exception as error:
         if isinstance(task, Describe | Explore):
             raise
-        reply.own_faults.append(_own_fault(error, plan.case_seed(task.number), None))
+        reply.own_faults.append(_own_fault(error, settings.case_seed(task.number), None))
     return reply
 
 
 class _Punctual:
     """A runner whose calls end by a deadline. One that is cut short is no timeout."""
 
-    def __init__(self, plan: Plan, seconds: float) -> None:
+    def __init__(self, settings: CampaignSettings, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
-        self._runner: Any = open_backend(plan.backend, timeout=plan.timeout)
-        self.name, self.spec, self.timeout = self._runner.name, self._runner.spec, plan.timeout
+        self._runner: Any = open_backend(settings.backend, timeout=settings.timeout)
+        self.name, self.spec, self.timeout = self._runner.name, self._runner.spec, settings.timeout
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
         if (left := self._deadline - time.monotonic()) <= 0:
@@ -242,12 +242,12 @@ class _Punctual:
         return self._runner.standalone_source()
 
 
-def _own_fault(error: Exception, seed: int, drawn: Drawn | None) -> OwnFault:
+def _own_fault(error: Exception, seed: int, fuzzed: FuzzCase | None) -> OwnFault:
     place = traceback.extract_tb(error.__traceback__)[-1]
     words = re.sub(r"\d+", "#", str(error).partition("\n")[0])[:80]
     key = f"{type(error).__name__} in {Path(place.filename).stem}.{place.name}: {words}"
     text = "".join(traceback.format_exception(error))
-    return OwnFault(key, seed, text, repr(drawn.case)[:20_000] if drawn else "")
+    return OwnFault(key, seed, text, repr(fuzzed.case)[:20_000] if fuzzed else "")
 
 
 def _attach(report: Report, cause: Cause, reply: Reply) -> None:

@@ -5,9 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.differential.observed import Observed, as_float64, is_float_tensor, is_integer_tensor
-from refonnx.ops.resize import first_and_step
-from refonnx.ops.windows import Slide, declared_slides
+from refonnx.differential.executed import (
+    ExecutedNode,
+    as_float64,
+    is_float_tensor,
+    is_integer_tensor,
+)
+from refonnx.ops.numerics.windows import Slide, declared_slides
+from refonnx.ops.standard.resize import first_and_step
 from refonnx.values.dtypes import FLOAT64, Array, Value, finite_range
 
 # The denominators of fractions that float32 arithmetic keeps exact.
@@ -26,7 +31,7 @@ def has_non_finite(*operands: Value) -> bool:
     return any(is_float_tensor(x) and not np.isfinite(as_float64(x)).all() for x in operands)
 
 
-def unrounded_result(node: Observed, *, absolute: bool = False) -> Array | None:
+def unrounded_result(node: ExecutedNode, *, absolute: bool = False) -> Array | None:
     """About what an integer node would give if it did not wrap, or None for other nodes.
 
     With `absolute`, about the most that any of its partial results can be.
@@ -41,7 +46,7 @@ def unrounded_result(node: Observed, *, absolute: bool = False) -> Array | None:
     return np.asarray(node.evaluate(operands), FLOAT64)
 
 
-def overflows(node: Observed, *, absolute: bool = False) -> Any:
+def overflows(node: ExecutedNode, *, absolute: bool = False) -> Any:
     """The elements of an integer result that do not fit its type."""
     exact = unrounded_result(node, absolute=absolute)
     if exact is None:
@@ -57,7 +62,7 @@ def overflows(node: Observed, *, absolute: bool = False) -> Any:
     )
 
 
-def slides(node: Observed) -> list[Slide]:
+def slides(node: ExecutedNode) -> list[Slide]:
     """A pool's or a convolution's declared geometry, with the steps that its output shows."""
     weights = node.input(3 if node.operator == "QLinearConv" else 1)
     kernel = node.attribute("kernel_shape") or weights.shape[2:]
@@ -66,7 +71,7 @@ def slides(node: Observed) -> list[Slide]:
     return [s._replace(steps=steps) for s, steps in zip(declared, node.y.shape[2:], strict=True)]
 
 
-def resize_scales(node: Observed) -> list[tuple[int, float]]:
+def resize_scales(node: ExecutedNode) -> list[tuple[int, float]]:
     """Each resized axis's length and its given scale. Empty if the node gives `sizes`."""
     scales = node.attribute("scales")
     if scales is None:
@@ -83,7 +88,7 @@ def is_near_whole(value: Any, eps: float = 2.0**-22) -> Any:
     return (gap > 0) & (gap <= eps * np.maximum(np.abs(value), 1))
 
 
-def coordinates_near_a_jump(node: Observed) -> Any:
+def coordinates_near_a_jump(node: ExecutedNode) -> Any:
     """The elements of a Resize that float32 coordinates could take from another neighbour."""
     near = np.zeros(node.y.shape, bool)
     mode = node.attribute("coordinate_transformation_mode", "asymmetric")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from refonnx.differential.executed import ExecutedNode
 from refonnx.differential.families import names
-from refonnx.differential.observed import Observed
 
 # What is open: a truth value or a mask for all of a node's outputs, or a tuple with one for each.
-Test = Callable[[Observed], Any]
+Test = Callable[[ExecutedNode], Any]
 # "refusable" is undefined, and a backend may also answer with an error.
 Kind = Literal["convention", "shape convention", "undefined", "undefined shape", "refusable"]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.differential.observed import Observed, as_float64, is_integer_tensor
+from refonnx.differential.executed import ExecutedNode, as_float64, is_integer_tensor
 from refonnx.differential.open_points.table import open_point
 from refonnx.values.dtypes import finite_range
 
@@ -16,12 +16,12 @@ _REGRESSORS = """ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMRegressor ai.onnx.ml.T
 _TRANSFORM_CODES = {3: "SOFTMAX_ZERO", 4: "PROBIT"}  # TreeEnsemble numbers them
 
 
-def _in_scores(node: Observed, opened: Any) -> Any:
+def _in_scores(node: ExecutedNode, opened: Any) -> Any:
     """A classifier's scores come after its labels."""
     return (False, opened) if node.operator.endswith("Classifier") else opened
 
 
-def _has_one_score(node: Observed) -> bool:
+def _has_one_score(node: ExecutedNode) -> bool:
     """Whether a classifier of two classes computes one score, and derives the other from it."""
     labels = (f"classlabels_{kind}" for kind in ("ints", "int64s", "strings"))
     if max(len(node.attribute(name, ())) for name in labels) != 2:
@@ -34,7 +34,7 @@ def _has_one_score(node: Observed) -> bool:
 
 
 @open_point("one-score-transform", "undefined", _CLASSIFIERS)
-def _one_score_transform(node: Observed) -> Any:
+def _one_score_transform(node: ExecutedNode) -> Any:
     """Of a binary classifier's one score s, SOFTMAX and SOFTMAX_ZERO transform [-s, s], and PROBIT
     [1 - s, s]."""
     settled = node.attribute("post_transform") in ("NONE", "LOGISTIC")
@@ -42,7 +42,7 @@ def _one_score_transform(node: Observed) -> Any:
 
 
 @open_point("transform-domain", "undefined", f"{_CLASSIFIERS} {_REGRESSORS}")
-def _transform_domain(node: Observed) -> Any:
+def _transform_domain(node: ExecutedNode) -> Any:
     """PROBIT is infinite at 0 and 1, and NaN beyond. SOFTMAX_ZERO keeps a row of zeros."""
     kind, scores = node.attribute("post_transform"), node.outputs[-1]
     kind = _TRANSFORM_CODES.get(kind, kind)
@@ -55,7 +55,7 @@ def _transform_domain(node: Observed) -> Any:
 
 
 @open_point("normalizer-overflow", "undefined", "ai.onnx.ml.Normalizer")
-def _normalizer_overflow(node: Observed) -> Any:
+def _normalizer_overflow(node: ExecutedNode) -> Any:
     """A row of integers is divided by its true norm, although the inner sum does not fit."""
     power = {"L1": 1, "L2": 2}.get(node.attribute("norm"))
     if power is None or not is_integer_tensor(node.x):

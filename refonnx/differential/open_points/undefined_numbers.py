@@ -4,8 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from refonnx.differential.executed import (
+    ExecutedNode,
+    as_float64,
+    is_float_tensor,
+    is_integer_tensor,
+)
 from refonnx.differential.families import is_training_dropout
-from refonnx.differential.observed import Observed, as_float64, is_float_tensor, is_integer_tensor
 from refonnx.differential.open_points import probes
 from refonnx.differential.open_points.probes import has_non_finite, infinities, nans
 from refonnx.differential.open_points.table import open_point
@@ -19,13 +24,13 @@ from refonnx.values.dtypes import BOOL, STRING, bit_width, finite_range
     "undefined",
     "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
 )
-def _random(node: Observed) -> Any:
+def _random(node: ExecutedNode) -> Any:
     """Random operators, and Dropout in training, draw from the seed."""
     return node.operator != "Dropout" or is_training_dropout(node)
 
 
 @open_point("dropout-mask", "undefined", "Dropout")
-def _dropout_mask(node: Observed) -> Any:
+def _dropout_mask(node: ExecutedNode) -> Any:
     """Before opset 12, Dropout's mask outside training is all ones."""
     return node.version < 12 and (False, True)
 
@@ -34,7 +39,7 @@ def _dropout_mask(node: Observed) -> Any:
 
 
 @open_point("float-to-integer", "undefined", "Cast CastLike")
-def _float_to_integer(node: Observed) -> Any:
+def _float_to_integer(node: ExecutedNode) -> Any:
     """A float is truncated into int32 (int64 for uint32 and the 64-bit types), whose lowest value
     stands for NaN, infinity and whatever does not fit; then the low bits are kept. NaN is 0 in
     int8 and INT_MIN in int32. Types under 8 bits truncate, and give 0 out of range."""
@@ -46,7 +51,7 @@ def _float_to_integer(node: Observed) -> Any:
 
 
 @open_point("narrow-float-specials", "undefined", "Cast CastLike QuantizeLinear")
-def _narrow_float_specials(node: Observed) -> Any:
+def _narrow_float_specials(node: ExecutedNode) -> Any:
     """NaN is +0 in float4 and float6. Infinity is NaN in a FNUZ float8 before opset 24.
     float8e8m0 takes the magnitude of a negative number."""
     name = node.y.dtype.name
@@ -60,7 +65,7 @@ def _narrow_float_specials(node: Observed) -> Any:
 
 
 @open_point("number-as-text", "refusable", "Cast CastLike ai.onnx.ml.CastMap")
-def _number_as_text(node: Observed) -> Any:
+def _number_as_text(node: ExecutedNode) -> Any:
     """A float or a bool becomes the fewest digits that read back: `0.1`, `1e+20`, `3`, `NaN`,
     `INF`. Text that is a fraction or out of range becomes an integer as a float would."""
     if node.y.dtype == STRING:
@@ -71,7 +76,7 @@ def _number_as_text(node: Observed) -> Any:
 
 
 @open_point("quantize-non-finite", "undefined", "QuantizeLinear DynamicQuantizeLinear")
-def _quantize_non_finite(node: Observed) -> Any:
+def _quantize_non_finite(node: ExecutedNode) -> Any:
     """Quantised to an integer, NaN is 0 and infinity saturates. A dynamic range that is empty has
     scale 1."""
     if node.operator == "DynamicQuantizeLinear":
@@ -85,14 +90,14 @@ def _quantize_non_finite(node: Observed) -> Any:
 
 
 @open_point("requantize-scale", "undefined", "QLinearConv QLinearMatMul")
-def _requantize_scale(node: Observed) -> Any:
+def _requantize_scale(node: ExecutedNode) -> Any:
     """With an output scale of 0, or any scale that is not finite, NaN is 0 and infinity
     saturates."""
     return has_non_finite(*node.inputs) or not node.wide(6).all()
 
 
 @open_point("bitcast-bits", "undefined", "BitCast")
-def _bitcast_bits(node: Observed) -> Any:
+def _bitcast_bits(node: ExecutedNode) -> Any:
     """BitCast keeps a NaN's bits, and a byte above 1 in a bool."""
     return node.y.view(np.uint8) > 1 if node.y.dtype == BOOL else nans(node.x)
 
@@ -101,7 +106,7 @@ def _bitcast_bits(node: Observed) -> Any:
 
 
 @open_point("integer-division", "refusable", "Div Mod")
-def _integer_division(node: Observed) -> Any:
+def _integer_division(node: ExecutedNode) -> Any:
     """Integer Div or Mod by 0 is 0, and INT_MIN / -1 is INT_MIN. A crash is still a finding."""
     if not is_integer_tensor(node.y):
         return False
@@ -116,7 +121,7 @@ def _integer_division(node: Observed) -> Any:
     "undefined",
     "Pow ReduceSum ReduceProd ReduceL1 ReduceSumSquare CumSum CumProd MatMul Gemm Einsum Shrink",
 )
-def _integer_overflow(node: Observed) -> Any:
+def _integer_overflow(node: ExecutedNode) -> Any:
     """Integer powers, sums and products that overflow wrap around. 0 to a negative power is 0."""
     return probes.overflows(node, absolute=node.operator not in ("Pow", "Shrink"))
 
@@ -124,7 +129,7 @@ def _integer_overflow(node: Observed) -> Any:
 @open_point(
     "integer-inner-overflow", "undefined", "ReduceMean ReduceL2 ReduceLogSum ReduceLogSumExp"
 )
-def _integer_inner_overflow(node: Observed) -> Any:
+def _integer_inner_overflow(node: ExecutedNode) -> Any:
     """These reductions of integers give the true value, although their inner sum does not fit, or
     what Cast gives if that value is not finite."""
     result = probes.unrounded_result(node)
@@ -142,7 +147,7 @@ def _integer_inner_overflow(node: Observed) -> Any:
 
 
 @open_point("integer-with-fraction", "undefined", "Gemm Shrink Pow")
-def _integer_with_fraction(node: Observed) -> Any:
+def _integer_with_fraction(node: ExecutedNode) -> Any:
     """Integers with a fractional alpha, beta, bias, lambd or exponent give the exact value,
     truncated once."""
     if not is_integer_tensor(node.y):
@@ -153,7 +158,7 @@ def _integer_with_fraction(node: Observed) -> Any:
 
 
 @open_point("huge-exponent", "undefined", "Pow")
-def _huge_exponent(node: Observed) -> Any:
+def _huge_exponent(node: ExecutedNode) -> Any:
     """A negative float to an odd integer power is negative, even if the exponent would turn even
     in float32 (in float64, for a float64 base)."""
     exponent = node.inputs[1]
@@ -164,7 +169,7 @@ def _huge_exponent(node: Observed) -> Any:
 
 
 @open_point("wide-shift", "undefined", "BitShift")
-def _wide_shift(node: Observed) -> Any:
+def _wide_shift(node: ExecutedNode) -> Any:
     """Before opset 28, a shift by the type's width or more gives 0."""
     return node.version < 28 and node.inputs[1] >= bit_width(node.y.dtype)
 
@@ -173,7 +178,7 @@ def _wide_shift(node: Observed) -> Any:
 
 
 @open_point("nan-in-order", "undefined", "ReduceMax ReduceMin GlobalMaxPool MaxPool MaxRoiPool")
-def _nan_in_order(node: Observed) -> Any:
+def _nan_in_order(node: ExecutedNode) -> Any:
     """The maximum or minimum of several values is NaN if one of them is."""
     return nans(node.y)
 
@@ -183,7 +188,7 @@ def _nan_in_order(node: Observed) -> Any:
     "undefined",
     "ArgMax ArgMin Hardmax TopK ScatterElements ScatterND Shrink ThresholdedRelu",
 )
-def _nan_in_ranking(node: Observed) -> Any:
+def _nan_in_ranking(node: ExecutedNode) -> Any:
     """NaN is the extreme for ArgMax, ArgMin and Hardmax, the largest for TopK, wins a Scatter's
     max or min, and fails the test of Shrink and ThresholdedRelu."""
     if node.operator.startswith("Scatter"):
@@ -197,7 +202,7 @@ def _nan_in_ranking(node: Observed) -> Any:
 
 
 @open_point("nan-in-selection", "undefined shape", "Unique NonMaxSuppression")
-def _nan_in_selection(node: Observed) -> Any:
+def _nan_in_selection(node: ExecutedNode) -> Any:
     """Unique has one NaN, sorted last, and the zero that comes first. NonMaxSuppression ranks NaN
     last."""
     if node.operator == "NonMaxSuppression":
@@ -207,7 +212,7 @@ def _nan_in_selection(node: Observed) -> Any:
 
 
 @open_point("crossed-bounds", "refusable", "Clip")
-def _crossed_bounds(node: Observed) -> Any:
+def _crossed_bounds(node: ExecutedNode) -> Any:
     """Before opset 13 too, a `min` above `max` gives `max` everywhere."""
     low = node.attribute("min", node.wide(1, default=-np.inf))
     high = node.attribute("max", node.wide(2, default=np.inf))
@@ -215,7 +220,7 @@ def _crossed_bounds(node: Observed) -> Any:
 
 
 @open_point("clip-infinity", "undefined", "Clip")
-def _clip_infinity(node: Observed) -> Any:
+def _clip_infinity(node: ExecutedNode) -> Any:
     """With no bound, Clip keeps infinity (Clip-6 has finite defaults)."""
     y = node.y
     return is_float_tensor(y) and (
@@ -228,14 +233,14 @@ def _clip_infinity(node: Observed) -> Any:
     "undefined",
     "Gelu GeGLU HardSwish Mish Softsign SwiGLU Swish Softmax LogSoftmax PRelu LeakyRelu",
 )
-def _zero_times_infinity(node: Observed) -> Any:
+def _zero_times_infinity(node: ExecutedNode) -> Any:
     """Where the formula meets 0 times infinity or infinity minus infinity, the result is NaN:
     Gelu(-inf), Softsign(inf), Softmax of a row that is all -inf or holds +inf."""
     return any(infinities(x).any() for x in node.inputs) and nans(node.y)
 
 
 @open_point("zero-alpha", "undefined", "Gemm HardSigmoid")
-def _zero_alpha(node: Observed) -> Any:
+def _zero_alpha(node: ExecutedNode) -> Any:
     """An alpha of 0 is multiplied like any other, so a NaN or an infinity gives NaN."""
     return node.attribute("alpha") == 0 and nans(node.y)
 
@@ -250,7 +255,7 @@ def _zero_alpha(node: Observed) -> Any:
     ai.onnx.preview.FlexAttention ai.onnx.ml.LinearClassifier ai.onnx.ml.LinearRegressor
     ai.onnx.ml.Normalizer ai.onnx.ml.SVMClassifier ai.onnx.ml.SVMRegressor""",
 )
-def _non_finite_spreads(node: Observed) -> Any:
+def _non_finite_spreads(node: ExecutedNode) -> Any:
     """How far a NaN or an infinity spreads depends on the algorithm. A sample of weight 0 and a
     hidden key are not read; a convolution's padding is multiplied."""
     if node.operator in ("Resize", "Upsample") and node.attribute("mode") == "nearest":
@@ -285,7 +290,7 @@ def _non_finite_spreads(node: Observed) -> Any:
     SoftmaxCrossEntropyLoss BlackmanWindow HammingWindow HannWindow Attention BatchNormalization
     GroupNormalization InstanceNormalization LayerNormalization RMSNormalization""",
 )
-def _nothing_to_average(node: Observed) -> Any:
+def _nothing_to_average(node: ExecutedNode) -> Any:
     """0 / 0 is NaN, or 0 for integers: a mean of nothing, a loss with every sample ignored, a
     symmetric window of one element. The global maximum of an empty image is -inf."""
     if node.operator.endswith("Window"):

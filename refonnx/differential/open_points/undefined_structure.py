@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.differential.formats import format_of
-from refonnx.differential.observed import Observed, as_float64, is_float_tensor
+from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor
 from refonnx.differential.open_points import probes
 from refonnx.differential.open_points.table import open_point
-from refonnx.ops.einsum import axis_labels
-from refonnx.ops.indexing import element_coordinates, tuple_coordinates
+from refonnx.differential.tolerance.formats import format_of
+from refonnx.ops.standard.einsum import axis_labels
+from refonnx.ops.standard.indexing import element_coordinates, tuple_coordinates
 from refonnx.values.rounding import round_to
 
 # Order.
 
 
 @open_point("repeated-index", "undefined", "Scatter ScatterElements ScatterND MaxUnpool")
-def _repeated_index(node: Observed) -> Any:
+def _repeated_index(node: ExecutedNode) -> Any:
     """Of several updates to one element, with no reduction, the last wins."""
     indices = node.inputs[1]
     if node.attribute("reduction", "none") != "none" or not node.y.size:
@@ -33,13 +33,13 @@ def _repeated_index(node: Observed) -> Any:
 
 
 @open_point("unsorted-topk", "undefined", "TopK")
-def _unsorted_topk(node: Observed) -> Any:
+def _unsorted_topk(node: ExecutedNode) -> Any:
     """TopK with sorted = 0 sorts all the same."""
     return not node.attribute("sorted", 1) and node.y.shape[node.attribute("axis")] > 1
 
 
 @open_point("suppression-threshold", "undefined shape", "NonMaxSuppression")
-def _suppression_threshold(node: Observed) -> Any:
+def _suppression_threshold(node: ExecutedNode) -> Any:
     """A score equal to the threshold is kept, and an overlap within rounding of the threshold is
     compared in float32."""
     if node.input(4) is not None and (node.inputs[1] == node.inputs[4].reshape(())).any():
@@ -55,7 +55,7 @@ def _suppression_threshold(node: Observed) -> Any:
     "undefined",
     "ai.onnx.ml.LinearClassifier ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.SVMClassifier",
 )
-def _label_tie(node: Observed) -> Any:
+def _label_tie(node: ExecutedNode) -> Any:
     """Of classes whose scores tie, the first is the label."""
     scores = np.sort(as_float64(node.outputs[-1]), axis=-1)
     if scores.shape[-1] < 2:
@@ -67,7 +67,7 @@ def _label_tie(node: Observed) -> Any:
 
 
 @open_point("loop-without-condition", "undefined shape", "Loop")
-def _loop_without_condition(node: Observed) -> Any:
+def _loop_without_condition(node: ExecutedNode) -> Any:
     """A Loop with no `cond` stops when its body returns false."""
     names = node.step.node.input
     if len(names) > 1 and names[1]:
@@ -83,13 +83,13 @@ def _loop_without_condition(node: Observed) -> Any:
 
 
 @open_point("no-trips", "undefined shape", "Loop Scan")
-def _no_trips(node: Observed) -> Any:
+def _no_trips(node: ExecutedNode) -> Any:
     """After no trips, a scan output has the shape that one trip would give, with length 0."""
     return tuple(isinstance(y, np.ndarray) and not y.size for y in node.outputs)
 
 
 @open_point("backward-slice", "undefined shape", "Slice")
-def _backward_slice(node: Observed) -> Any:
+def _backward_slice(node: ExecutedNode) -> Any:
     """A backward Slice to the largest integer is empty, by the clamping rule."""
     if node.input(4) is None:
         return False
@@ -97,14 +97,14 @@ def _backward_slice(node: Observed) -> Any:
 
 
 @open_point("empty-axes", "undefined shape", "Squeeze")
-def _empty_axes(node: Observed) -> Any:
+def _empty_axes(node: ExecutedNode) -> Any:
     """Squeeze with an empty list of axes changes nothing."""
     axes = node.attribute("axes", node.input(1))
     return axes is not None and not len(axes) and 1 in node.x.shape
 
 
 @open_point("near-whole-length", "undefined shape", "Resize Upsample Range")
-def _near_whole_length(node: Observed) -> Any:
+def _near_whole_length(node: ExecutedNode) -> Any:
     """Resize rounds length times scale to float32 before the floor (10 by 0.7 is 7), and counts
     the roi of a crop. Range takes the ceiling of the float64 quotient."""
     if node.operator == "Range":
@@ -120,7 +120,7 @@ def _near_whole_length(node: Observed) -> Any:
 
 
 @open_point("near-tie-coordinate", "undefined", "Resize Upsample")
-def _near_tie_coordinate(node: Observed) -> Any:
+def _near_tie_coordinate(node: ExecutedNode) -> Any:
     """Coordinates are exact fractions, so a nearest neighbour or a crop's edge never depends on
     rounding. In float32 they can, unless the scale is a short binary fraction."""
     crops = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
@@ -130,14 +130,14 @@ def _near_tie_coordinate(node: Observed) -> Any:
 
 
 @open_point("non-finite-coordinate", "refusable", "GridSample DeformConv RoiAlign")
-def _non_finite_coordinate(node: Observed) -> Any:
+def _non_finite_coordinate(node: ExecutedNode) -> Any:
     """GridSample at NaN is NaN (0 for nearest), and at infinity lies outside the image. Any
     sampler may refuse a coordinate that is not finite."""
     return probes.has_non_finite(node.inputs[2 if node.operator == "DeformConv" else 1])
 
 
 @open_point("window-in-padding", "refusable", "MaxPool AveragePool LpPool")
-def _window_in_padding(node: Observed) -> Any:
+def _window_in_padding(node: ExecutedNode) -> Any:
     """A window that lies wholly in padding gives -inf (index -1), or 0 for an average or a norm."""
     if not node.y.size:
         return False
@@ -147,7 +147,7 @@ def _window_in_padding(node: Observed) -> Any:
 
 
 @open_point("window-count", "undefined shape", "MaxPool AveragePool LpPool")
-def _window_count(node: Observed) -> Any:
+def _window_count(node: ExecutedNode) -> Any:
     """ceil_mode changes nothing under auto_pad, and a kernel larger than the padded input gives no
     window."""
     slides = probes.slides(node)
@@ -161,7 +161,7 @@ def _window_count(node: Observed) -> Any:
 @open_point(
     "negative-padding", "refusable", "MaxPool AveragePool LpPool Conv ConvInteger QLinearConv"
 )
-def _negative_padding(node: Observed) -> Any:
+def _negative_padding(node: ExecutedNode) -> Any:
     """Where SAME padding would be negative (a stride above the kernel), there is none."""
     # Half of -1 truncates to no shift, but an average counts the padding as well.
     harmless = 0 if node.operator == "AveragePool" else 1
@@ -171,7 +171,7 @@ def _negative_padding(node: Observed) -> Any:
 
 
 @open_point("transpose-output-shape", "refusable", "ConvTranspose")
-def _transpose_output_shape(node: Observed) -> Any:
+def _transpose_output_shape(node: ExecutedNode) -> Any:
     """An output larger than the full result is extended at the end. ConvTranspose-1 cuts odd
     padding by its own formula."""
     if not (node.attribute("output_shape") or node.attribute("auto_pad").startswith("SAME")):
@@ -187,7 +187,7 @@ def _transpose_output_shape(node: Observed) -> Any:
 
 
 @open_point("single-sample-grid", "undefined", "AffineGrid")
-def _single_sample_grid(node: Observed) -> Any:
+def _single_sample_grid(node: ExecutedNode) -> Any:
     """With align_corners, an axis of length 1 has coordinate -1."""
     return bool(node.attribute("align_corners")) and 1 in node.y.shape[1:-1]
 
@@ -196,7 +196,7 @@ def _single_sample_grid(node: Observed) -> Any:
 
 
 @open_point("threshold-type", "undefined", "Shrink ThresholdedRelu")
-def _threshold_type(node: Observed) -> Any:
+def _threshold_type(node: ExecutedNode) -> Any:
     """The input is compared with the attribute itself, not with its value in the input's type."""
     threshold = np.float64(node.attribute("lambd", node.attribute("alpha")))
     held = as_float64(round_to(np.asarray(threshold), node.x.dtype))
@@ -204,7 +204,7 @@ def _threshold_type(node: Observed) -> Any:
 
 
 @open_point("stretched-letter", "refusable", "Einsum")
-def _stretched_letter(node: Observed) -> Any:
+def _stretched_letter(node: ExecutedNode) -> Any:
     """A letter of size 1 broadcasts, as an ellipsis does."""
     terms, _ = axis_labels(node.attribute("equation"), [x.ndim for x in node.inputs])
     sized = {
@@ -217,20 +217,20 @@ def _stretched_letter(node: Observed) -> Any:
 
 
 @open_point("one-hot-index", "undefined", "OneHot")
-def _one_hot_index(node: Observed) -> Any:
+def _one_hot_index(node: ExecutedNode) -> Any:
     """An index that is not finite, or negative before opset 11, gives only off values."""
     indices = node.wide(0)
     return not (np.abs(indices) < 2.0**63).all() or (node.version < 11 and (indices < 0).any())
 
 
 @open_point("saved-statistics", "undefined", "BatchNormalization")
-def _saved_statistics(node: Observed) -> Any:
+def _saved_statistics(node: ExecutedNode) -> Any:
     """Before opset 14, `saved_var` is the batch's variance."""
     return len(node.outputs) == 5 and (False, False, False, False, True)
 
 
 @open_point("empty-sequence-state", "undefined", "RNN GRU LSTM")
-def _empty_sequence_state(node: Observed) -> Any:
+def _empty_sequence_state(node: ExecutedNode) -> Any:
     """A sequence of length 0 keeps its initial state. Affine and ScaledTanh default to the
     identity's parameters."""
     unset = {"Affine", "ScaledTanh"} & set(node.attribute("activations", ()))
@@ -239,7 +239,7 @@ def _empty_sequence_state(node: Observed) -> Any:
 
 
 @open_point("attention-scale", "refusable", "Attention")
-def _attention_scale(node: Observed) -> Any:
+def _attention_scale(node: ExecutedNode) -> Any:
     """A scale that is not positive and a negative softcap are used as given. From opset 24, a mask
     whose last dimension is 1 is padded with -inf."""
     short = node.version >= 24 and node.input(3) is not None and node.inputs[3].shape[-1:] == (1,)
@@ -247,7 +247,7 @@ def _attention_scale(node: Observed) -> Any:
 
 
 @open_point("text-rules", "undefined shape", "StringNormalizer StringSplit")
-def _text_rules(node: Observed) -> Any:
+def _text_rules(node: ExecutedNode) -> Any:
     """Case and white space beyond ASCII follow Unicode. Split, "" is one substring."""
     texts = node.x.ravel().tolist()
     empty = "" in texts and bool(node.attribute("delimiter"))

@@ -7,10 +7,10 @@ from refonnx.differential.examine import examine
 from refonnx.differential.report import Report, Verdict, evidence_of
 from refonnx.differential.shrink import bodies, nodes, numbers, shapes
 from refonnx.differential.shrink.failure import Failure, cause_of
-from refonnx.differential.shrink.search import Budget, OutOfBudget, Search
+from refonnx.differential.shrink.search import LimitReached, Search, ShrinkLimits
 from refonnx.errors import ModelWarning, RefOnnxError
 
-__all__ = ["Budget", "cause_of", "shrink"]
+__all__ = ["ShrinkLimits", "cause_of", "shrink"]
 
 PASSES = (
     ("nodes", nodes.fewer_outputs),
@@ -28,7 +28,7 @@ PASSES = (
 FEW_NODES = 16  # A pattern up to this size is worth replaying node by node once more.
 
 
-def shrink(report: Report, budget: Budget | None = None) -> Report:
+def shrink(report: Report, budget: ShrinkLimits | None = None) -> Report:
     """The smallest report found that fails in the same way. A passing one is returned as it is."""
     if report.verdict in (Verdict.MATCH, Verdict.INCONCLUSIVE):
         return report
@@ -42,10 +42,10 @@ def shrink(report: Report, budget: Budget | None = None) -> Report:
         warnings.simplefilter("ignore", ModelWarning)  # The first comparison has said it.
         if report.culprit is None and not evidence.node_by_node:
             report = _located(report)
-        search = Search(report, budget or Budget())
+        search = Search(report, budget or ShrinkLimits())
         try:
             _reduce(search, report)
-        except OutOfBudget:
+        except LimitReached:
             return search.result()
         small = search.result()
         if small is report or small.culprit or len(small.model.graph.node) > FEW_NODES:

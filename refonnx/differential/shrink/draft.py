@@ -10,7 +10,7 @@ from onnx.shape_inference import InferenceError, infer_shapes
 
 from refonnx.differential.submodels import type_of
 from refonnx.errors import ModelError
-from refonnx.ops.registry import canonical_domain
+from refonnx.ops.core.registry import canonical_domain
 from refonnx.runtime.functions import all_nodes, callee, index_functions
 from refonnx.runtime.order import in_order, reads, subgraphs
 from refonnx.values.dtypes import Value

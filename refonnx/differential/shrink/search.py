@@ -25,14 +25,14 @@ SMALL_TENSOR = 1 << 24  # bytes
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class ShrinkLimits:
     """Shrinking stops at either. The result is deterministic unless time runs out first."""
 
     calls: int = 600  # of the backend
     seconds: float = 120
 
 
-class OutOfBudget(Exception):
+class LimitReached(Exception):
     pass
 
 
@@ -58,7 +58,7 @@ Moves: TypeAlias = Callable[[State], Iterator[Move]]
 
 
 class Search:
-    def __init__(self, report: Report, budget: Budget) -> None:
+    def __init__(self, report: Report, budget: ShrinkLimits) -> None:
         self._original, self._budget = report, budget
         self._examiner = evidence_of(report).examiner
         self._deadline = time.monotonic() + budget.seconds
@@ -109,7 +109,7 @@ class Search:
         self._drafts += 1
         spent = max(self._calls, self._drafts // DRAFTS_PER_CALL)
         if spent >= self._budget.calls or time.monotonic() > self._deadline:
-            raise OutOfBudget
+            raise LimitReached
         draft = draft.pruned()
         quiet = replace(self._examiner, limits=self._limits, progress=no_progress)
         try:

@@ -4,14 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.ops.attention import attend, extend_cache, merge_heads, split_heads, visible_keys
-from refonnx.ops.checks import require, require_broadcasts_to, require_shape, scalar
-from refonnx.ops.context import reserve
 from refonnx.ops.contrib.fused import with_bias
 from refonnx.ops.contrib.quantized_products import mat_mul_integer_to_float
 from refonnx.ops.contrib.schemas import BYTES, REALS, contrib, refuse_inputs, supported
-from refonnx.ops.define import accumulating
-from refonnx.ops.linalg import matrix_product
+from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape, scalar
+from refonnx.ops.core.context import reserve
+from refonnx.ops.core.define import accumulating
+from refonnx.ops.standard.attention import (
+    attend,
+    extend_cache,
+    merge_heads,
+    split_heads,
+    visible_keys,
+)
+from refonnx.ops.standard.linalg import matrix_product
 from refonnx.values.dtypes import Array
 
 

@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from refonnx.ops.checks import normalize_axis, require, require_shape
-from refonnx.ops.context import reserve
 from refonnx.ops.contrib.fused import with_bias
 from refonnx.ops.contrib.schemas import REALS, contrib, supported
-from refonnx.ops.define import accumulating, exact
-from refonnx.ops.indexing import gather
-from refonnx.ops.linalg import matrix_product
-from refonnx.ops.quantization import dequantize, dequantize_linear
+from refonnx.ops.core.checks import normalize_axis, require, require_shape
+from refonnx.ops.core.context import reserve
+from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.standard.indexing import gather
+from refonnx.ops.standard.linalg import matrix_product
+from refonnx.ops.standard.quantization import dequantize, dequantize_linear
 from refonnx.values.dtypes import Array, is_float
 
 _UINT8 = np.dtype(np.uint8)

@@ -6,11 +6,17 @@ from typing import Literal
 import numpy as np
 
 from refonnx.errors import ExecutionError
-from refonnx.ops.attention import attend, merge_heads, rotary_embedding, split_heads, visible_keys
-from refonnx.ops.checks import require, require_broadcasts_to, require_shape, scalar
-from refonnx.ops.context import reserve
 from refonnx.ops.contrib.schemas import REALS, contrib, refuse_inputs, supported
-from refonnx.ops.define import accumulating
+from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape, scalar
+from refonnx.ops.core.context import reserve
+from refonnx.ops.core.define import accumulating
+from refonnx.ops.standard.attention import (
+    attend,
+    merge_heads,
+    rotary_embedding,
+    split_heads,
+    visible_keys,
+)
 from refonnx.values.dtypes import INT64, Array
 
 

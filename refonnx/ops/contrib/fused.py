@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.ops import activations
-from refonnx.ops.arithmetic import clip_by_attributes
-from refonnx.ops.checks import require, require_shape
 from refonnx.ops.contrib.schemas import REALS, contrib, supported
-from refonnx.ops.convolution import conv
-from refonnx.ops.define import accumulating, elementary
-from refonnx.ops.linalg import gemm, matrix_product
-from refonnx.ops.windows import AutoPad, Ints
+from refonnx.ops.core.checks import require, require_shape
+from refonnx.ops.core.define import accumulating, elementary
+from refonnx.ops.numerics.windows import AutoPad, Ints
+from refonnx.ops.standard import activations
+from refonnx.ops.standard.arithmetic import clip_by_attributes
+from refonnx.ops.standard.convolution import conv
+from refonnx.ops.standard.linalg import gemm, matrix_product
 from refonnx.values.dtypes import Array
 
 # Each function, and the names of its parameters in the order in which FusedConv lists them.

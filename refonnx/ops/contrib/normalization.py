@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
-from refonnx.ops.checks import normalize_axis, require, require_broadcasts_to, require_shape
 from refonnx.ops.contrib.fused import with_bias
 from refonnx.ops.contrib.qlinear import dequantized
 from refonnx.ops.contrib.schemas import BYTES, REALS, contrib
-from refonnx.ops.define import accumulating
-from refonnx.ops.indexing import gather
-from refonnx.ops.normalization import moments
+from refonnx.ops.core.checks import normalize_axis, require, require_broadcasts_to, require_shape
+from refonnx.ops.core.define import accumulating
+from refonnx.ops.standard.indexing import gather
+from refonnx.ops.standard.normalization import moments
 from refonnx.values.dtypes import Array, DType
 
 _SIMPLIFIED = "SimplifiedLayerNormalization(X: T, scale: V) -> Y: V, inv_std_var?: U"

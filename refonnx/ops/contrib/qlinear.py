@@ -5,15 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from refonnx.ops.activations import leaky_relu, sigmoid
-from refonnx.ops.checks import broadcast_shape, require, scalar
 from refonnx.ops.contrib.schemas import BYTES, contrib
-from refonnx.ops.define import accumulating, elementary, exact
-from refonnx.ops.pooling import average_pool, global_average_pool
-from refonnx.ops.quantization import dequantize, dequantize_linear, quantize_linear, requantize
-from refonnx.ops.slicing import concat
-from refonnx.ops.softmax import flattened_softmax, softmax
-from refonnx.ops.windows import AutoPad, Ints
+from refonnx.ops.core.checks import broadcast_shape, require, scalar
+from refonnx.ops.core.define import accumulating, elementary, exact
+from refonnx.ops.numerics.windows import AutoPad, Ints
+from refonnx.ops.standard.activations import leaky_relu, sigmoid
+from refonnx.ops.standard.pooling import average_pool, global_average_pool
+from refonnx.ops.standard.quantization import (
+    dequantize,
+    dequantize_linear,
+    quantize_linear,
+    requantize,
+)
+from refonnx.ops.standard.slicing import concat
+from refonnx.ops.standard.softmax import flattened_softmax, softmax
 from refonnx.values.dtypes import FLOAT64, Array, DType
 
 _UNARY = "(X: T, x_scale: float, x_zero_point?: T, y_scale: float, y_zero_point?: T) -> Y: T"

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refonnx.ops.checks import require, require_broadcasts_to, require_shape, scalar
 from refonnx.ops.contrib.fused import with_bias
 from refonnx.ops.contrib.qlinear import dequantized, quantized
 from refonnx.ops.contrib.schemas import BYTES, contrib, supported
-from refonnx.ops.define import accumulating
-from refonnx.ops.linalg import matrix_product
-from refonnx.ops.quantization import dequantize, dynamic_quantize_linear
-from refonnx.ops.quantized_linalg import mat_mul_integer
-from refonnx.ops.recurrent import ActivationName, Direction, Layer, lstm_layer
+from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape, scalar
+from refonnx.ops.core.define import accumulating
+from refonnx.ops.standard.linalg import matrix_product
+from refonnx.ops.standard.quantization import dequantize, dynamic_quantize_linear
+from refonnx.ops.standard.quantized_linalg import mat_mul_integer
+from refonnx.ops.standard.recurrent import ActivationName, Direction, Layer, lstm_layer
 from refonnx.values.dtypes import Array, DType
 from refonnx.values.rounding import round_to, widen
 

@@ -10,9 +10,9 @@ from onnx import helper
 from onnx.defs import OpSchema
 
 from refonnx.errors import UnsupportedError
-from refonnx.ops.define import MICROSOFT
-from refonnx.ops.parameters import SUPPLIED
-from refonnx.ops.registry import Function
+from refonnx.ops.core.define import MICROSOFT
+from refonnx.ops.core.parameters import SUPPLIED
+from refonnx.ops.core.registry import Function
 from refonnx.values.dtypes import Array
 
 # Sets of element types, as ONNX spells them.

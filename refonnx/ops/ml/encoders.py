@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from refonnx.ops.checks import require, scalar
-from refonnx.ops.context import reserve
-from refonnx.ops.define import ML, exact
-from refonnx.ops.lookup import positions
+from refonnx.ops.core.checks import require, scalar
+from refonnx.ops.core.context import reserve
+from refonnx.ops.core.define import ML, exact
 from refonnx.ops.ml.operands import Floats, Ints, Strings, one_of, require_length
+from refonnx.ops.numerics.lookup import positions
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, dtype_name, is_float
 
 

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from refonnx.ops.accumulate import scaled_norm, scaled_total
-from refonnx.ops.checks import require
-from refonnx.ops.context import reserve
-from refonnx.ops.define import ML, accumulating, elementary, exact
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.context import reserve
+from refonnx.ops.core.define import ML, accumulating, elementary, exact
 from refonnx.ops.ml.operands import Floats, Ints, as_rows, difference, one_of, require_length
+from refonnx.ops.numerics.accumulate import scaled_norm, scaled_total
 from refonnx.values.dtypes import FLOAT64, Array, dtype_name, is_float
 
 

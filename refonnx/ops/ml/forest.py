@@ -5,10 +5,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from refonnx.ops.checks import require
-from refonnx.ops.context import check_deadline, reserve
-from refonnx.ops.lookup import positions
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.ml.operands import batches, split_exactly
+from refonnx.ops.numerics.lookup import positions
 from refonnx.values.dtypes import INT64, Array
 
 # In the order of TreeEnsemble's codes.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from refonnx.ops.checks import require
-from refonnx.ops.context import reserve
-from refonnx.ops.define import ML, accumulating
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.context import reserve
+from refonnx.ops.core.define import ML, accumulating
 from refonnx.ops.ml.operands import Floats, Ints, Strings, as_rows, matrix, one_of
 from refonnx.ops.ml.scores import Transform, transform, two_classes
 from refonnx.values.dtypes import Array

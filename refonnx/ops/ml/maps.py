@@ -4,12 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from refonnx.ops.casts import cast
-from refonnx.ops.checks import require, scalar
-from refonnx.ops.context import reserve
-from refonnx.ops.define import ML, exact
-from refonnx.ops.lookup import positions
+from refonnx.ops.core.checks import require, scalar
+from refonnx.ops.core.context import reserve
+from refonnx.ops.core.define import ML, exact
 from refonnx.ops.ml.operands import Ints, Strings, as_rows, one_of
+from refonnx.ops.numerics.lookup import positions
+from refonnx.ops.standard.casts import cast
 from refonnx.values.dtypes import (
     FLOAT32,
     FLOAT64,

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from refonnx.ops.checks import require
-from refonnx.ops.context import check_deadline
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.context import check_deadline
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType
 
 Ints: TypeAlias = tuple[int, ...]

@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from refonnx.ops.activations import sigmoid
-from refonnx.ops.softmax import softmax
+from refonnx.ops.standard.activations import sigmoid
+from refonnx.ops.standard.softmax import softmax
 from refonnx.values.dtypes import FLOAT64, Array
 
 # In the order of TreeEnsemble's codes.

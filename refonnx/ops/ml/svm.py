@@ -5,10 +5,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from refonnx.ops.activations import sigmoid
-from refonnx.ops.checks import require
-from refonnx.ops.context import check_deadline, reserve
-from refonnx.ops.define import ML, accumulating
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.context import check_deadline, reserve
+from refonnx.ops.core.define import ML, accumulating
 from refonnx.ops.ml.linear import affine
 from refonnx.ops.ml.operands import (
     Floats,
@@ -21,6 +20,7 @@ from refonnx.ops.ml.operands import (
     require_length,
 )
 from refonnx.ops.ml.scores import Transform, transform, two_classes
+from refonnx.ops.standard.activations import sigmoid
 from refonnx.values.dtypes import Array
 
 KernelType: TypeAlias = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]

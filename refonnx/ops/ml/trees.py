@@ -4,13 +4,13 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from refonnx.ops.caching import per_node
-from refonnx.ops.checks import require
-from refonnx.ops.define import ML, accumulating
-from refonnx.ops.lookup import positions
+from refonnx.ops.core.caching import per_node
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.define import ML, accumulating
 from refonnx.ops.ml.forest import MODE_CODES, Aggregate, Branches, Forest, Votes
 from refonnx.ops.ml.operands import Floats, Ints, Strings, as_rows, one_of, require_length
 from refonnx.ops.ml.scores import Transform, transform, two_classes
+from refonnx.ops.numerics.lookup import positions
 from refonnx.values.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
 
 _LEAF = -1

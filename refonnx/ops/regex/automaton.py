@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from refonnx.ops.checks import require
-from refonnx.ops.context import check_deadline
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.context import check_deadline
 from refonnx.ops.regex.characters import PERL, CharSet
 from refonnx.ops.regex.syntax import Anchor, Choice, Node, Repeat, parse
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from refonnx.strategies.draft import Draft
-from refonnx.strategies.graph import Operand, sequence_type
+from refonnx.strategies.graph_builder import Operand, sequence_type
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.shapes import draw_shape, draw_size, partition, replaced
 from refonnx.values.dtypes import FLOAT32, Array
@@ -11,7 +11,7 @@ from refonnx.values.types import ValueType
 
 
 def sequence(
-    n: Draft, least: int = 0, keep: Callable[[list[Array]], object] = lambda items: True
+    n: NodeBuilder, least: int = 0, keep: Callable[[list[Array]], object] = lambda items: True
 ) -> list[Array]:
     """Give the first input a sequence. A new one's items share a shape if `keep` needs that."""
     declared = sequence_type(n.dtype)
@@ -27,38 +27,38 @@ def sequence(
     return operand.value
 
 
-def _position(n: Draft, slot: int, length: int, last: int) -> None:
+def _position(n: NodeBuilder, slot: int, length: int, last: int) -> None:
     position = n.choices.integer(0, last)
     n.exactly(slot, position - length if position < length and n.chance(0.4) else position)
 
 
 @rule("SequenceEmpty", typed_by=OUTPUT, weight=0.2)
-def sequence_empty(n: Draft) -> None:
+def sequence_empty(n: NodeBuilder) -> None:
     if n.dtype != FLOAT32 or n.chance(0.5):
         n.set(dtype=n.dtype)
 
 
 @rule("SequenceConstruct", weight=0.6)
-def sequence_construct(n: Draft) -> None:
+def sequence_construct(n: NodeBuilder) -> None:
     shape = n.tensor(0)
     for index in range(1, n.choices.pick((2, 1, 3))):
         n.tensor(index, None if n.chance(0.3) else shape)
 
 
 @rule("SequenceLength", weight=0.3)
-def sequence_length(n: Draft) -> None:
+def sequence_length(n: NodeBuilder) -> None:
     sequence(n)
 
 
 @rule("SequenceAt SequenceErase", weight=0.4)
-def sequence_item(n: Draft) -> None:
+def sequence_item(n: NodeBuilder) -> None:
     length = len(sequence(n, 1))
     if n.name == "SequenceAt" or n.chance(0.7):
         _position(n, 1, length, length - 1)
 
 
 @rule("SequenceInsert", weight=0.4)
-def sequence_insert(n: Draft) -> None:
+def sequence_insert(n: NodeBuilder) -> None:
     items = sequence(n)
     n.tensor(1, items[0].shape if items and not n.chance(0.3) else None, dtype=n.dtype)
     if n.chance(0.6):
@@ -66,7 +66,7 @@ def sequence_insert(n: Draft) -> None:
 
 
 @rule("SplitToSequence", weight=0.6)
-def split_to_sequence(n: Draft) -> None:
+def split_to_sequence(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4), least=1)
     size = shape[n.axis(len(shape))]
     if size > 6 or n.chance(0.6):
@@ -77,7 +77,7 @@ def split_to_sequence(n: Draft) -> None:
 
 
 @rule("ConcatFromSequence", weight=0.5)
-def concat_from_sequence(n: Draft) -> None:
+def concat_from_sequence(n: NodeBuilder) -> None:
     stacks = n.attribute("new_axis")
     start = 0 if stacks or n.chance(0.5) else 1  # the first axis on which the items agree
 
@@ -87,7 +87,7 @@ def concat_from_sequence(n: Draft) -> None:
     n.axis(sequence(n, 1, joinable)[0].ndim + stacks, among=[0] if start else None)
 
 
-def _content(n: Draft) -> Operand:
+def _content(n: NodeBuilder) -> Operand:
     """Give the first input a tensor or a sequence."""
     if ("seq", n.dtype) in n.signature.input(0).types and n.chance(0.3):
         sequence(n)
@@ -97,7 +97,7 @@ def _content(n: Draft) -> Operand:
 
 
 @rule("Optional", weight=0.3)
-def optional(n: Draft) -> None:
+def optional(n: NodeBuilder) -> None:
     if n.chance(0.3):
         listed = ("seq", n.dtype) in n.signature.input(0).types and n.chance(0.3)
         item = sequence_type(n.dtype) if listed else ValueType("tensor", n.dtype, (2,))
@@ -108,7 +108,7 @@ def optional(n: Draft) -> None:
 
 
 @rule("OptionalGetElement OptionalHasElement", weight=0.25)
-def optional_element(n: Draft) -> None:
+def optional_element(n: NodeBuilder) -> None:
     needs_value = n.name == "OptionalGetElement"
     if n.version >= 18 and n.chance(0.25):
         _content(n)

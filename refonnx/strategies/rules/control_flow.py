@@ -6,10 +6,10 @@ other trips because no rule relies on the elements of an operand that is not `se
 
 import numpy as np
 
-from refonnx.ops.define import PREVIEW, TRAINING
+from refonnx.ops.core.define import PREVIEW, TRAINING
 from refonnx.strategies.arrays import MODERATE, draw_indices
-from refonnx.strategies.draft import Draft, add_node, draw_operator
-from refonnx.strategies.graph import Graph, Operand, sequence_type, tensor_type
+from refonnx.strategies.graph_builder import GraphBuilder, Operand, sequence_type, tensor_type
+from refonnx.strategies.node_builder import NodeBuilder, add_node, draw_operator
 from refonnx.strategies.options import element_types
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.rules.containers import sequence
@@ -29,7 +29,7 @@ def _identity_takes(dtype: DType, version: int) -> bool:
     return dtype.name != "bfloat16" or version >= 13
 
 
-def _transformed(body: Graph, x: Operand, *others: Operand) -> Operand:
+def _transformed(body: GraphBuilder, x: Operand, *others: Operand) -> Operand:
     """A new value of the type and shape of `x`. `others` have those too."""
     dtype, choices = x.value.dtype, body.choices
     names = [name for name in _UNARY + _BINARY if body.has(name, dtype)]
@@ -40,7 +40,7 @@ def _transformed(body: Graph, x: Operand, *others: Operand) -> Operand:
     return body.offer(body.add(body.schema(name), dtype, inputs, {})[0])
 
 
-def _extras(n: Draft, body: Graph) -> list[Operand]:
+def _extras(n: NodeBuilder, body: GraphBuilder) -> list[Operand]:
     """Perhaps the results of any other operator, as further outputs of the body."""
     menu = body.menu.only(lambda s: not (s.rule.nests and body.depth > 1) and s.name != _GRADIENT)
     if not menu or not n.chance(0.4):
@@ -57,22 +57,22 @@ def _extras(n: Draft, body: Graph) -> list[Operand]:
 
 
 def _captured(
-    n: Draft, graph: Graph, dtype: DType, shape: tuple[int, ...] | None = None
+    n: NodeBuilder, graph: GraphBuilder, dtype: DType, shape: tuple[int, ...] | None = None
 ) -> Operand:
     """A tensor for a body to read from outside."""
-    holder = Draft(graph, n.schema, n.dtype)
+    holder = NodeBuilder(graph, n.schema, n.dtype)
     holder.tensor(0, shape, dtype=dtype)
     return holder.inputs[0]
 
 
-def _conclude(n: Draft, results: list[Operand]) -> None:
+def _conclude(n: NodeBuilder, results: list[Operand]) -> None:
     n.outputs = [True] * len(results)
     n.static &= all(x.static for x in results)
     n.settled = False
 
 
 @rule("If", typed_by=OUTPUT, takes=_identity_takes, nests=True)
-def if_(n: Draft) -> None:
+def if_(n: NodeBuilder) -> None:
     x = _captured(n, n.graph, n.dtype)
     n.tensor(0, (1,) if n.chance(0.2) else ())
     first, second = n.graph.nested(), n.graph.nested()
@@ -91,12 +91,12 @@ def if_(n: Draft) -> None:
     n.outputs = [True] * len(results)
 
 
-def _parameter(body: Graph, x: Array, static: bool = True) -> Operand:
+def _parameter(body: GraphBuilder, x: Array, static: bool = True) -> Operand:
     return body.offer(body.parameter(x, tensor_type(x, static), static=static))
 
 
 @rule("Loop", typed_by=2, takes=_identity_takes, nests=True)
-def loop(n: Draft) -> None:
+def loop(n: NodeBuilder) -> None:
     n.tensor(2, dtype=n.dtype, ranks=(0, 3), least=0 if n.undefined else 1)
     initial, trips = n.inputs[2], 0 if n.open_point(0.15) else n.choices.pick((2, 1, 3, 4))
     outer = _captured(n, n.graph, n.dtype, initial.value.shape)
@@ -123,7 +123,7 @@ def loop(n: Draft) -> None:
 
 
 @rule("Scan", typed_by=1, takes=_identity_takes, nests=True, weight=0.7)
-def scan(n: Draft) -> None:
+def scan(n: NodeBuilder) -> None:
     batched = n.version < 9  # with a batch axis, and an input of lengths
     whole = _captured(n, n.graph, n.dtype, draw_shape(n.choices, (1 + batched, 3), 1, 24))
     shape = whole.value.shape
@@ -155,7 +155,7 @@ def scan(n: Draft) -> None:
 
 
 @rule("SequenceMap", nests=True, weight=0.3)
-def sequence_map(n: Draft) -> None:
+def sequence_map(n: NodeBuilder) -> None:
     sequence(n)
     body, any_shape = n.graph.nested(), ValueType("tensor", n.dtype)
     parameters = [body.parameter(zeros((), n.dtype), any_shape)]
@@ -172,7 +172,7 @@ def sequence_map(n: Draft) -> None:
 
 
 @rule("FlexAttention", domain=PREVIEW, nests=True, weight=0.3)
-def flex_attention(n: Draft) -> None:
+def flex_attention(n: NodeBuilder) -> None:
     batch, q_heads, queries, size = heads(n, MODERATE, packed=False)
     kv_heads, keys = n.choices.pick(divisors(q_heads)[::-1]), draw_size(n.choices, 1, 9)
     n.tensor(1, (batch, kv_heads, keys, size), MODERATE)

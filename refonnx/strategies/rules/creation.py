@@ -4,7 +4,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from refonnx.strategies.arrays import MODERATE, PROBABILITY
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.shapes import draw_shape, draw_size
 from refonnx.values.dtypes import FLOAT32, INT64, STRING, is_float
@@ -13,7 +13,7 @@ _LISTED = {FLOAT32: "value_float", INT64: "value_int", STRING: "value_string"}
 
 
 @rule("Constant", typed_by=OUTPUT, weight=0.4)
-def constant(n: Draft) -> None:
+def constant(n: NodeBuilder) -> None:
     x = n.array(n.dtype, draw_shape(n.choices))
     if n.version >= 12 and n.dtype in _LISTED and x.size and x.ndim < 2 and n.chance(0.7):
         n.set(**{_LISTED[n.dtype] + "s" * x.ndim: x.tolist()})
@@ -26,25 +26,25 @@ def constant(n: Draft) -> None:
 
 
 @rule("ConstantOfShape", typed_by=OUTPUT)
-def constant_of_shape(n: Draft) -> None:
+def constant_of_shape(n: NodeBuilder) -> None:
     n.exactly(0, draw_shape(n.choices))
     if n.dtype != FLOAT32 or n.chance(0.8):
         n.set(value=n.array(n.dtype, (1,)))
 
 
-def _maybe_typed(n: Draft, *, needed: bool = False) -> None:
+def _maybe_typed(n: NodeBuilder, *, needed: bool = False) -> None:
     if needed or n.chance(0.5):
         n.set(dtype=n.result_type())
 
 
 @rule("EyeLike")
-def eye_like(n: Draft) -> None:
+def eye_like(n: NodeBuilder) -> None:
     n.tensor(0, ranks=(2, 2))
     _maybe_typed(n)
 
 
 @rule("Range")
-def range_(n: Draft) -> None:
+def range_(n: NodeBuilder) -> None:
     choices, fractional = n.choices, is_float(n.dtype)
     starts = [0, 1, -3, 10, *([2**32 + 1, 2**53 + 1] * (n.dtype == INT64 and n.graph.special))]
     start, count = choices.pick(starts), draw_size(choices, 0, 17)
@@ -55,7 +55,7 @@ def range_(n: Draft) -> None:
         n.exactly(slot, value)
 
 
-def _distribution(n: Draft) -> None:
+def _distribution(n: NodeBuilder) -> None:
     if n.takes("low") and n.chance(0.6):
         n.set(low=n.choices.pick((0, -1, -10)), high=n.choices.pick((1, 0.5, 10)))
     elif n.takes("mean") and n.chance(0.6):
@@ -63,34 +63,34 @@ def _distribution(n: Draft) -> None:
 
 
 @rule("RandomNormal RandomUniform", typed_by=OUTPUT, weight=0.1, random=True)
-def random_tensor(n: Draft) -> None:
+def random_tensor(n: NodeBuilder) -> None:
     n.set(shape=draw_shape(n.choices, (1, 4)))
     _maybe_typed(n, needed=n.dtype != FLOAT32)
     _distribution(n)
 
 
 @rule("RandomNormalLike RandomUniformLike", weight=0.1, random=True)
-def random_like(n: Draft) -> None:
+def random_like(n: NodeBuilder) -> None:
     n.tensor(0)
     _maybe_typed(n, needed=not is_float(n.dtype))
     _distribution(n)
 
 
 @rule("Bernoulli", weight=0.15, random=True)
-def bernoulli(n: Draft) -> None:
+def bernoulli(n: NodeBuilder) -> None:
     n.tensor(0, values=PROBABILITY)
     _maybe_typed(n)
 
 
 @rule("Multinomial", weight=0.15, random=True)
-def multinomial(n: Draft) -> None:
+def multinomial(n: NodeBuilder) -> None:
     n.tensor(0, values=MODERATE, ranks=(2, 2), least=1)
     n.attribute("sample_size", (1, 2, 5))
     _maybe_typed(n)
 
 
 @rule("Dropout", weight=0.7)
-def dropout(n: Draft) -> None:
+def dropout(n: NodeBuilder) -> None:
     n.tensor(0)
     training, ratios = n.open_point(0.1), (0.5, 0.0, 0.25)
     n.settled = not training

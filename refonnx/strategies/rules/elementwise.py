@@ -15,7 +15,7 @@ from refonnx.strategies.arrays import (
     UNIT,
     Values,
 )
-from refonnx.strategies.draft import Draft, Limits
+from refonnx.strategies.node_builder import Limits, NodeBuilder
 from refonnx.strategies.options import element_types
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import Dims, broadcasts_to, partner
@@ -53,7 +53,7 @@ _DECIMALS = Values(words=("1", "0", "-2", "0.5", "3.14", "1e-5", "1E8", "-0.25")
 _SPECIAL_DECIMALS = Values(words=(*_DECIMALS.words, "NaN", "INF", "-INF", "+inf"))
 
 
-def _domain(n: Draft) -> Limits:
+def _domain(n: NodeBuilder) -> Limits:
     if n.name in _FINITE_ON:
         return n.usually(_FINITE_ON[n.name])
     return n.defined(_DEFINED_ON.get(n.name, ANY))
@@ -66,18 +66,18 @@ def _domain(n: Draft) -> Limits:
     Sinh Softplus Softsign Swish Tan ThresholdedRelu
 """)
 @rule("Erf", open_for_integers=True)
-def unary(n: Draft) -> None:
+def unary(n: NodeBuilder) -> None:
     n.tensor(0, values=_domain(n))
 
 
 @rule("Shrink")
-def shrink(n: Draft) -> None:
+def shrink(n: NodeBuilder) -> None:
     if is_integer(n.dtype) and not n.undefined:
         n.set(bias=n.choices.pick((0, 1)), lambd=n.choices.pick((1, 2)))
     unary(n)
 
 
-def _joined(n: Draft, index: int, shape: Dims, values: Limits = ANY) -> Dims:
+def _joined(n: NodeBuilder, index: int, shape: Dims, values: Limits = ANY) -> Dims:
     """Give an input data that broadcasts with `shape`, and return the shape of the two."""
     other = n.tensor(
         index,
@@ -88,7 +88,7 @@ def _joined(n: Draft, index: int, shape: Dims, values: Limits = ANY) -> Dims:
     return np.broadcast_shapes(shape, other)
 
 
-def _pair(n: Draft, left: Limits = ANY, right: Limits = ANY) -> None:
+def _pair(n: NodeBuilder, left: Limits = ANY, right: Limits = ANY) -> None:
     shape = n.tensor(0, values=left)
     if not n.takes("broadcast"):
         _joined(n, 1, shape, right)
@@ -106,18 +106,18 @@ def _pair(n: Draft, left: Limits = ANY, right: Limits = ANY) -> None:
     And BitwiseAnd BitwiseOr BitwiseXor Equal Greater GreaterOrEqual Less LessOrEqual Or Xor
 """)
 @rule("StringConcat", weight=0.3)
-def binary(n: Draft) -> None:
+def binary(n: NodeBuilder) -> None:
     _pair(n)
 
 
 @rule("GeGLU SwiGLU")
-def gated(n: Draft) -> None:
+def gated(n: NodeBuilder) -> None:
     n.tensor(1, n.tensor(0, values=_domain(n)))
 
 
 @rule("Div", weight=2)
 @rule("Mod")
-def division(n: Draft) -> None:
+def division(n: NodeBuilder) -> None:
     if is_float(n.dtype):
         if n.version < 28:
             n.set(fmod=1)
@@ -132,7 +132,7 @@ def division(n: Draft) -> None:
 
 
 @rule("Pow", weight=1.5)
-def power(n: Draft) -> None:
+def power(n: NodeBuilder) -> None:
     if is_float(n.dtype):
         if n.chance(0.5):
             _pair(n, n.usually(POSITIVE), n.usually(Values(-4, 4)))
@@ -152,21 +152,21 @@ def power(n: Draft) -> None:
 
 
 @rule("BitShift")
-def shift(n: Draft) -> None:
+def shift(n: NodeBuilder) -> None:
     anywhere = n.chance(0.3) if n.version >= 28 else n.open_point(0.2)
     _pair(n, right=ANY if anywhere else Values(0, bit_width(n.dtype) - 1))
 
 
 @rule("Max Min", weight=1.5)
 @rule("Mean Sum")
-def variadic(n: Draft) -> None:
+def variadic(n: NodeBuilder) -> None:
     shape = n.tensor(0)
     for index in range(1, n.choices.pick((2, 2, 2, 3, 1, 4))):
         shape = _joined(n, index, shape) if n.version >= 8 else n.tensor(index, shape)
 
 
 @rule("PRelu", needs_finite=True)
-def parametric_relu(n: Draft) -> None:
+def parametric_relu(n: NodeBuilder) -> None:
     shape = n.tensor(0)
     if n.version >= 7:
         n.broadcast(1, shape)
@@ -175,12 +175,12 @@ def parametric_relu(n: Draft) -> None:
 
 
 @rule("Where", typed_by=1, weight=1.5)
-def where(n: Draft) -> None:
+def where(n: NodeBuilder) -> None:
     _joined(n, 0, _joined(n, 2, n.tensor(1)))
 
 
 @rule("Clip", weight=2.5)
-def clip(n: Draft) -> None:
+def clip(n: NodeBuilder) -> None:
     wanted = [name for name in ("min", "max") if n.chance(0.75)]
     n.tensor(0, values=ANY if len(wanted) == 2 else n.defined(FINITE))
     as_attributes = n.version < 11
@@ -194,7 +194,7 @@ def clip(n: Draft) -> None:
             n.exactly(name, bound, shapes=False)
 
 
-def _castable(n: Draft, target: DType) -> Limits:
+def _castable(n: NodeBuilder, target: DType) -> Limits:
     """What the input may hold for the cast to run, or to be defined."""
     if n.dtype == STRING:
         if not is_float(target):
@@ -210,7 +210,7 @@ def _castable(n: Draft, target: DType) -> Limits:
     return Values(lowest, min(highest, math.nextafter(highest + 1, 0)))
 
 
-def _target_type(n: Draft, dtypes: tuple[DType, ...]) -> DType:
+def _target_type(n: NodeBuilder, dtypes: tuple[DType, ...]) -> DType:
     def defined(target: DType) -> bool:
         if STRING in (n.dtype, target):
             return (
@@ -224,21 +224,21 @@ def _target_type(n: Draft, dtypes: tuple[DType, ...]) -> DType:
 
 
 @rule("Cast", weight=4)
-def cast(n: Draft) -> None:
+def cast(n: NodeBuilder) -> None:
     target = _target_type(n, element_types(n.signature.output(0)))
     n.set(to=target if n.version >= 6 else TensorProto.DataType.Name(code_of(target)))
     n.tensor(0, values=_castable(n, target))
 
 
 @rule("CastLike")
-def cast_like(n: Draft) -> None:
+def cast_like(n: NodeBuilder) -> None:
     target = _target_type(n, element_types(n.signature.input(1)))
     n.tensor(0, values=_castable(n, target))
     n.tensor(1, ranks=(0, 2), dtype=target)
 
 
 @rule("BitCast")
-def bit_cast(n: Draft) -> None:
+def bit_cast(n: NodeBuilder) -> None:
     # Most bytes are no bool.
     n.set(to=n.result_type(lambda t: bit_width(t) == bit_width(n.dtype) and t != BOOL))
     n.tensor(0)

@@ -5,46 +5,46 @@ import math
 import numpy as np
 
 from refonnx.strategies.arrays import ANY, NOT_NAN, draw_indices
-from refonnx.strategies.draft import Draft, Limits
+from refonnx.strategies.node_builder import Limits, NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import Dims, draw_shape, draw_size, replaced
 from refonnx.values.dtypes import BOOL, STRING, Array, finite_range
 
 
-def _indices(n: Draft, shape: Dims, size: int) -> Array:
+def _indices(n: NodeBuilder, shape: Dims, size: int) -> Array:
     return draw_indices(
         n.choices, shape, -size if n.version >= 11 and n.chance(0.5) else 0, size - 1
     )
 
 
-def _from_either_end(n: Draft, indices: Array, sizes: Dims | int) -> Array:
+def _from_either_end(n: NodeBuilder, indices: Array, sizes: Dims | int) -> Array:
     if n.version >= 11 and n.chance(0.4):
         return indices - draw_indices(n.choices, indices.shape, 0, 1) * sizes
     return indices
 
 
 @rule("Gather", weight=3)
-def gather(n: Draft) -> None:
+def gather(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4))
     size = shape[n.axis(len(shape), since=1)]
     layout = draw_shape(n.choices, (0, 2), 0, 9) if size else (0,)
     n.exactly(1, _indices(n, layout, size), shapes=False)
 
 
-def _element_layout(n: Draft, shape: Dims, axis: int, most: int) -> Dims:
+def _element_layout(n: NodeBuilder, shape: Dims, axis: int, most: int) -> Dims:
     sizes = [n.choices.integer(1, size) if n.chance(0.2) else size for size in shape]
     return replaced(sizes, axis, draw_size(n.choices, 0, most))
 
 
 @rule("GatherElements")
-def gather_elements(n: Draft) -> None:
+def gather_elements(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4), least=1)
     axis = n.axis(len(shape))
     n.exactly(1, _indices(n, _element_layout(n, shape, axis, 5), shape[axis]), shapes=False)
 
 
 @rule("GatherND")
-def gather_nd(n: Draft) -> None:
+def gather_nd(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4), least=1)
     batch = n.attribute("batch_dims", range(len(shape)))
     sizes = shape[batch : n.choices.integer(batch + 1, len(shape))]
@@ -52,7 +52,7 @@ def gather_nd(n: Draft) -> None:
     n.exactly(1, np.stack([_indices(n, layout, size) for size in sizes], -1), shapes=False)
 
 
-def _reduction(n: Draft) -> tuple[bool, Limits]:
+def _reduction(n: NodeBuilder) -> tuple[bool, Limits]:
     """Draw `reduction`. Return whether indices may repeat, and what the data may hold."""
     names = ["none"]
     if n.dtype != STRING:
@@ -68,7 +68,7 @@ def _reduction(n: Draft) -> tuple[bool, Limits]:
 
 
 @rule("Scatter ScatterElements")
-def scatter_elements(n: Draft) -> None:
+def scatter_elements(n: NodeBuilder) -> None:
     repeats, values = _reduction(n)
     shape = n.tensor(0, values=values, ranks=(1, 4), least=1)
     axis = n.axis(len(shape), since=1)
@@ -83,7 +83,7 @@ def scatter_elements(n: Draft) -> None:
 
 
 @rule("ScatterND")
-def scatter_nd(n: Draft) -> None:
+def scatter_nd(n: NodeBuilder) -> None:
     repeats, values = _reduction(n)
     shape = n.tensor(0, values=values, ranks=(1, 4), least=1)
     sizes = shape[: n.choices.integer(1, len(shape))]
@@ -99,7 +99,7 @@ def scatter_nd(n: Draft) -> None:
 
 
 @rule("TensorScatter")
-def tensor_scatter(n: Draft) -> None:
+def tensor_scatter(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(2, 4), least=1)
     axis = n.axis(len(shape), among=range(1, len(shape)))
     length = n.choices.integer(1, shape[axis])
@@ -110,19 +110,19 @@ def tensor_scatter(n: Draft) -> None:
 
 
 @rule("Compress", sized_by_data=True)
-def compress(n: Draft) -> None:
+def compress(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4))
     size = shape[n.axis(len(shape))] if n.chance(0.7) else math.prod(shape)
     n.exactly(1, n.array(BOOL, (n.choices.integer(0, size) if n.chance(0.3) else size,)))
 
 
 @rule("NonZero", sized_by_data=True)
-def non_zero(n: Draft) -> None:
+def non_zero(n: NodeBuilder) -> None:
     n.tensor(0)
 
 
 @rule("OneHot", typed_by=2)
-def one_hot(n: Draft) -> None:
+def one_hot(n: NodeBuilder) -> None:
     depth = draw_size(n.choices, 1, 9)
     shape = draw_shape(n.choices, (1, 3), 0, 40)
     beyond = 2 if n.version >= 11 and n.chance(0.3) else 0
@@ -135,14 +135,14 @@ def one_hot(n: Draft) -> None:
 
 
 @rule("Trilu")
-def trilu(n: Draft) -> None:
+def trilu(n: NodeBuilder) -> None:
     n.tensor(0, ranks=(2, 4))
     if n.chance(0.75):
         n.exactly(1, n.choices.pick((0, 1, -1, 2, -2, 5, -5, 100, -100)))
 
 
 @rule("ReverseSequence")
-def reverse_sequence(n: Draft) -> None:
+def reverse_sequence(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(2, 4), least=1)
     time = n.attribute("time_axis")
     n.set(batch_axis=1 - time)

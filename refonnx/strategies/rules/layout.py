@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import (
     MOST_ELEMENTS,
@@ -20,14 +20,14 @@ from refonnx.values.dtypes import FLOAT32, INT64, finite_range
 
 
 @rule("Shape Size")
-def measure(n: Draft) -> None:
+def measure(n: NodeBuilder) -> None:
     rank = len(n.tensor(0))
     for name in ("start", "end"):
         if n.takes(name) and n.chance(0.4):
             n.set(**{name: n.choices.integer(-rank - 1, rank + 1)})
 
 
-def _factors(n: Draft, size: int) -> list[int]:
+def _factors(n: NodeBuilder, size: int) -> list[int]:
     """A shape with `size` elements."""
     if not size:
         shape = draw_shape(n.choices, (1, 4))
@@ -42,7 +42,7 @@ def _factors(n: Draft, size: int) -> list[int]:
 
 
 @rule("Reshape", weight=3)
-def reshape(n: Draft) -> None:
+def reshape(n: NodeBuilder) -> None:
     shape = n.tensor(0)
     target = _factors(n, math.prod(shape))
     if not n.attribute("allowzero", (0, 1)):
@@ -57,7 +57,7 @@ def reshape(n: Draft) -> None:
 
 
 @rule("Flatten")
-def flatten(n: Draft) -> None:
+def flatten(n: NodeBuilder) -> None:
     rank = len(n.tensor(0))
     axis = n.choices.integer(0, rank)
     if axis != 1 or n.chance(0.5):
@@ -65,7 +65,7 @@ def flatten(n: Draft) -> None:
 
 
 @rule("Squeeze")
-def squeeze(n: Draft) -> None:
+def squeeze(n: NodeBuilder) -> None:
     def with_ones() -> Dims:
         sizes = list(draw_shape(n.choices, (0, 3)))
         for _ in range(n.choices.integer(1, 2)):
@@ -82,7 +82,7 @@ def squeeze(n: Draft) -> None:
 
 
 @rule("Unsqueeze", weight=1.5)
-def unsqueeze(n: Draft) -> None:
+def unsqueeze(n: NodeBuilder) -> None:
     count = n.choices.integer(1, 2)
     rank = len(n.tensor(0, ranks=(0, 4))) + count
     axes = n.choices.sample(range(rank), count)
@@ -90,14 +90,14 @@ def unsqueeze(n: Draft) -> None:
 
 
 @rule("Transpose", weight=2.5)
-def transpose(n: Draft) -> None:
+def transpose(n: NodeBuilder) -> None:
     rank = len(n.tensor(0))
     if rank and n.chance(0.8):
         n.set(perm=n.choices.sample(range(rank), rank))
 
 
 @rule("Expand", weight=1.5)
-def expand(n: Draft) -> None:
+def expand(n: NodeBuilder) -> None:
     shape = n.tensor(0)
     target = list(partner(n.choices, shape))
     if len(target) == len(shape) < 5 and n.chance(0.5):
@@ -106,7 +106,7 @@ def expand(n: Draft) -> None:
 
 
 @rule("Tile")
-def tile(n: Draft) -> None:
+def tile(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1 if n.version < 6 else 0, 4))
     if n.version < 6:
         n.exactly(1, n.choices.integer(1, 3))
@@ -117,7 +117,7 @@ def tile(n: Draft) -> None:
 
 
 @rule("DepthToSpace SpaceToDepth")
-def blocks(n: Draft) -> None:
+def blocks(n: NodeBuilder) -> None:
     block = n.choices.pick((2, 1, 3))
     units = (1, block * block, 1, 1) if n.name == "DepthToSpace" else (1, 1, block, block)
     n.tensor(
@@ -129,7 +129,7 @@ def blocks(n: Draft) -> None:
 
 
 @rule("Concat", weight=2.5)
-def concat(n: Draft) -> None:
+def concat(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 5))
     axis = n.axis(len(shape))
     for index in range(1, n.choices.pick((2, 2, 3, 1, 4))):
@@ -143,7 +143,7 @@ def concat(n: Draft) -> None:
 
 
 @rule("Split", weight=1.5)
-def split(n: Draft) -> None:
+def split(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 5))
     size = shape[n.axis(len(shape))]
     count = n.choices.pick((2, 3, 1, 4))
@@ -155,7 +155,7 @@ def split(n: Draft) -> None:
         n.put("split", partition(n.choices, size, count))
 
 
-def _slice_bounds(n: Draft, size: int, step: int) -> tuple[int, int]:
+def _slice_bounds(n: NodeBuilder, size: int, step: int) -> tuple[int, int]:
     lowest, highest = finite_range(n.type_of(1)) if n.version >= 10 else (-(2**63), 2**63 - 1)
     first, last = sorted(n.choices.integer(0, max(size - 1, 0)) for _ in range(2))
     start, end = (first, last + 1) if step > 0 else (last, first - 1)
@@ -173,7 +173,7 @@ def _slice_bounds(n: Draft, size: int, step: int) -> tuple[int, int]:
 
 
 @rule("Slice", weight=3)
-def slice_(n: Draft) -> None:
+def slice_(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 5))
     rank = len(shape)
     named, stepped = n.chance(0.75), n.takes("steps") and n.chance(0.6)
@@ -188,7 +188,7 @@ def slice_(n: Draft) -> None:
         n.put("steps", steps)
 
 
-def _some_axes(n: Draft, rank: int) -> list[int]:
+def _some_axes(n: NodeBuilder, rank: int) -> list[int]:
     """Every axis, or those that `axes` names."""
     if not (n.takes("axes") and n.chance(0.4)):
         return list(range(rank))
@@ -198,7 +198,7 @@ def _some_axes(n: Draft, rank: int) -> list[int]:
 
 
 @rule("Pad", weight=2.5)
-def pad(n: Draft) -> None:
+def pad(n: NodeBuilder) -> None:
     if n.takes("axes"):
         n.type_of("axes", lambda dtype: dtype == INT64)  # ONNX's inference cannot read int32 here.
     mode = n.attribute("mode")
@@ -223,7 +223,7 @@ def pad(n: Draft) -> None:
 
 
 @rule("CenterCropPad")
-def center_crop_pad(n: Draft) -> None:
+def center_crop_pad(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4))
     changes = (0, 1, -1, 2, -2, 3, -3)
     n.exactly(1, [max(shape[a] + n.choices.pick(changes), 1) for a in _some_axes(n, len(shape))])

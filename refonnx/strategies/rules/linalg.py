@@ -3,13 +3,13 @@
 import string
 
 from refonnx.strategies.arrays import ANY, FINITE, SCALE, Values, draw_indices
-from refonnx.strategies.draft import Draft, Limits, Slot
+from refonnx.strategies.node_builder import Limits, NodeBuilder, Slot
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import Dims, draw_shape, draw_size, narrowed, partner
 from refonnx.values.dtypes import is_integer
 
 
-def _factors(n: Draft, count: int = 2) -> Limits:
+def _factors(n: NodeBuilder, count: int = 2) -> Limits:
     """Integers small enough that a thousand products of `count` add up without overflow."""
     if not is_integer(n.dtype) or n.open_point(0.3):
         return ANY
@@ -17,7 +17,7 @@ def _factors(n: Draft, count: int = 2) -> Limits:
     return Values(-bound, bound)
 
 
-def _product(n: Draft, left: Slot, right: Slot, values: Limits = ANY) -> tuple[Dims, Dims]:
+def _product(n: NodeBuilder, left: Slot, right: Slot, values: Limits = ANY) -> tuple[Dims, Dims]:
     a = n.tensor(left, values=values, ranks=(1, 4))
 
     def fresh() -> Dims:
@@ -30,12 +30,12 @@ def _product(n: Draft, left: Slot, right: Slot, values: Limits = ANY) -> tuple[D
 
 
 @rule("MatMul", weight=3)
-def mat_mul(n: Draft) -> None:
+def mat_mul(n: NodeBuilder) -> None:
     _product(n, 0, 1, _factors(n))
 
 
 @rule("Gemm", weight=2)
-def gemm(n: Draft) -> None:
+def gemm(n: NodeBuilder) -> None:
     values = _factors(n)
     if is_integer(n.dtype) and not n.open_point(0.2):
         n.attribute("alpha", (1, 2))
@@ -50,19 +50,19 @@ def gemm(n: Draft) -> None:
         n.broadcast(2, (rows, columns), values)
 
 
-def _per_tensor_or_column(n: Draft, b: Dims) -> Dims:
+def _per_tensor_or_column(n: NodeBuilder, b: Dims) -> Dims:
     return b[-1:] if len(b) == 2 and n.chance(0.3) else ()
 
 
 @rule("MatMulInteger", weight=0.7)
-def mat_mul_integer(n: Draft) -> None:
+def mat_mul_integer(n: NodeBuilder) -> None:
     _, b = _product(n, 0, 1)
     n.maybe(2, ())
     n.maybe(3, _per_tensor_or_column(n, b))
 
 
 @rule("QLinearMatMul", weight=0.7)
-def quantized_mat_mul(n: Draft) -> None:
+def quantized_mat_mul(n: NodeBuilder) -> None:
     _, b = _product(n, "a", "b", FINITE)
     for name, shape in (("a", ()), ("b", _per_tensor_or_column(n, b)), ("y", ())):
         n.tensor(f"{name}_scale", shape, SCALE)
@@ -71,7 +71,7 @@ def quantized_mat_mul(n: Draft) -> None:
 
 
 @rule("GroupedMatMul")
-def grouped_mat_mul(n: Draft) -> None:
+def grouped_mat_mul(n: NodeBuilder) -> None:
     rows, inner = n.tensor(0, ranks=(2, 2))
     groups, width = draw_size(n.choices, 1, 4), draw_size(n.choices, 1, 9)
     n.tensor(1, (groups, width, inner) if n.attribute("transB") else (groups, inner, width))
@@ -81,7 +81,7 @@ def grouped_mat_mul(n: Draft) -> None:
 
 
 @rule("Det", needs_finite=True)
-def det(n: Draft) -> None:
+def det(n: NodeBuilder) -> None:
     n.tensor(
         0,
         lambda: draw_shape(n.choices, (0, 2), 0, 6) + (draw_size(n.choices, 1, 5),) * 2,
@@ -90,7 +90,7 @@ def det(n: Draft) -> None:
 
 
 @rule("Einsum", weight=1.5, needs_finite=True)
-def einsum(n: Draft) -> None:
+def einsum(n: NodeBuilder) -> None:
     choices, count = n.choices, n.choices.pick((2, 1, 2, 3))
     values = _factors(n, count + 1)
     shape = n.tensor(0, values=values, ranks=(0, 4))

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.ops.define import ML
+from refonnx.ops.core.define import ML
 from refonnx.strategies.arrays import ANY, MODERATE, WORDS, Values, draw_array, draw_indices
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.options import element_types
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.shapes import draw_size
@@ -20,51 +20,51 @@ _SUFFIXES = {FLOAT32: "floats", INT64: "int64s", STRING: "strings"}
 _CATEGORIES = Values(-2, 5)
 
 
-def rows(n: Draft, values: Values = ANY) -> int:
+def rows(n: NodeBuilder, values: Values = ANY) -> int:
     """Give the first input rows of features, and return how many features."""
     return n.tensor(0, values=values, ranks=(2, 2), least=1, elements=64)[1]
 
 
-def numbers(n: Draft, count: int) -> Array:
+def numbers(n: NodeBuilder, count: int) -> Array:
     """Trained parameters."""
     return draw_array(n.choices, FLOAT32, (count,), Values(-2, 2), special=False)
 
 
-def _distinct(n: Draft, dtype: DType, count: int) -> list[Any]:
+def _distinct(n: NodeBuilder, dtype: DType, count: int) -> list[Any]:
     return n.choices.sample(WORDS if dtype == STRING else (0, 1, 2, 3, -1, 5, 100, 7, 8), count)
 
 
-def labels(n: Draft, integers: str, count: int) -> DType:
+def labels(n: NodeBuilder, integers: str, count: int) -> DType:
     """Name the classes, in the attribute `integers` or by strings, and return their type."""
     dtype = STRING if n.chance(0.3) else INT64
     n.set(**{"classlabels_strings" if dtype == STRING else integers: _distinct(n, dtype, count)})
     return dtype
 
 
-def transform(n: Draft) -> None:
+def transform(n: NodeBuilder) -> None:
     """PROBIT is finite only on probabilities, which raw scores are not."""
     listed = n.schema.operator.parameters.choices["post_transform"]
     n.attribute("post_transform", listed if n.open_point(0.3) else listed[:3])
 
 
 @rule("Binarizer", domain=ML, weight=WEIGHT)
-def binarizer(n: Draft) -> None:
+def binarizer(n: NodeBuilder) -> None:
     n.tensor(0)
 
 
 @rule("Normalizer", domain=ML, weight=WEIGHT, needs_finite=True)
-def normalizer(n: Draft) -> None:
+def normalizer(n: NodeBuilder) -> None:
     rows(n)
 
 
 @rule("Scaler", domain=ML, weight=WEIGHT)
-def scaler(n: Draft) -> None:
+def scaler(n: NodeBuilder) -> None:
     count = n.choices.pick((1, rows(n)))
     n.set(offset=numbers(n, count), scale=numbers(n, count))
 
 
 @rule("Imputer", domain=ML, weight=WEIGHT)
-def imputer(n: Draft) -> None:
+def imputer(n: NodeBuilder) -> None:
     count = n.choices.pick((1, rows(n)))
     if is_float(n.dtype):
         n.set(imputed_value_floats=numbers(n, count))
@@ -75,13 +75,13 @@ def imputer(n: Draft) -> None:
 
 
 @rule("ArrayFeatureExtractor", domain=ML, weight=WEIGHT)
-def array_feature_extractor(n: Draft) -> None:
+def array_feature_extractor(n: NodeBuilder) -> None:
     size = n.tensor(0, ranks=(2, 3), least=1)[-1]
     n.exactly(1, draw_indices(n.choices, (draw_size(n.choices, 1, 4),), 0, size - 1), shapes=False)
 
 
 @rule("FeatureVectorizer", domain=ML, weight=WEIGHT)
-def feature_vectorizer(n: Draft) -> None:
+def feature_vectorizer(n: NodeBuilder) -> None:
     widths = [rows(n)]
     for index in range(1, n.choices.integer(1, 3)):
         widths.append(draw_size(n.choices, 1, 4))
@@ -89,13 +89,13 @@ def feature_vectorizer(n: Draft) -> None:
     n.set(inputdimensions=[width + n.choices.pick((0, 0, 1)) for width in widths])
 
 
-def _defaults(n: Draft) -> None:
+def _defaults(n: NodeBuilder) -> None:
     n.attribute("default_int64", (-1, 0, 42))
     n.attribute("default_string", ("?", ""))
 
 
 @rule("CategoryMapper", domain=ML, weight=WEIGHT)
-def category_mapper(n: Draft) -> None:
+def category_mapper(n: NodeBuilder) -> None:
     n.tensor(0, values=_CATEGORIES)
     count = n.choices.integer(1, 4)
     n.set(cats_int64s=_distinct(n, INT64, count), cats_strings=_distinct(n, STRING, count))
@@ -103,7 +103,7 @@ def category_mapper(n: Draft) -> None:
 
 
 @rule("LabelEncoder", domain=ML, weight=WEIGHT)
-def label_encoder(n: Draft) -> None:
+def label_encoder(n: NodeBuilder) -> None:
     n.tensor(0, values=_CATEGORIES)
     count = n.choices.integer(1, 4)
     if n.version == 1:
@@ -126,21 +126,21 @@ def label_encoder(n: Draft) -> None:
 
 
 @rule("OneHotEncoder", domain=ML, weight=WEIGHT)
-def one_hot_encoder(n: Draft) -> None:
+def one_hot_encoder(n: NodeBuilder) -> None:
     n.tensor(0, values=_CATEGORIES, ranks=(1, 2), elements=64)
     dtype = STRING if n.dtype == STRING else INT64
     n.set(**{f"cats_{_SUFFIXES[dtype]}": _distinct(n, dtype, n.choices.integer(1, 4))})
 
 
 @rule("LinearRegressor", domain=ML, weight=WEIGHT, needs_finite=True)
-def linear_regressor(n: Draft) -> None:
+def linear_regressor(n: NodeBuilder) -> None:
     features, targets = rows(n), n.attribute("targets", (1, 2, 3))
     n.set(coefficients=numbers(n, features * targets), intercepts=numbers(n, targets))
     transform(n)
 
 
 @rule("LinearClassifier", domain=ML, weight=WEIGHT)
-def linear_classifier(n: Draft) -> None:
+def linear_classifier(n: NodeBuilder) -> None:
     features, classes = rows(n, MODERATE), n.choices.integer(2, 4)
     labels(n, "classlabels_ints", classes)
     scores = 1 if classes == 2 and n.open_point(0.3) else classes
@@ -149,7 +149,7 @@ def linear_classifier(n: Draft) -> None:
     n.settled = False  # Scores may tie.
 
 
-def _support_vectors(n: Draft, count: int) -> None:
+def _support_vectors(n: NodeBuilder, count: int) -> None:
     features = rows(n, MODERATE)
     n.set(
         support_vectors=numbers(n, count * features),
@@ -158,7 +158,7 @@ def _support_vectors(n: Draft, count: int) -> None:
 
 
 @rule("SVMRegressor", domain=ML, weight=WEIGHT)
-def svm_regressor(n: Draft) -> None:
+def svm_regressor(n: NodeBuilder) -> None:
     count = n.choices.integer(1, 4)
     _support_vectors(n, count)
     n.set(n_supports=count, coefficients=numbers(n, count), rho=numbers(n, 1))
@@ -166,7 +166,7 @@ def svm_regressor(n: Draft) -> None:
 
 
 @rule("SVMClassifier", domain=ML, weight=WEIGHT)
-def svm_classifier(n: Draft) -> None:
+def svm_classifier(n: NodeBuilder) -> None:
     classes = n.choices.integer(2, 4)
     counts, pairs = [n.choices.integer(1, 2) for _ in range(classes)], classes * (classes - 1) // 2
     _support_vectors(n, sum(counts))
@@ -185,7 +185,9 @@ def _map_type(keys: DType, values: DType) -> ValueType:
     return ValueType("map", keys, item=ValueType("tensor", values, ()))
 
 
-def _feed_map(n: Draft, keys: list[Any], key_type: DType, dtype: DType, values: Values) -> None:
+def _feed_map(
+    n: NodeBuilder, keys: list[Any], key_type: DType, dtype: DType, values: Values
+) -> None:
     items = n.array(dtype, (len(keys),), values).tolist()
     declared, typed = _map_type(key_type, dtype), [np.array(item, dtype) for item in items]
     n.inputs[0] = n.graph.feed(
@@ -195,7 +197,7 @@ def _feed_map(n: Draft, keys: list[Any], key_type: DType, dtype: DType, values: 
 
 
 @rule("ZipMap", domain=ML, weight=WEIGHT)
-def zip_map(n: Draft) -> None:
+def zip_map(n: NodeBuilder) -> None:
     shape = draw_size(n.choices, 1, 3), draw_size(n.choices, 1, 4)
     classes = n.tensor(0, shape, fits=lambda s: len(s) == 2 and 0 < s[1] < 9 and s[0] < 9)[1]
     keys = labels(n, "classlabels_int64s", classes)
@@ -203,7 +205,7 @@ def zip_map(n: Draft) -> None:
 
 
 @rule("DictVectorizer", domain=ML, typed_by=OUTPUT, weight=WEIGHT)
-def dict_vectorizer(n: Draft) -> None:
+def dict_vectorizer(n: NodeBuilder) -> None:
     by_name = n.dtype == INT64 or (n.dtype != STRING and n.chance(0.5))
     key_type = STRING if by_name else INT64
     vocabulary = _distinct(n, key_type, n.choices.integer(1, 5))
@@ -213,7 +215,7 @@ def dict_vectorizer(n: Draft) -> None:
 
 
 @rule("CastMap", domain=ML, typed_by=OUTPUT, weight=WEIGHT)
-def cast_map(n: Draft) -> None:
+def cast_map(n: NodeBuilder) -> None:
     n.set(cast_to={FLOAT32: "TO_FLOAT", INT64: "TO_INT64", STRING: "TO_STRING"}[n.dtype])
     exact_text = n.dtype == STRING and not n.undefined
     if n.attribute("map_form", ("DENSE",) if exact_text else None) == "SPARSE":

@@ -1,7 +1,7 @@
 """Normalisations."""
 
 from refonnx.strategies.arrays import NOT_NEGATIVE
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.rules.windows import image
 from refonnx.strategies.shapes import divisors
@@ -9,7 +9,7 @@ from refonnx.values.dtypes import FLOAT32
 
 
 @rule("BatchNormalization", weight=1.5, needs_finite=True)
-def batch_normalization(n: Draft) -> None:
+def batch_normalization(n: NodeBuilder) -> None:
     training = n.version >= 14 and n.attribute("training_mode", (0, 0, 1))
     shape = n.tensor(0, ranks=(2, 5), least=1)
     per_channel = n.version != 7 or n.attribute("spatial", (1, 1, 0))
@@ -23,7 +23,7 @@ def batch_normalization(n: Draft) -> None:
 
 
 @rule("InstanceNormalization GroupNormalization", needs_finite=True)
-def per_channel(n: Draft) -> None:
+def per_channel(n: NodeBuilder) -> None:
     channels = image(n)[1]
     n.attribute("num_groups", divisors(channels))
     n.tensor(1, (channels,))
@@ -32,7 +32,7 @@ def per_channel(n: Draft) -> None:
 
 @rule("LayerNormalization", weight=1.5, needs_finite=True)
 @rule("RMSNormalization", needs_finite=True)
-def layer_normalization(n: Draft) -> None:
+def layer_normalization(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4), least=1)
     normalized = shape[n.axis(len(shape)) :]
     if n.name == "LayerNormalization":
@@ -45,7 +45,7 @@ def layer_normalization(n: Draft) -> None:
 
 
 @rule("LpNormalization", needs_finite=True)
-def lp_normalization(n: Draft) -> None:
+def lp_normalization(n: NodeBuilder) -> None:
     n.axis(len(n.tensor(0, ranks=(1, 4))), since=1)
 
 
@@ -55,7 +55,7 @@ def lp_normalization(n: Draft) -> None:
     takes=lambda dtype, version: dtype == FLOAT32 or version >= 29,
     needs_finite=True,
 )
-def mean_variance_normalization(n: Draft) -> None:
+def mean_variance_normalization(n: NodeBuilder) -> None:
     rank = len(n.tensor(0, ranks=(1, 4), least=1))
     if rank != 4 or n.version == 13 or n.chance(0.5):  # That body cannot read the default either.
         axes = n.choices.sample(range(rank), n.choices.integer(1, rank))
@@ -63,5 +63,5 @@ def mean_variance_normalization(n: Draft) -> None:
 
 
 @rule("LRN", needs_finite=True)
-def local_response_normalization(n: Draft) -> None:
+def local_response_normalization(n: NodeBuilder) -> None:
     image(n)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from refonnx.ops.gguf import FORMATS
-from refonnx.ops.packing import pack
+from refonnx.ops.standard.gguf import FORMATS
+from refonnx.ops.standard.packing import pack
 from refonnx.strategies.arrays import ANY, FINITE, SCALE, Values, draw_indices
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.shapes import Dims, draw_shape, draw_size, replaced
 from refonnx.values.dtypes import FLOAT32, INT32, is_float, is_integer
@@ -15,7 +15,7 @@ from refonnx.values.dtypes import FLOAT32, INT32, is_float, is_integer
 _ZERO = Values(0, 0)
 
 
-def _granularity(n: Draft, shape: Dims) -> Dims:
+def _granularity(n: NodeBuilder, shape: Dims) -> Dims:
     """Draw `axis` and `block_size`, and return the shape of the scale."""
     if not (n.takes("axis") and shape and all(shape) and n.chance(0.5)):
         return ()
@@ -28,7 +28,7 @@ def _granularity(n: Draft, shape: Dims) -> Dims:
 
 
 @rule("QuantizeLinear", weight=1.5)
-def quantize(n: Draft) -> None:
+def quantize(n: NodeBuilder) -> None:
     layout = _granularity(n, n.tensor(0, values=ANY if n.open_point(0.3) else FINITE))
     if not n.open_point(0.3):
         n.type_of(1, lambda dtype: dtype == (n.dtype if is_float(n.dtype) else FLOAT32))
@@ -43,7 +43,7 @@ def quantize(n: Draft) -> None:
 
 
 @rule("DequantizeLinear", weight=1.5)
-def dequantize(n: Draft) -> None:
+def dequantize(n: NodeBuilder) -> None:
     layout = _granularity(n, n.tensor(0))
     n.tensor(1, layout, SCALE)
     n.maybe(2, layout, ANY if is_integer(n.dtype) and n.dtype != INT32 else _ZERO)
@@ -52,14 +52,14 @@ def dequantize(n: Draft) -> None:
 
 
 @rule("DynamicQuantizeLinear")
-def dynamic_quantize(n: Draft) -> None:
+def dynamic_quantize(n: NodeBuilder) -> None:
     if n.open_point(0.2):
         n.tensor(0)
     else:
         n.tensor(0, values=FINITE if n.undefined else Values(-1e4, 1e4), least=1)
 
 
-def _grouping(n: Draft) -> tuple[dict[str, int], int]:
+def _grouping(n: NodeBuilder) -> tuple[dict[str, int], int]:
     """Draw how codes are packed. Return those attributes, and the highest code."""
     if n.chance(0.4):
         radix = n.choices.pick((3, 2, 5, 10, 256))
@@ -69,14 +69,14 @@ def _grouping(n: Draft) -> tuple[dict[str, int], int]:
 
 
 @rule("Pack", weight=0.5)
-def pack_codes(n: Draft) -> None:
+def pack_codes(n: NodeBuilder) -> None:
     grouping, highest = _grouping(n)
     n.axis(len(n.tensor(0, values=Values(0, highest), ranks=(1, 3))))
     n.set(**grouping, output_type=n.result_type())
 
 
 @rule("Unpack", weight=0.5)
-def unpack_codes(n: Draft) -> None:
+def unpack_codes(n: NodeBuilder) -> None:
     grouping, highest = _grouping(n)
     codes = draw_indices(n.choices, draw_shape(n.choices, (1, 3)), 0, highest).astype(np.uint8)
     axis = n.axis(codes.ndim)
@@ -86,7 +86,7 @@ def unpack_codes(n: Draft) -> None:
 
 
 @rule("DequantizePacked", typed_by=OUTPUT, weight=0.3)
-def dequantize_packed(n: Draft) -> None:
+def dequantize_packed(n: NodeBuilder) -> None:
     name = n.choices.pick(list(FORMATS))
     elements, size, _ = FORMATS[name]
     shape = (*draw_shape(n.choices, (0, 1), 1, 2), elements * draw_size(n.choices, 1, 2))

@@ -3,13 +3,13 @@
 import math
 
 from refonnx.strategies.arrays import ANY, FINITE, NONZERO, NOT_NAN, POSITIVE, Values, draw_indices
-from refonnx.strategies.draft import Draft, Limits
+from refonnx.strategies.node_builder import Limits, NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import draw_shape, replaced
 from refonnx.values.dtypes import finite_range, is_float, is_integer
 
 
-def without_overflow(n: Draft, degree: int | None = 1) -> Limits:
+def without_overflow(n: NodeBuilder, degree: int | None = 1) -> Limits:
     """Integers whose sum of `degree`th powers fits their type; with None, whose product does."""
     if not is_integer(n.dtype) or n.open_point(0.3):
         return ANY
@@ -23,7 +23,7 @@ def without_overflow(n: Draft, degree: int | None = 1) -> Limits:
     return for_size
 
 
-def _reducible(n: Draft) -> Limits:
+def _reducible(n: NodeBuilder) -> Limits:
     match n.name.removeprefix("Reduce"):
         case "Max" | "Min":
             return n.defined(NOT_NAN)
@@ -40,7 +40,7 @@ def _reducible(n: Draft) -> Limits:
 
 @rule("ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare", weight=2)
 @rule("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp")
-def reduce(n: Draft) -> None:
+def reduce(n: NodeBuilder) -> None:
     choices = n.choices
     no_value = n.name == "ReduceMean" or ("Log" in n.name and is_integer(n.dtype))
     may_be_empty = n.undefined or not no_value
@@ -60,7 +60,7 @@ def reduce(n: Draft) -> None:
 
 
 @rule("ArgMax ArgMin")
-def arg_extreme(n: Draft) -> None:
+def arg_extreme(n: NodeBuilder) -> None:
     shape = n.tensor(
         0,
         lambda: draw_shape(n.choices, (1, 5), 1),
@@ -72,19 +72,19 @@ def arg_extreme(n: Draft) -> None:
 
 @rule("Softmax", weight=2)
 @rule("Hardmax LogSoftmax LogCumSumExp")
-def softmax(n: Draft) -> None:
+def softmax(n: NodeBuilder) -> None:
     n.axis(len(n.tensor(0, values=n.defined(FINITE), ranks=(1, 5))))
 
 
 @rule("CumSum CumProd")
-def cumulative(n: Draft) -> None:
+def cumulative(n: NodeBuilder) -> None:
     values = without_overflow(n, 1 if n.name == "CumSum" else None)
     rank = len(n.tensor(0, values=values, ranks=(1, 5)))
     n.exactly(1, n.signed(n.choices.integer(0, rank - 1), rank))
 
 
 @rule("TopK")
-def top_k(n: Draft) -> None:
+def top_k(n: NodeBuilder) -> None:
     shape = n.tensor(0, values=n.defined(NOT_NAN), ranks=(1, 5), least=1)
     size = shape[n.axis(len(shape))]
     k = n.choices.integer(1, size)
@@ -96,14 +96,14 @@ def top_k(n: Draft) -> None:
 
 
 @rule("Unique", sized_by_data=True)
-def unique(n: Draft) -> None:
+def unique(n: NodeBuilder) -> None:
     rank = len(n.tensor(0, values=n.defined(NONZERO), ranks=(1, 4)))  # Zeros may differ in sign.
     if n.chance(0.5):
         n.axis(rank)
 
 
 @rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", weight=0.6)
-def loss(n: Draft) -> None:
+def loss(n: NodeBuilder) -> None:
     batch, classes, *rest = n.tensor(0, values=n.defined(FINITE), ranks=(2, 4), least=1)
     targets = draw_indices(n.choices, (batch, *rest), 0, classes - 1)
     if n.chance(0.4):

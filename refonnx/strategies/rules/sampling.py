@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from refonnx.strategies.arrays import ANY, FINITE, MODERATE, PROBABILITY, Values, draw_indices
-from refonnx.strategies.draft import Draft, Limits
+from refonnx.strategies.node_builder import Limits, NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.rules.windows import image
 from refonnx.strategies.shapes import Dims, draw_shape, draw_size
@@ -16,7 +16,7 @@ _EXACT_SCALES = (2, 1, 0.5)  # whose coordinates float32 holds, so that none is 
 _SCALES = (2, 0.6, 0.6, 0.8, 1.7, 0.3, 0.6, 1.5, 3, 0.75, 1.25, *_EXACT_SCALES)
 
 
-def _interpolates(n: Draft) -> bool:
+def _interpolates(n: NodeBuilder) -> bool:
     """Draw `mode`, and return whether it mixes elements."""
     mixable = is_float(n.dtype) or (is_integer(n.dtype) and n.undefined)
     modes = n.schema.operator.parameters.choices["mode"]
@@ -32,11 +32,11 @@ def _interpolates(n: Draft) -> bool:
     return False
 
 
-def _sampled(n: Draft, mixes: bool) -> Limits:
+def _sampled(n: NodeBuilder, mixes: bool) -> Limits:
     return n.defined(FINITE) if mixes else ANY
 
 
-def _scale(n: Draft, size: int, scales: tuple[float, ...]) -> float:
+def _scale(n: NodeBuilder, size: int, scales: tuple[float, ...]) -> float:
     """One that leaves an element, and whose product with `size` is not nearly whole."""
 
     def clear(scale: float) -> bool:
@@ -48,7 +48,7 @@ def _scale(n: Draft, size: int, scales: tuple[float, ...]) -> float:
 
 
 @rule("Upsample", weight=0.7)
-def upsample(n: Draft) -> None:
+def upsample(n: NodeBuilder) -> None:
     shape = image(n, _sampled(n, _interpolates(n)), spatial=(2,))
     height, width = (
         _scale(n, size, (2, 1, 3, 1.5) if n.undefined else (2, 1)) for size in shape[2:]
@@ -59,7 +59,7 @@ def upsample(n: Draft) -> None:
         n.put("scales", [1, 1, height, width])
 
 
-def _transformation(n: Draft, exact: bool) -> str:
+def _transformation(n: NodeBuilder, exact: bool) -> str:
     listed = n.schema.operator.parameters.choices.get("coordinate_transformation_mode", ())
     absent = {"tf_half_pixel_for_nn": n.version != 11, "half_pixel_symmetric": n.version < 19}
     absent["tf_crop_and_resize"] = not (is_float(n.dtype) and n.undefined)
@@ -69,7 +69,7 @@ def _transformation(n: Draft, exact: bool) -> str:
 
 
 @rule("Resize", weight=4)
-def resize(n: Draft) -> None:
+def resize(n: NodeBuilder) -> None:
     mixes = _interpolates(n)
     if n.chance(0.2):
         shape = n.tensor(0, values=_sampled(n, mixes), ranks=(1, 3), least=1)
@@ -106,7 +106,7 @@ def resize(n: Draft) -> None:
 
 
 @rule("GridSample", needs_finite=True)
-def grid_sample(n: Draft) -> None:
+def grid_sample(n: NodeBuilder) -> None:
     spatial = (2,) if n.version < 20 else (2, 2, 1, 3)
     batch, _, *sizes = image(n, _sampled(n, _interpolates(n)), spatial)
     grid = (batch, *draw_shape(n.choices, (len(sizes),) * 2, 1, 24), len(sizes))
@@ -114,21 +114,21 @@ def grid_sample(n: Draft) -> None:
 
 
 @rule("AffineGrid", weight=0.6, needs_finite=True)
-def affine_grid(n: Draft) -> None:
+def affine_grid(n: NodeBuilder) -> None:
     rank, batch = n.choices.pick((2, 3)), draw_size(n.choices, 1, 3)
     least = 2 if n.attribute("align_corners") and not n.undefined else 1
     n.tensor(0, (batch, rank, rank + 1))
     n.exactly(1, [batch, 1, *(draw_size(n.choices, least, 5) for _ in range(rank))])
 
 
-def _boxes(n: Draft, shape: Dims, count: int) -> Array:
+def _boxes(n: NodeBuilder, shape: Dims, count: int) -> Array:
     """Rows of x1, y1, x2, y2 on a grid of halves, some of them reaching past the image."""
     corners = draw_indices(n.choices, (count, 2, 2), 0, 2 * max(shape[2:]) + 2) / 2
     return np.sort(corners, axis=1).reshape(count, 4)
 
 
 @rule("MaxRoiPool RoiAlign", weight=0.6)
-def regions(n: Draft) -> None:
+def regions(n: NodeBuilder) -> None:
     shape = n.tensor(0, values=n.defined(FINITE), ranks=(4, 4), least=1)
     count = draw_size(n.choices, 1, 3)
     boxes, images = _boxes(n, shape, count), draw_indices(n.choices, (count,), 0, shape[0] - 1)
@@ -141,7 +141,7 @@ def regions(n: Draft) -> None:
 
 
 @rule("NonMaxSuppression", weight=0.6, sized_by_data=True)
-def non_max_suppression(n: Draft) -> None:
+def non_max_suppression(n: NodeBuilder) -> None:
     batch, classes, count = (draw_size(n.choices, 1, most) for most in (2, 3, 17))
     n.tensor(0, (batch, count, 4), Values(0, 8) if n.attribute("center_point_box") else MODERATE)
     n.tensor(1, (batch, classes, count), PROBABILITY)

@@ -1,7 +1,7 @@
 """Recurrent layers and attention."""
 
 from refonnx.strategies.arrays import ANY, MODERATE, PROBABILITY, UNIT, Values, draw_indices
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import Dims, divisors, draw_size
 from refonnx.values.dtypes import BOOL
@@ -16,12 +16,12 @@ _ACTIVATIONS = {
 }
 
 
-def _tame(n: Draft) -> Values:
+def _tame(n: NodeBuilder) -> Values:
     """One NaN or infinity here reaches most of the result."""
     return ANY if n.graph.special and n.open_point(0.1) else MODERATE
 
 
-def _activations(n: Draft, count: int) -> None:
+def _activations(n: NodeBuilder, count: int) -> None:
     usable = [name for name in _ACTIVATIONS if n.undefined or name != "ThresholdedRelu"]
     names = [n.choices.pick(usable) for _ in range(count)]
     alphas, betas = (
@@ -32,7 +32,7 @@ def _activations(n: Draft, count: int) -> None:
 
 
 @rule("GRU LSTM RNN", weight=0.8)
-def recurrent(n: Draft) -> None:
+def recurrent(n: NodeBuilder) -> None:
     gates, functions = _CELLS[n.name]
     shape = n.tensor(0, values=_tame(n), ranks=(3, 3), least=1, elements=96)
     batch_first = n.attribute("layout", (0, 0, 1))
@@ -62,7 +62,7 @@ def recurrent(n: Draft) -> None:
         n.outputs = [False, True]
 
 
-def heads(n: Draft, values: Values, *, packed: bool) -> tuple[int, int, int, int]:
+def heads(n: NodeBuilder, values: Values, *, packed: bool) -> tuple[int, int, int, int]:
     """Give the first input a batch, heads, a length and a head size, and return those."""
     shape = n.tensor(0, values=values, ranks=(3, 3) if packed else (4, 4), least=1, elements=200)
     if not packed:
@@ -72,7 +72,7 @@ def heads(n: Draft, values: Values, *, packed: bool) -> tuple[int, int, int, int
 
 
 @rule("Attention")
-def attention(n: Draft) -> None:
+def attention(n: NodeBuilder) -> None:
     choices, packed = n.choices, n.chance(0.4)
     batch, q_heads, queries, size = heads(n, _tame(n), packed=packed)
     kv_heads = choices.pick(divisors(q_heads)[::-1])
@@ -106,7 +106,7 @@ def attention(n: Draft) -> None:
 
 
 @rule("RotaryEmbedding")
-def rotary_embedding(n: Draft) -> None:
+def rotary_embedding(n: NodeBuilder) -> None:
     choices = n.choices
     batch, count, length = (draw_size(choices, 1, most) for most in (2, 3, 5))
     size = 2 * draw_size(choices, 1, 8)
@@ -127,7 +127,7 @@ def rotary_embedding(n: Draft) -> None:
 
 
 @rule("LinearAttention", weight=0.6)
-def linear_attention(n: Draft) -> None:
+def linear_attention(n: NodeBuilder) -> None:
     batch, q_heads, steps, size = heads(n, _tame(n), packed=True)
     kv_heads = states = n.choices.pick(divisors(q_heads)[::-1])
     if n.takes("v_num_heads") and kv_heads == q_heads and n.chance(0.3):
@@ -146,7 +146,7 @@ def linear_attention(n: Draft) -> None:
 
 
 @rule("CausalConvWithState", weight=0.6, needs_finite=True)
-def causal_conv(n: Draft) -> None:
+def causal_conv(n: NodeBuilder) -> None:
     batch, channels, _ = n.tensor(0, ranks=(3, 3), least=1)
     taps, dilation = draw_size(n.choices, 1, 4), n.attribute("dilation", (1, 2, 3), absent=1)
     n.tensor(1, (channels, 1, taps), _tame(n))

@@ -1,13 +1,13 @@
 """Fourier transforms, windows and mel filters."""
 
 from refonnx.strategies.arrays import FINITE
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.shapes import Dims, draw_shape, draw_size
 from refonnx.values.dtypes import FLOAT32, is_float
 
 
-def _signal(n: Draft, highest_rank: int) -> Dims:
+def _signal(n: NodeBuilder, highest_rank: int) -> Dims:
     """A last axis of 1 makes it real, and one of 2 complex."""
     return n.tensor(
         0,
@@ -18,7 +18,7 @@ def _signal(n: Draft, highest_rank: int) -> Dims:
 
 
 @rule("DFT", weight=0.7)
-def dft(n: Draft) -> None:
+def dft(n: NodeBuilder) -> None:
     shape = _signal(n, 4)
     rank, real = len(shape), shape[-1] == 1
     axis = n.choices.integer(1, rank - 2)
@@ -31,7 +31,7 @@ def dft(n: Draft) -> None:
 
 
 @rule("STFT", weight=0.6)
-def stft(n: Draft) -> None:
+def stft(n: NodeBuilder) -> None:
     _, length, parts = _signal(n, 3)
     frame = draw_size(n.choices, 1, length)
     n.attribute("onesided", (1, 0) if parts == 1 else (0,))
@@ -40,7 +40,7 @@ def stft(n: Draft) -> None:
         n.exactly("frame_length", frame)
 
 
-def _typed(n: Draft) -> None:
+def _typed(n: NodeBuilder) -> None:
     n.settled = is_float(n.dtype)
     if n.dtype != FLOAT32 or n.chance(0.5):
         n.set(output_datatype=n.dtype)
@@ -49,7 +49,7 @@ def _typed(n: Draft) -> None:
 @rule(
     "BlackmanWindow HammingWindow HannWindow", typed_by=OUTPUT, weight=0.4, open_for_integers=True
 )
-def window(n: Draft) -> None:
+def window(n: NodeBuilder) -> None:
     _typed(n)
     if is_float(n.dtype):
         n.attribute("alpha", (0.54, 0.5))
@@ -60,7 +60,7 @@ def window(n: Draft) -> None:
 
 
 @rule("MelWeightMatrix", typed_by=OUTPUT, weight=0.3, open_for_integers=True)
-def mel_weight_matrix(n: Draft) -> None:
+def mel_weight_matrix(n: NodeBuilder) -> None:
     _typed(n)
     rate = n.choices.pick((8000, 16000))
     n.exactly("num_mel_bins", draw_size(n.choices, 1, 9))

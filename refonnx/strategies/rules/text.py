@@ -5,7 +5,7 @@ import importlib.util
 import numpy as np
 
 from refonnx.strategies.arrays import WORDS, Values, draw_indices
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import draw_size
 from refonnx.values.dtypes import STRING
@@ -25,20 +25,20 @@ _ASCII = Values(words=tuple(word for word in WORDS if word and word.isascii()))
 
 
 @rule("RegexFullMatch", weight=0.3)
-def regex_full_match(n: Draft) -> None:
+def regex_full_match(n: NodeBuilder) -> None:
     n.tensor(0)
     n.set(pattern=n.choices.pick(_PATTERNS))
 
 
 @rule("StringSplit", weight=0.3, sized_by_data=True)
-def string_split(n: Draft) -> None:
+def string_split(n: NodeBuilder) -> None:
     n.tensor(0, values=n.defined(_ASCII), ranks=(0, 3))
     n.attribute("delimiter", (",", " ", "", "a"))
     n.attribute("maxsplit", (1, 0, 2))
 
 
 @rule("StringNormalizer", weight=0.3, sized_by_data=True)
-def string_normalizer(n: Draft) -> None:
+def string_normalizer(n: NodeBuilder) -> None:
     count = draw_size(n.choices, 1, 9)
     n.tensor(0, (1, count) if n.chance(0.4) else (count,), n.defined(_ASCII))
     if n.chance(0.6):
@@ -46,7 +46,7 @@ def string_normalizer(n: Draft) -> None:
 
 
 @rule("TfIdfVectorizer", weight=0.3)
-def tf_idf_vectorizer(n: Draft) -> None:
+def tf_idf_vectorizer(n: NodeBuilder) -> None:
     choices, words = n.choices, ("a", "b", "the")
     tokens = words if n.dtype == STRING else (0, 1, 2)
     n.tensor(0, values=Values(0, 3, words=(*words, "0")), ranks=(1, 2), least=1)
@@ -74,7 +74,7 @@ def tf_idf_vectorizer(n: Draft) -> None:
     weight=0.1,
     sized_by_data=True,
 )
-def image_decoder(n: Draft) -> None:
+def image_decoder(n: NodeBuilder) -> None:
     height, width = draw_size(n.choices, 1, 5), draw_size(n.choices, 1, 5)
     header = np.frombuffer(f"P6\n{width} {height}\n255\n".encode(), np.uint8)
     pixels = draw_indices(n.choices, (height * width * 3,), 0, 255)

@@ -1,8 +1,8 @@
 """The operators of ai.onnx.preview.training."""
 
-from refonnx.ops.define import TRAINING
+from refonnx.ops.core.define import TRAINING
 from refonnx.strategies.arrays import MODERATE, POSITIVE
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import OUTPUT, rule
 from refonnx.strategies.shapes import draw_shape
 
@@ -15,7 +15,7 @@ _ROLES = {
 
 
 @rule("Adagrad Adam Momentum", domain=TRAINING, typed_by=2, weight=0.15)
-def optimiser(n: Draft) -> None:
+def optimiser(n: NodeBuilder) -> None:
     roles, count = _ROLES[n.name], n.choices.pick((1, 2))
     for tensor in range(count):
         shape = None
@@ -27,7 +27,7 @@ def optimiser(n: Draft) -> None:
 
 
 @rule("Gradient", domain=TRAINING, typed_by=OUTPUT, weight=0.15)
-def gradient(n: Draft) -> None:
+def gradient(n: NodeBuilder) -> None:
     graph = n.graph
     x = y = graph.source(n.array(n.dtype, draw_shape(n.choices, (0, 3)), MODERATE), "input")
     while graph.room > 0 and (y is x or n.chance(0.4)):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.ops.define import ML
+from refonnx.ops.core.define import ML
 from refonnx.ops.ml.forest import MODE_CODES
-from refonnx.strategies.draft import Draft
+from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.rules.ml import WEIGHT, labels, numbers, rows, transform
 
@@ -23,7 +23,7 @@ class Branch:
     children: list[int | None]  # if true, then if false: another branch of the tree, or a leaf
 
 
-def _forest(n: Draft, modes: list[str]) -> list[list[Branch]]:
+def _forest(n: NodeBuilder, modes: list[str]) -> list[list[Branch]]:
     choices, features = n.choices, rows(n)
 
     def tree() -> list[Branch]:
@@ -44,7 +44,7 @@ def _columns(names: str, table: list[tuple[Any, ...]]) -> dict[str, Any]:
 
 
 @rule("TreeEnsemble", domain=ML, weight=WEIGHT)
-def tree_ensemble(n: Draft) -> None:
+def tree_ensemble(n: NodeBuilder) -> None:
     targets, roots, leaves = n.choices.integer(1, 3), [], 0
     table: list[tuple[Any, ...]] = []
     members: list[float] = []
@@ -78,7 +78,7 @@ def tree_ensemble(n: Draft) -> None:
 
 
 @rule("TreeEnsembleClassifier TreeEnsembleRegressor", domain=ML, weight=WEIGHT)
-def older_tree_ensemble(n: Draft) -> None:
+def older_tree_ensemble(n: NodeBuilder) -> None:
     if n.name == "TreeEnsembleClassifier":
         prefix, targets = "class", n.choices.integer(2 if n.open_point(0.3) else 3, 4)
         labels(n, "classlabels_int64s", targets)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refonnx.strategies.arrays import ANY, FINITE, NOT_NAN, SCALE, Values
-from refonnx.strategies.draft import Draft, Limits, Slot
+from refonnx.strategies.node_builder import Limits, NodeBuilder, Slot
 from refonnx.strategies.rulebook import rule
 from refonnx.strategies.shapes import Dims, divisors, draw_size
 from refonnx.values.dtypes import STRING
@@ -14,7 +14,7 @@ from refonnx.values.dtypes import STRING
 _AUTO_PADS = ("NOTSET", "NOTSET", "SAME_UPPER", "SAME_UPPER", "SAME_LOWER", "VALID")
 
 
-def image(n: Draft, values: Limits = ANY, spatial: tuple[int, ...] = (2, 1, 2, 2, 3)) -> Dims:
+def image(n: NodeBuilder, values: Limits = ANY, spatial: tuple[int, ...] = (2, 1, 2, 2, 3)) -> Dims:
     """Give the first input a batch of images with one of these numbers of axes."""
 
     def fresh() -> Dims:
@@ -50,7 +50,7 @@ class Slide:
         return self.room // self.stride + 1
 
 
-def _slides(n: Draft, sizes: Dims, *, inside: bool = True) -> list[Slide]:
+def _slides(n: NodeBuilder, sizes: Dims, *, inside: bool = True) -> list[Slide]:
     """Draw strides, dilations and padding. `inside` keeps a window within the padded image."""
     choices, slides = n.choices, []
     auto_pad = n.attribute("auto_pad", _AUTO_PADS, absent="NOTSET")
@@ -79,7 +79,7 @@ def _slides(n: Draft, sizes: Dims, *, inside: bool = True) -> list[Slide]:
     return slides
 
 
-def _kernel(n: Draft, slides: list[Slide], *, optional: bool = False) -> Dims:
+def _kernel(n: NodeBuilder, slides: list[Slide], *, optional: bool = False) -> Dims:
     kernel = tuple(s.kernel for s in slides)
     if not optional or n.chance(0.6):
         n.set(kernel_shape=kernel)
@@ -88,7 +88,7 @@ def _kernel(n: Draft, slides: list[Slide], *, optional: bool = False) -> Dims:
 
 @rule("AveragePool MaxPool", weight=3)
 @rule("LpPool")
-def pool(n: Draft) -> None:
+def pool(n: NodeBuilder) -> None:
     shape = image(n, n.defined(NOT_NAN) if n.name == "MaxPool" else ANY)
     # With ceil_mode, a last window that starts in the padding is dropped, where the text says so.
     drops = n.version >= 22 and n.name != "LpPool"
@@ -105,11 +105,11 @@ def pool(n: Draft) -> None:
 
 
 @rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
-def global_pool(n: Draft) -> None:
+def global_pool(n: NodeBuilder) -> None:
     image(n, n.defined(NOT_NAN) if n.name == "GlobalMaxPool" else ANY)
 
 
-def _filters(n: Draft, shape: Dims, slot: Slot) -> tuple[int, list[Slide]]:
+def _filters(n: NodeBuilder, shape: Dims, slot: Slot) -> tuple[int, list[Slide]]:
     """Give a convolution its weights. Return how many maps it makes, and its windows."""
     slides = _slides(n, shape[2:])
     group = n.attribute("group", divisors(shape[1]))
@@ -120,20 +120,20 @@ def _filters(n: Draft, shape: Dims, slot: Slot) -> tuple[int, list[Slide]]:
 
 
 @rule("Conv", weight=3)
-def conv(n: Draft) -> None:
+def conv(n: NodeBuilder) -> None:
     maps, _ = _filters(n, image(n), 1)
     n.maybe(2, (maps,))
 
 
 @rule("ConvInteger", weight=0.7)
-def conv_integer(n: Draft) -> None:
+def conv_integer(n: NodeBuilder) -> None:
     maps, _ = _filters(n, image(n), 1)
     n.maybe(2, ())
     n.maybe(3, (maps,) if n.chance(0.2) else ())
 
 
 @rule("QLinearConv", weight=0.7)
-def quantized_conv(n: Draft) -> None:
+def quantized_conv(n: NodeBuilder) -> None:
     maps, _ = _filters(n, image(n), "w")
     for name, shape in (("x", ()), ("w", (maps,) if n.chance(0.3) else ()), ("y", ())):
         n.tensor(f"{name}_scale", shape, SCALE)
@@ -142,7 +142,7 @@ def quantized_conv(n: Draft) -> None:
 
 
 @rule("DeformConv", weight=0.6, needs_finite=True)
-def deform_conv(n: Draft) -> None:
+def deform_conv(n: NodeBuilder) -> None:
     shape = image(n, spatial=(2,))
     maps, slides = _filters(n, shape, 1)
     taps = n.attribute("offset_group", divisors(shape[1])[:2]) * math.prod(s.kernel for s in slides)
@@ -157,7 +157,7 @@ def _reach(s: Slide) -> int:
     return (s.size - 1) * s.stride + s.span
 
 
-def _transposed_slides(n: Draft, sizes: Dims) -> list[Slide]:
+def _transposed_slides(n: NodeBuilder, sizes: Dims) -> list[Slide]:
     slides = _slides(n, sizes, inside=False)
     if any(s.before + s.after >= _reach(s) for s in slides):
         n.set(pads=None)
@@ -167,7 +167,7 @@ def _transposed_slides(n: Draft, sizes: Dims) -> list[Slide]:
 
 
 @rule("ConvTranspose", weight=1.5)
-def conv_transpose(n: Draft) -> None:
+def conv_transpose(n: NodeBuilder) -> None:
     shape = image(n)
     slides = _transposed_slides(n, shape[2:])
     group = n.attribute("group", divisors(shape[1]))
@@ -188,7 +188,7 @@ def conv_transpose(n: Draft) -> None:
 
 
 @rule("MaxUnpool", weight=0.6)
-def max_unpool(n: Draft) -> None:
+def max_unpool(n: NodeBuilder) -> None:
     shape = image(n)
     slides = _transposed_slides(n, shape[2:])
     if any(_reach(s) - s.before - s.after < s.size for s in slides):
@@ -204,7 +204,7 @@ def max_unpool(n: Draft) -> None:
 
 
 @rule("Col2Im", takes=lambda dtype, _: dtype != STRING, weight=0.6)
-def col2im(n: Draft) -> None:
+def col2im(n: NodeBuilder) -> None:
     sizes = tuple(draw_size(n.choices, 1, 5) for _ in range(n.choices.pick((2, 2, 3))))
     slides = _slides(n, sizes)
     channels = draw_size(n.choices, 1, 2) * math.prod(s.kernel for s in slides)

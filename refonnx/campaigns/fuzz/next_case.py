@@ -1,0 +1,117 @@
+"""From a seed and what is known so far to the next case."""
+
+import copy
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+import numpy as np
+
+from refonnx.campaigns.fuzz.causes import Cause
+from refonnx.campaigns.fuzz.knowledge import Knowledge
+from refonnx.campaigns.fuzz.settings import Scope
+from refonnx.campaigns.fuzz.traits import traits_of
+from refonnx.differential.shrink.draft import Draft
+from refonnx.strategies.case import Case
+from refonnx.strategies.choices import Odds, SeededChoices
+from refonnx.strategies.grow import draw_case, generate_labelled
+from refonnx.strategies.options import Combination, Options
+
+T = TypeVar("T")
+
+CANDIDATES = 3  # for each one-node case. Drawing one costs far less than most backends do.
+CASES_TO_COVER = 20  # for each operator: until then, most cases are single nodes
+FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.6
+
+
+@dataclass(frozen=True, slots=True)
+class FuzzCase:
+    case: Case
+    nodes: tuple[Combination, ...]
+    traits: tuple[str, ...] = ()  # of a case that was drawn as a single node
+
+    @property
+    def opset(self) -> int:
+        return next(o.version for o in self.case.model.opset_import if not o.domain)
+
+
+class _Variation(SeededChoices):
+    """Cases of one seed share their operator, opset and type, and differ in all else."""
+
+    def __init__(self, seed: int, variant: int) -> None:
+        super().__init__(seed)
+        self._next_seed = seed + (variant << 36) if variant else None
+
+    def weighted(self, odds: Odds[T]) -> T:
+        item = super().weighted(odds)
+        if self._next_seed is not None and isinstance(item, np.dtype):
+            super().__init__(self._next_seed)
+            self._next_seed = None
+        return item
+
+
+@lru_cache(maxsize=4)
+def _unsteered(scope: Scope, max_nodes: int) -> tuple[Options, list[Combination]]:
+    options = scope.options(max_nodes)
+    return options, list(options.combinations())
+
+
+class CaseSource:
+    def __init__(self, scope: Scope, knowledge: Knowledge, cases: int) -> None:
+        self._scope, self._knowledge = scope, knowledge
+        covered = min(1, cases / (CASES_TO_COVER * len(_unsteered(scope, 1)[0].ops)))
+        share = FEWEST_GRAPHS + (MOST_GRAPHS - FEWEST_GRAPHS) * covered
+        self._graph_share = share if scope.max_nodes > 1 else 0
+
+    @cached_property
+    def _for_nodes(self) -> Options:
+        options, nodes = _unsteered(self._scope, 1)
+        return options.steered({node: self._knowledge.odds_alone(node) for node in nodes})
+
+    @cached_property
+    def _for_graphs(self) -> Options:
+        options, nodes = _unsteered(self._scope, self._scope.max_nodes)
+        return options.steered({node: self._knowledge.odds_in_a_graph(node) for node in nodes})
+
+    def draw(self, seed: int, known: Sequence[Cause]) -> FuzzCase:
+        for attempt in range(4):
+            fuzzed = self._draw(seed + (attempt << 38), known)
+            if not self._knowledge.refuses_opset(fuzzed.opset):
+                break
+        return fuzzed
+
+    def _draw(self, seed: int, known: Sequence[Cause]) -> FuzzCase:
+        chance = random.Random(f"kind {seed}").random
+        is_graph = chance() < self._graph_share
+        options = copy.copy(self._for_graphs if is_graph else self._for_nodes)
+        constant = (0.95 if is_graph else 0.7) if self._knowledge.wants_constants else 0.1
+        options.constant_shapes = chance() < constant
+        if is_graph:
+            case, labels = generate_labelled(options, seed)
+            return FuzzCase(case, tuple(labels.values()))
+        candidates = [_single(options, _Variation(seed, n)) for n in range(CANDIDATES)]
+        # With some luck in it, so that plain cases are not starved.
+        return max(candidates, key=lambda fuzzed: self._promise(fuzzed, known) * chance())
+
+    def _promise(self, fuzzed: FuzzCase, known: Sequence[Cause]) -> float:
+        operator, traits = fuzzed.nodes[0].operator, set(fuzzed.traits)
+        causes = (cause for cause in known if cause.operators in ((), (operator,)))
+        repeats = any(cause.needs and traits.issuperset(cause.needs) for cause in causes)
+        return self._knowledge.promise(operator, fuzzed.traits) * (0.05 if repeats else 1)
+
+
+def _single(options: Options, choices: SeededChoices) -> FuzzCase:
+    case, labels = draw_case(options, choices)
+    draft = Draft.of(*case)
+    operands = (item for node in draft.nodes for item in enumerate(node.input[1:4], 1))
+    fed = {f"operand {position} fed" for position, name in operands if name in case.feeds}
+    return FuzzCase(case, tuple(labels.values()), (*traits_of(draft), *sorted(fed)))
+
+
+@lru_cache(maxsize=2)
+def case_source_for(scope: Scope, tallies: str, cases: int) -> CaseSource:
+    """Steering takes a while, and the batches of one round share it."""
+    return CaseSource(scope, Knowledge(json.loads(tallies)), cases)

@@ -1,0 +1,212 @@
+"""A report in words, on one screen, and as JSON."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, NodeProto
+
+from refonnx.differential.executed import is_float_tensor
+from refonnx.differential.families import ELEMENTWISE
+from refonnx.differential.judge import Discrepancy, Element
+from refonnx.differential.open_points import BY_NAME
+from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.differential.tolerance.formats import format_of
+from refonnx.runtime.execute import node_label
+from refonnx.runtime.functions import operator_of
+from refonnx.values.attributes import decode_attribute
+from refonnx.values.documents import DocumentFormat
+from refonnx.values.dtypes import Value
+from refonnx.values.plain import to_plain
+from refonnx.values.text import printable
+from refonnx.values.types import describe
+
+FORMAT = DocumentFormat("refonnx-report", 1)
+SHOWN_VALUES = 8
+SHOWN_OPERANDS = 6
+SHOWN_LINES = 5
+WIDTH = 160
+
+
+def decisive(report: Report) -> Report:
+    """The report whose elements tell most: the culprit's own, if it failed alone."""
+    return evidence_of(report).alone or report
+
+
+def as_document(report: Report) -> dict[str, Any]:
+    evidence, runner = evidence_of(report), evidence_of(report).examiner.runner
+    document = {
+        "verdict": str(report.verdict),
+        "backend": report.backend,
+        "backend_spec": runner.spec if runner else None,
+        "settings": evidence.examiner.settings.changed(),
+        "message": report.message,
+        "log": evidence.log,
+        "checked": report.checked,
+        "node_by_node": evidence.node_by_node,
+        "nodes": len(report.model.graph.node),
+        "open_points": evidence.open_points,
+        "conventions": {name: BY_NAME[name].rule for name in report.conventions},
+        "discrepancy": evidence.discrepancy and asdict(evidence.discrepancy),
+        "culprit": report.culprit and _culprit_document(report, report.culprit),
+    }
+    return FORMAT.stamp(to_plain(document))
+
+
+def _culprit_document(report: Report, node: NodeProto) -> dict[str, Any]:
+    discrepancy = evidence_of(decisive(report)).discrepancy
+    return {
+        "name": node.name,
+        "operator": operator_of(node),
+        "version": evidence_of(report).version,
+        "attributes": {attribute.name: _attribute(attribute) for attribute in node.attribute},
+        "outputs": list(node.output),
+        "operands": _operands(report, discrepancy),
+        "discrepancy": discrepancy and asdict(discrepancy),
+    }
+
+
+def _attribute(attribute: AttributeProto) -> Any:
+    if attribute.type == AttributeProto.GRAPH:
+        return f"a graph of {len(attribute.g.node)} nodes"
+    value = decode_attribute(attribute)
+    if isinstance(value, np.ndarray):
+        return f"{describe(value)} {_preview(value)}"
+    if attribute.type == AttributeProto.FLOAT:
+        return float(str(np.float32(value)))
+    return value if isinstance(value, int | str | tuple) else str(value)
+
+
+def _operands(report: Report, discrepancy: Discrepancy | None) -> list[dict[str, Any]]:
+    """Each operand's first values and, if it is elementwise, the one behind the worst element."""
+    assert report.culprit is not None
+    pointwise = operator_of(report.culprit) in ELEMENTWISE and discrepancy and discrepancy.worst
+    listed = []
+    for name, value in (evidence_of(report).operands or {}).items():
+        facts = {"name": name, "type": describe(value), "values": _preview(value)}
+        if pointwise and discrepancy and isinstance(value, np.ndarray):
+            index = discrepancy.worst[0].index
+            at = zip(index[len(index) - value.ndim :], value.shape, strict=False)
+            if value.size and value.ndim <= len(index):
+                facts["at_worst"] = _number(value[tuple(min(i, size - 1) for i, size in at)])
+        listed += [facts] if name else []
+    return listed
+
+
+def _number(item: Any) -> str:
+    return repr(item) if isinstance(item, str) else str(item)
+
+
+def _preview(value: Value) -> str:
+    if not isinstance(value, np.ndarray):
+        return ""
+    shown = [_number(item) for item in value.flat[:SHOWN_VALUES]]
+    return "{" + ", ".join([*shown, *["..."] * (value.size > SHOWN_VALUES)]) + "}"
+
+
+def as_text(report: Report) -> str:
+    evidence, node = evidence_of(report), report.culprit
+    rows: list[tuple[str, str]] = []
+    if node is not None:
+        attributes = ", ".join(f"{a.name}={_attribute(a)!r}" for a in node.attribute)
+        operator = f"{operator_of(node)}-{evidence.version}" + (attributes and f"<{attributes}>")
+        rows.append(("culprit", f"{operator}, {node_label(node)}"))
+        operands = _operands(report, evidence_of(decisive(report)).discrepancy)
+        rows += [("operand", _operand_text(facts)) for facts in operands[:SHOWN_OPERANDS]]
+    elif evidence.node_by_node and report.verdict != Verdict.MATCH:
+        rows.append(
+            ("culprit", "the graph: every node passes alone, so suspect a fusion or folding")
+        )
+    rows += _discrepancy_rows(decisive(report))
+    if evidence.alone is not None and evidence.discrepancy is not None:
+        rows.append(("in the model", _headline(evidence.discrepancy)))
+    rows += [("backend says", line) for line in _first_lines(report.message)]
+    if report.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
+        rows += [("its log ends", line) for line in evidence.log.strip().splitlines()[-3:]]
+    for name in report.conventions:
+        rows.append(("convention", f"{name}: {BY_NAME[name].rule}"))
+        rows.append(("", f"to accept the backend's choice: waive={name!r}, or --waive {name}"))
+    if report.actual is not None and not (evidence.discrepancy and not evidence.discrepancy.worst):
+        rows.append(("checked", _coverage(report)))
+    if evidence.open_points:
+        rows.append(("left open", ", ".join(evidence.open_points)))
+    labels = [
+        label if label != rows[i - 1][0] or not i else "" for i, (label, _) in enumerate(rows)
+    ]
+    lines = [f"  {label:13}{_one_line(row[1])}" for label, row in zip(labels, rows, strict=True)]
+    return "\n".join([f"{report.verdict}: {_one_line(report.backend)}", *lines])
+
+
+def summary_of(report: Report) -> str:
+    """What went wrong, in one line."""
+    rows = dict(_discrepancy_rows(decisive(report)))
+    if not rows:
+        return _one_line(" ".join(report.message.split()) or str(report.verdict))
+    return _one_line(f"{rows['wrong']}: expected {rows['expected']}, got {rows['actual']}")
+
+
+def _one_line(text: str) -> str:
+    text = printable(text).replace("\n", "\\n")
+    return text if len(text) <= WIDTH else f"{text[: WIDTH - 3]}..."
+
+
+def _first_lines(message: str) -> list[str]:
+    """A runtime's cause often ends a long line, so lines are folded and not cut."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    return [line[i : i + WIDTH] for line in lines for i in range(0, len(line), WIDTH)][:SHOWN_LINES]
+
+
+def _operand_text(facts: dict[str, Any]) -> str:
+    shown = (
+        f"is {facts['at_worst']} at the worst element" if "at_worst" in facts else facts["values"]
+    )
+    return f"{facts['name']}: {facts['type']} {shown}"
+
+
+def _headline(discrepancy: Discrepancy) -> str:
+    where = (
+        f"output {discrepancy.output!r}{discrepancy.path}" if discrepancy.output else "the result"
+    )
+    if discrepancy.kind == "value":
+        return f"{discrepancy.wrong} of {discrepancy.size} elements of {where}"
+    return f"the {discrepancy.kind} of {where}"
+
+
+def _discrepancy_rows(report: Report) -> list[tuple[str, str]]:
+    discrepancy = evidence_of(report).discrepancy
+    if discrepancy is None:
+        return []
+    rows = [("wrong", _headline(discrepancy))]
+    if not discrepancy.worst:
+        return [*rows, ("expected", discrepancy.expected), ("actual", discrepancy.actual)]
+    worst, output = discrepancy.worst[0], report.expected[discrepancy.output]
+    dtype = output.dtype if is_float_tensor(output) else None
+    expected, actual = (
+        _number(value if dtype is None else np.array(float(value), dtype)[()])
+        for value in (worst.expected, worst.actual)
+    )
+    rows += [("worst at", str(list(worst.index))), ("expected", expected), ("actual", actual)]
+    return [*rows, ("distance", _distances(worst, dtype))]
+
+
+def _distances(worst: Element, dtype: Any) -> str:
+    def show(distance: float) -> str:
+        if dtype is None or not 0 < distance < math.inf or isinstance(worst.expected, str):
+            return f"{distance:.3g}"
+        ulps = distance / float(format_of(dtype).ulp(np.asarray(worst.expected)))
+        return f"{distance:.3g} ({ulps:.3g} ULP)"
+
+    if worst.expected == worst.actual == 0:
+        return "the sign of a zero that was only moved"
+    return f"{show(worst.distance)}, allowed {show(worst.allowed)}"
+
+
+def _coverage(report: Report) -> str:
+    # Rounded down, so that 100% means all.
+    text = f"{math.floor(report.checked * 1000 + 1e-9) / 10:g}% of the elements"
+    if report.verdict == Verdict.MATCH and evidence_of(report).node_by_node:
+        return f"{text}, node by node: the end-to-end tolerance is too wide to mean much"
+    if report.verdict == Verdict.INCONCLUSIVE:
+        return f"{text}: the rest are open, or their tolerance is too wide to mean much"
+    return text

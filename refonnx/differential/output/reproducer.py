@@ -1,0 +1,203 @@
+"""A failure as a folder: for an upstream bug report, and to be replayed."""
+
+import hashlib
+import inspect
+import json
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+import refonnx
+from refonnx.backends.spec import names_code
+from refonnx.differential.elements import as_tensor
+from refonnx.differential.judge import tolerances
+from refonnx.differential.oracle_run import run_oracle
+from refonnx.differential.output import standalone
+from refonnx.differential.output.explain import FORMAT
+from refonnx.differential.output.printing import model_text
+from refonnx.differential.report import Report, evidence_of
+from refonnx.differential.settings import Settings, settings_from
+from refonnx.differential.submodels import self_contained
+from refonnx.errors import RefOnnxError
+from refonnx.runtime.session import Session, graph_of
+from refonnx.values.datasets import encode_value, read_data_set, write_data_set
+from refonnx.values.dtypes import Value
+from refonnx.values.saving import new_folder
+from refonnx.values.types import ValueInfo, ValueType
+
+ACTUAL = "actual_outputs"
+DEFAULT_BACKEND = "onnxruntime"
+DEFAULT_SECONDS = 60
+
+_HEAD = '''"""A backend's failure on model.onnx. Run it with pytest: it passes once that is fixed.
+
+report.txt says what is wrong. The expected outputs are in test_data_set_0, and tolerances.npz
+holds how far each of their elements may be off.
+"""
+
+'''
+_TAIL = """
+
+FOLDER = Path(__file__).resolve().parent
+MESSAGES = {messages!r}
+SECONDS = {seconds!r}
+
+
+def test_backend():
+    check_in_a_child(__file__, SECONDS)
+
+
+if __name__ == "__main__":
+    check_folder(FOLDER, run, MESSAGES, SECONDS)
+"""
+_RECORDED = f'''def run(model, feeds):
+    """The outputs that were recorded. Record them again, or call the backend here."""
+    return [value for _, value in read_files(FOLDER / "{ACTUAL}", "output", MESSAGES["actual"])]
+'''
+_UNKNOWN = '''def run(model, feeds):
+    """The backend was an object that cannot be imported. Call it here, and return a list."""
+    raise NotImplementedError("fill in run(model, feeds) at the top of this file")
+'''
+
+
+def save(report: Report, folder: Path) -> Path:
+    """Write a new or empty folder, whole or not at all."""
+    examiner, model = evidence_of(report).examiner, report.model
+    runner = examiner.runner
+    seconds = getattr(runner, "timeout", None)
+    versions = (runner.versions() if runner else {}) | _own_versions()
+    document = report.to_dict() | {"recorded": not runner, "timeout": seconds, "versions": versions}
+    with new_folder(folder) as scratch:
+        session = Session(model, limits=examiner.limits)
+        oracle = run_oracle(session, report.feeds, examiner.settings.waive)
+        allowed = tolerances(model, session, report.feeds, oracle, examiner.settings)
+        np.savez_compressed(scratch / "tolerances.npz", **allowed)  # type: ignore[arg-type]
+        (scratch / "model.onnx").write_bytes(model.SerializeToString())
+        messages = _write_values(scratch, report, session)
+        source = (runner.standalone_source() or _UNKNOWN) if runner else _RECORDED
+        harness = inspect.getsource(standalone).partition("\n\n")[2]
+        tail = _TAIL.format(messages=messages, seconds=float(min(seconds or DEFAULT_SECONDS, 1e6)))
+        texts = {
+            "model.txt": model_text(model),
+            "report.txt": f"{report}\n",
+            "report.json": json.dumps(document, indent=2, allow_nan=False) + "\n",
+            "versions.txt": "".join(f"{name} {version}\n" for name, version in versions.items()),
+        }
+        # pytest cannot collect two files of one name, and findings are kept side by side.
+        digest = hashlib.sha256(ascii(texts).encode()).hexdigest()[:8]
+        texts[f"test_{report.verdict}_{digest}.py"] = f"{_HEAD}{source}\n\n{harness}{tail}"
+        for name, text in texts.items():
+            (scratch / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+    return folder
+
+
+def _own_versions() -> dict[str, str]:
+    return {
+        "refonnx": refonnx.__version__,
+        "onnx": onnx.__version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def _write_values(folder: Path, report: Report, session: Session) -> dict[str, list[str]]:
+    """Returns which protobuf message each file holds, since the files do not say."""
+    inputs = [info for info in _feedable(session) if info.name in report.feeds]
+    messages = {
+        "input": _write(
+            folder / "test_data_set_0", "input", inputs, [report.feeds[x.name] for x in inputs]
+        ),
+        "output": _write(folder / "test_data_set_0", "output", session.outputs, report.expected),
+    }
+    if report.actual is not None:
+        infos = [*session.outputs, *[ValueInfo("", ValueType())] * len(report.actual)]
+        expected = [*report.expected, *[None] * len(report.actual)]
+        actual = list(map(_storable, report.actual, expected))
+        messages["actual"] = _write(folder / ACTUAL, "output", infos[: len(actual)], actual)
+    return messages
+
+
+def _feedable(session: Session) -> list[ValueInfo]:
+    """Inputs that have an initializer come last, so that files by position go to the others."""
+    graph = graph_of(session)
+    return sorted(graph.inputs, key=lambda info: info.name in graph.constants)
+
+
+def _write(
+    folder: Path, prefix: str, infos: Sequence[ValueInfo], values: Sequence[Value]
+) -> list[str]:
+    folder.mkdir(exist_ok=True)
+    write_data_set(folder, prefix, infos, values)
+    pairs = zip(infos, values, strict=True)
+    return [type(encode_value(value, info.declared)).__name__ for info, value in pairs]
+
+
+def _storable(value: Value, expected: Value) -> Value:
+    """What a backend gave, or a user recorded, in our conventions."""
+    if value is None or isinstance(value, Mapping):
+        return value and dict(value)
+    if isinstance(value, list | tuple) and not isinstance(expected, np.ndarray):
+        return [_storable(item, None) for item in value]
+    tensor = as_tensor(value)
+    return tensor.astype(str).astype(object) if tensor.dtype == object else tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Reproducer:
+    """A folder in the official layout. One that `save` wrote also says how it was run."""
+
+    model: ModelProto
+    data_sets: dict[str, dict[str, Value]]  # the feeds, by folder name
+    backend: str | None = DEFAULT_BACKEND  # None if it was an object
+    settings: Settings = field(default_factory=Settings)
+    timeout: float | None = None
+    recorded: list[Value] | None = None  # the outputs, if `compare` judged them
+
+    def trusted_backend(self) -> str:
+        """The stored backend, unless opening it would run code that the folder chose."""
+        if self.backend is None:
+            raise RefOnnxError("the folder names no backend that can be opened: give --backend")
+        if names_code(self.backend):
+            raise RefOnnxError(
+                f"the folder asks to import and run {self.backend!r}: "
+                "if you trust it, name it with --backend"
+            )
+        return self.backend
+
+
+def load(folder: Path) -> Reproducer:
+    document = FORMAT.read(folder / "report.json", required=False)
+    if not (folder / "model.onnx").exists():
+        raise RefOnnxError(
+            f"{folder} is not a test folder: it holds no model.onnx\n"
+            "To run every case under a folder, use refonnx conformance."
+        )
+    model = self_contained(folder / "model.onnx")
+    session = Session(model)
+    numbered = {
+        int(match[1]): path
+        for path in folder.iterdir()
+        if path.is_dir() and (match := re.fullmatch(r"test_data_set_(\d+)", path.name))
+    }
+    data_sets = {
+        path.name: read_data_set(path, "input", _feedable(session))
+        for _, path in sorted(numbered.items())
+    }
+    recorded = None
+    if document.get("recorded"):
+        recorded = list(read_data_set(folder / ACTUAL, "output", session.outputs).values())
+    backend, timeout = document.get("backend_spec", DEFAULT_BACKEND), document.get("timeout")
+    try:
+        if not (isinstance(backend, str | None) and isinstance(timeout, int | float | None)):
+            raise TypeError("backend_spec must be text, and timeout a number")
+        settings = settings_from(**document.get("settings", {}))
+    except (TypeError, ValueError) as error:
+        raise RefOnnxError(f"{folder / 'report.json'} has bad settings: {error}") from error
+    return Reproducer(model, data_sets, backend, settings, timeout, recorded)

@@ -1,0 +1,1 @@
+"""How far a sound backend's result may be from the right one."""

@@ -1,0 +1,278 @@
+"""How far a sound backend's result for one node may be from the right one.
+
+The figures allow for what runtimes measure and for what TOSA and WebNN publish. An operator that
+is not listed has no budget if it is of the exact class, and `DEFAULT` otherwise.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor
+from refonnx.differential.families import names, only_moves
+from refonnx.differential.tolerance import error_terms as terms
+from refonnx.differential.tolerance.error_terms import Term, is_power_of_two, magnitude, peak
+from refonnx.differential.tolerance.formats import Format, coarser
+from refonnx.values.dtypes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    STRING,
+    Array,
+    DType,
+    dtype_of,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    ulps: float = 0  # of the result
+    absolute: float = 0  # in ULPs of 1
+    term: Term | None = None
+    # Whether `term` also holds for outputs that are not floats. These may be off by `steps` more.
+    discrete: bool = False
+    steps: int = 0
+    # Whether the formula has constants, or the runtimes have kernels, in float32 alone.
+    float32_inside: bool = False
+
+
+def _in_eps(formula: Callable[[ExecutedNode, Array], Any]) -> Term:
+    """A term that is `formula(node, |y|)` ULPs of 1."""
+    return lambda node, index, y, f: f.eps * formula(node, y)
+
+
+def _x(node: ExecutedNode) -> Array:
+    return magnitude(node.x)
+
+
+def _log(y: Array) -> Array:
+    return np.abs(np.log(np.where(y > 0, y, 1.0)))
+
+
+def _steepness(node: ExecutedNode) -> Array:
+    """1 / |1 - x²|, by which a formula that first rounds 1 - x² loses digits near ±1."""
+    gap = np.abs(1 - _x(node) ** 2)
+    return np.where(gap > 0, 1 / gap, 0.0)
+
+
+def _fourier(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    """A fast transform spreads its error over all bins, also those that it then leaves out."""
+    length = max(*node.x.shape, *y.shape)
+    growth = 32 + 4 * math.sqrt(length)
+    return terms.sensitivity()(node, index, y, f) + f.eps * growth * max(peak(y), peak(node.x))
+
+
+def _softplus(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    """As x + log(1 + exp(-x)), two terms of the size of x cancel, until exp leaves its range."""
+    return f.eps * np.minimum(_x(node), -math.log(f.tiny))
+
+
+def _quotient(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    """A product with the divisor's reciprocal, which may itself leave the normal range."""
+    reciprocal = 1 / magnitude(node.inputs[1])
+    error = np.where(reciprocal < f.tiny, _x(node) * f.underflow, 0.0)
+    return np.where(np.isfinite(reciprocal) & (reciprocal > f.max), np.inf, error)
+
+
+def _dequantization(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    """x - zero_point may be rounded to the output's type before it is scaled."""
+    return np.where(peak(node.x) > f.max, np.inf, f.eps * peak(node.input(2)) * peak(node.input(1)))
+
+
+def _scatter(node: ExecutedNode, index: int, y: Array, f: Format) -> Any:
+    def count(node: ExecutedNode) -> float:
+        return node.inputs[2].size + 1
+
+    match node.attribute("reduction"):
+        case "add" | "mean":
+            return terms.accumulation(count)(node, index, y, f)
+        case "mul":
+            return terms.product(count)(node, index, y, f)
+    return 0.0
+
+
+# The argument of an exponential is rounded when it is scaled, and the result magnifies that.
+_EXPONENTIAL = _in_eps(lambda node, y: 2 * y * _log(y))
+_GATED = Budget(6, 1, _in_eps(lambda node, y: 8 * _x(node)), float32_inside=True)
+_GATED_PAIR = Budget(8, 0, _in_eps(lambda n, y: (1 + 8 * _x(n)) * magnitude(n.inputs[1])))
+_SAMPLED = Budget(4, term=terms.interpolation, discrete=True, steps=1)
+_NORMALIZED = Budget(2, term=terms.normalization)
+_SQUASHED = Budget(16, 16, terms.sensitivity())  # with a Sigmoid, Tanh or Softmax inside
+_SCORED = Budget(16, 16, terms.sensitivity(), discrete=True, float32_inside=True)
+
+
+def _sum(count: terms.Count, *, mean: bool = False) -> Budget:
+    return Budget(1, term=terms.accumulation(count, mean=mean))
+
+
+def _operand_count(node: ExecutedNode) -> float:
+    return len(node.inputs)
+
+
+_TABLE = {
+    "Add Sub Mul Shrink": Budget(1),
+    "Div": Budget(3, term=_quotient),
+    "Reciprocal Sqrt LeakyRelu PRelu": Budget(2),
+    "Mod": Budget(1, term=terms.float_remainder),
+    "Range": Budget(1, term=_in_eps(lambda node, y: (2 + y.size / 2) * peak(y))),
+    "Exp Expm1 Cosh Pow": Budget(4, term=_EXPONENTIAL),
+    "Sinh": Budget(4, 1, _EXPONENTIAL),
+    "Log Log1p Softsign": Budget(5),
+    "Sin Cos": Budget(4, 1, _in_eps(lambda node, y: _x(node))),
+    "Tan": Budget(6, 1, _in_eps(lambda node, y: 2 * _x(node) * (1 + y * y))),
+    "Atan Asinh": Budget(6, 2),
+    "Asin Acos Acosh": Budget(6, 2, _in_eps(lambda node, y: np.sqrt(_steepness(node)))),
+    "Atanh": Budget(6, 2, _in_eps(lambda node, y: _steepness(node))),
+    "Erf": Budget(4, 16, steps=1),
+    "DFT STFT": Budget(4, term=_fourier),
+    "Tanh Sigmoid": Budget(4, 4),
+    "Softplus": Budget(6, 1, _softplus),
+    "Elu Celu": Budget(4, term=_in_eps(lambda node, y: 2 * abs(node.attribute("alpha")))),
+    "Selu": Budget(
+        4, term=_in_eps(lambda n, y: 2 * abs(n.attribute("alpha") * n.attribute("gamma")))
+    ),
+    "HardSigmoid": Budget(2, 1, _in_eps(lambda node, y: abs(node.attribute("beta")))),
+    "Gelu HardSwish Mish Swish com.microsoft.Gelu com.microsoft.QuickGelu": _GATED,
+    "GeGLU SwiGLU": _GATED_PAIR,
+    "Sum": _sum(_operand_count),
+    "Mean": _sum(_operand_count, mean=True),
+    "ReduceSum ReduceL1 ReduceSumSquare": _sum(terms.reduced_count),
+    "ReduceMean GlobalAveragePool": _sum(terms.reduced_count, mean=True),
+    "AveragePool": _sum(terms.window_count, mean=True),
+    "CumSum": _sum(terms.scanned_count),
+    "MatMul GroupedMatMul": _sum(terms.product_count),
+    "Conv ConvTranspose": _sum(terms.filter_count),
+    "Col2Im": _sum(lambda node: node.x.shape[1]),
+    "Einsum": Budget(1, term=terms.einsum),
+    "Gemm": Budget(1, term=terms.gemm),
+    "ScatterElements ScatterND": Budget(term=_scatter),
+    "ReduceProd": Budget(1, term=terms.product(terms.reduced_count)),
+    "CumProd": Budget(1, term=terms.product(terms.scanned_count)),
+    # ReduceL2's function body takes the root of integers in float32.
+    "ReduceL2 GlobalLpPool": Budget(
+        3, term=terms.root_of_powers(terms.reduced_count), discrete=True, steps=1
+    ),
+    "LpPool": Budget(3, term=terms.root_of_powers(terms.window_count)),
+    "LpNormalization": Budget(16, term=terms.unit_vector),
+    "ReduceLogSum": Budget(5, term=terms.log_of_sum, steps=1),
+    "ReduceLogSumExp": Budget(
+        5, 6, _in_eps(lambda node, y: terms.reduced_count(node) / 2), steps=1
+    ),
+    "LogCumSumExp": Budget(5, 6, _in_eps(lambda node, y: max(node.x.shape) * (2 + y))),
+    "Softmax": Budget(8, term=terms.softmax),
+    "LogSoftmax": Budget(4, 6, terms.log_softmax),
+    "BatchNormalization": Budget(2, term=terms.batch_normalization),
+    """LayerNormalization RMSNormalization InstanceNormalization GroupNormalization
+    MeanVarianceNormalization SimplifiedLayerNormalization""": _NORMALIZED,
+    "LRN": Budget(16, term=terms.sensitivity(), float32_inside=True),  # alpha / size
+    "Resize Upsample RoiAlign": _SAMPLED,
+    "GridSample": Budget(term=terms.grid_sample, discrete=True, steps=1),
+    "BlackmanWindow HammingWindow HannWindow MelWeightMatrix": Budget(
+        4, 8, steps=1, float32_inside=True
+    ),
+    "AffineGrid": Budget(4, term=_in_eps(lambda node, y: 16 * peak(node.x)), float32_inside=True),
+    "RNN GRU LSTM SoftmaxCrossEntropyLoss": _SQUASHED,
+    # The scale is worked out in float32, whatever the data is.
+    "Attention LinearAttention ai.onnx.preview.FlexAttention": Budget(
+        16, 16, terms.sensitivity(), float32_inside=True
+    ),
+    "QuantizeLinear": Budget(term=terms.requantization(1), discrete=True),
+    "QLinearConv QLinearMatMul": Budget(term=terms.requantization(1, 4, 6), discrete=True),
+    "DynamicQuantizeLinear": Budget(term=terms.dynamic_quantization, discrete=True),
+    "DequantizeLinear": Budget(2, term=_dequantization),
+    "DequantizePacked": Budget(4, term=_in_eps(lambda node, y: 4 * peak(y))),
+    "com.microsoft.QuantizeLinear": Budget(term=terms.requantization(1), discrete=True),
+    "com.microsoft.DequantizeLinear": Budget(2, term=_dequantization),
+    "com.microsoft.DynamicQuantizeMatMul": Budget(4, term=terms.quantized_product),
+    # One step of the state, which is quantised anew on every trip, and feeds back.
+    "com.microsoft.DynamicQuantizeLSTM": Budget(16, term=lambda n, i, y, f: peak(y) / 32),
+    "NonMaxSuppression": Budget(),
+    """ai.onnx.ml.LinearClassifier ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMClassifier
+    ai.onnx.ml.SVMRegressor""": _SCORED,
+    # Branches compare exactly, so only the sum of the leaves is rounded.
+    """ai.onnx.ml.TreeEnsemble ai.onnx.ml.TreeEnsembleClassifier
+    ai.onnx.ml.TreeEnsembleRegressor""": Budget(16, 16, _in_eps(lambda node, y: 16 * peak(y))),
+}
+BUDGETS = {name: budget for group, budget in _TABLE.items() for name in names(group)}
+DEFAULT = Budget(16, term=terms.sensitivity())
+# The quantised operators of other domains leave their rounding to the runtime.
+_CONTRIBUTED = Budget(16, 16, terms.sensitivity(), steps=1)
+
+
+def budget_for(node: ExecutedNode) -> Budget | None:
+    if node.operator in BUDGETS:
+        return None if only_moves(node) else BUDGETS[node.operator]
+    if node.operator.startswith("com.microsoft."):
+        return _CONTRIBUTED
+    operator = node.step.operator
+    return DEFAULT if operator is not None and operator.numerics != "exact" else None
+
+
+def rounds_inside(node: ExecutedNode) -> bool:
+    """Whether even a result of integers alone comes from real arithmetic, as a logarithm does."""
+    return node.operator in BUDGETS and BUDGETS[node.operator].steps > 0
+
+
+def _working_format(
+    node: ExecutedNode, output: Array, budget: Budget, narrow: DType | None
+) -> Format:
+    floats = [x.dtype for x in (output, *node.inputs) if is_float_tensor(x) and x.itemsize > 1]
+    f = coarser(floats[0] if floats else FLOAT32, narrow)
+    if node.attribute("softmax_precision"):  # It names the least precision allowed.
+        f = coarser(f.dtype, dtype_of(node.attribute("softmax_precision")))
+    if node.attribute("accuracy_level", 0) > 1:
+        f = coarser(f.dtype, FLOAT16 if node.attribute("accuracy_level") == 2 else BFLOAT16)
+    return coarser(f.dtype, FLOAT32) if budget.float32_inside else f
+
+
+def allowance(node: ExecutedNode, index: int, narrow: DType | None = None) -> Array | None:
+    """The budget of each element of one output, for a backend that computes in `narrow`."""
+    budget, output = budget_for(node), node.outputs[index]
+    if budget is None or not isinstance(output, np.ndarray) or output.dtype.kind == "c":
+        return None
+    f = _working_format(node, output, budget, narrow)
+    if not is_float_tensor(output) and not budget.discrete:
+        return np.full(output.shape, float(budget.steps)) if budget.steps else None
+    y = np.zeros(output.shape) if output.dtype == STRING else magnitude(output)
+    if not output.size or any(isinstance(x, np.ndarray) and not x.size for x in node.inputs[:1]):
+        return np.zeros(output.shape)
+    error = np.broadcast_to(budget.term(node, index, y, f) if budget.term else 0.0, y.shape)
+    error = np.where(np.isnan(error), 0.0, error)
+    if not is_float_tensor(output):
+        return np.floor(error) + budget.steps if budget.steps else error
+    if output.dtype == FLOAT64:
+        error = error + terms.decimal_defaults(node, index)
+    if budget.ulps or budget.absolute:
+        error = (
+            error + budget.ulps * coarser(output.dtype, f.dtype).ulp(y) + budget.absolute * f.eps
+        )
+        # A subnormal result may be flushed, and one that underflowed may stop at the last normal.
+        error = np.where(y < f.tiny, np.maximum(error, np.maximum(y, 2 * f.underflow)), error)
+    # NaN and infinity are not rounded versions of anything.
+    return np.where(np.isfinite(as_float64(output)) | (error == math.inf), error, 0.0)
+
+
+def noise(node: ExecutedNode, index: int, narrow: DType | None = None) -> Array | None:
+    """How far an output may stray inside a graph, where a compiler can also regroup or skip."""
+    error, output = allowance(node, index, narrow), node.outputs[index]
+    if not is_float_tensor(output):
+        return error
+    f = coarser(output.dtype, narrow)
+    if node.operator in ("Cast", "CastLike") and node.x.dtype != STRING and output.itemsize > 1:
+        rounded = (as_float64(node.x) != as_float64(output)) & np.isfinite(as_float64(output))
+        return np.where(rounded, f.ulp(magnitude(output)), 0.0)
+    if error is None or node.operator not in ("Add", "Sub", "Mul", "Div"):
+        return error
+    a, b, y = magnitude(node.inputs[0]), magnitude(node.inputs[1]), magnitude(output)
+    if b.shape != y.shape and node.attribute("broadcast"):
+        return error
+    # Arithmetic on sizes is exact in any order, and noise in it would change shapes.
+    whole = (a % 1 == 0) & (b % 1 == 0) & ((a + b + y) * f.eps < 1)
+    if node.operator in ("Add", "Sub"):
+        return np.where(whole, 0.0, error + f.unit * a + f.unit * b)
+    scaled = (is_power_of_two(b) & (y >= f.tiny)) | (a == 0) | (b == 0)
+    return np.where(scaled | (whole & (node.operator == "Mul")), 0.0, error)

@@ -1,0 +1,53 @@
+"""The decorators of built-in operators: one for each class of the numeric promise."""
+
+from collections.abc import Callable
+from functools import partial
+
+from onnx.defs import OpSchema
+
+from refonnx.ops.core.registry import BUILT_IN, Function, Numerics, Operator, register
+
+MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
+PREVIEW = "ai.onnx.preview"
+TRAINING = "ai.onnx.preview.training"
+
+# The newest specification that the operators were written from. A later schema may have changed
+# an operator's meaning, so none of them serves it.
+KNOWN_OPSETS = {"": 29, ML: 5, PREVIEW: 1, TRAINING: 1, MICROSOFT: 1}
+
+
+def _define(
+    numerics: Numerics,
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    typed_by: str | None = None,
+    reads_bits: bool = False,
+    schema: OpSchema | None = None,
+) -> Callable[[Function], Function]:
+    """A function serves every version from `since` up to the next function's `since`."""
+
+    def decorate(function: Function) -> Function:
+        operator = Operator(
+            name=name,
+            domain=domain,
+            since=since,
+            until=KNOWN_OPSETS[domain],
+            function=function,
+            numerics=numerics,
+            typed_by=typed_by,
+            reads_bits=reads_bits,
+            schema=schema,
+            needs_schema=True,
+        )
+        register(operator, BUILT_IN)
+        return function
+
+    return decorate
+
+
+exact = partial(_define, "exact")
+elementary = partial(_define, "elementary")
+accumulating = partial(_define, "accumulating")

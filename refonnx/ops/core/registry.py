@@ -1,0 +1,191 @@
+"""Which function implements which operator, and which kernels may stand in for it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
+
+import numpy as np
+from onnx.defs import OpSchema
+
+from refonnx.ops.core.parameters import Parameters, parameters_of
+from refonnx.values.dtypes import DTYPES_BY_NAME, DType
+
+Numerics: TypeAlias = Literal["exact", "elementary", "accumulating"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Implementation:
+    """A function that serves the versions `since` to `until` of one operator."""
+
+    name: str
+    domain: str
+    since: int
+    until: int | None
+    function: Callable[..., Any]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return parameters_of(self.function)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operator(Implementation):
+    """The meaning of an operator, in numpy."""
+
+    # "exact" gets operands as they are; the others get floats as float64.
+    numerics: Numerics
+    # The attribute that names the type of those outputs that no input's type decides.
+    typed_by: str | None = None
+    # Whether the result depends on the operands' bits, so that they can never be left unrounded.
+    reads_bits: bool = False
+    # For an operator that `onnx.defs` does not hold.
+    schema: OpSchema | None = None
+    # Built-in operators leave defaults and type checks to a schema, so never run without one.
+    needs_schema: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Kernel(Implementation):
+    """A faster way to an operator's result."""
+
+    dtypes: frozenset[DType] | None  # of the first operand
+    label: str
+
+
+class Registry:
+    """Operators and kernels for the sessions that are given it, ahead of the global ones."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, str], tuple[Implementation, ...]] = {}
+
+    def _add(self, entry: Implementation) -> None:
+        key = entry.domain, entry.name
+        self._entries[key] = (entry, *self._entries.get(key, ()))
+
+
+BUILT_IN = Registry()
+GLOBAL = Registry()
+
+
+def register(entry: Implementation, registry: Registry) -> None:
+    registry._add(entry)
+
+
+def entries(registry: Registry) -> Iterator[Implementation]:
+    for group in registry._entries.values():
+        yield from group
+
+
+def candidates(registries: Iterable[Registry], domain: str, name: str) -> tuple[object, ...]:
+    """All that `find` chooses from. While this stays equal, so does its choice."""
+    key = domain, name
+    groups: tuple[object, ...] = ()
+    for registry in registries:
+        groups += (registry._entries.get(key),)
+    return groups
+
+
+def is_built_in(entry: Implementation) -> bool:
+    return entry in BUILT_IN._entries.get((entry.domain, entry.name), ())
+
+
+def find(
+    registries: Iterable[Registry], domain: str, name: str, opset: int, version: int
+) -> tuple[Operator | None, list[Kernel]]:
+    """The operator and its kernels, best first, for a schema `version` that `opset` selects.
+
+    The search stops at the first registry with an operator: kernels further down were written
+    for a meaning that it has replaced.
+    """
+    kernels: list[Kernel] = []
+    for registry in registries:
+        serving = [
+            entry
+            for entry in registry._entries.get((domain, name), ())
+            if entry.since <= opset and (entry.until is None or version <= entry.until)
+        ]
+        kernels += [entry for entry in serving if isinstance(entry, Kernel)]
+        if operators := [entry for entry in serving if isinstance(entry, Operator)]:
+            return max(operators, key=lambda operator: operator.since), kernels
+    return None, kernels
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def qualified_name(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if domain else name
+
+
+def op(
+    name: str,
+    *,
+    domain: str = "",
+    since: int = 1,
+    until: int | None = None,
+    numerics: Numerics = "exact",
+    registry: Registry | None = None,
+) -> Callable[[Function], Function]:
+    """Register a function of arrays, with keyword-only attributes, as an operator.
+
+    It returns one value, or a tuple for several outputs. Unless `numerics` is "exact", its float
+    operands arrive as float64 and its results are rounded once to their declared type.
+    """
+    if numerics not in get_args(Numerics):
+        raise ValueError(f"numerics must be one of {get_args(Numerics)}, not {numerics!r}")
+
+    def decorate(function: Function) -> Function:
+        operator = Operator(
+            name=name,
+            domain=canonical_domain(domain),
+            since=since,
+            until=until,
+            function=function,
+            numerics=numerics,
+        )
+        register(operator, registry or GLOBAL)
+        return function
+
+    return decorate
+
+
+def kernel(
+    name: str,
+    *,
+    domain: str = "",
+    since: int = 1,
+    until: int | None = None,
+    dtypes: Iterable[Any] | None = None,
+    label: str = "kernel",
+    registry: Registry | None = None,
+) -> Callable[[Function], Function]:
+    """Register a faster path for an operator, tried when the first operand is of `dtypes`.
+
+    It is called as the operator is, but with operands in their declared types, and declines a
+    call by returning `NotImplemented`. It is not tried on a node that gives an attribute that it
+    does not take a value other than the default. Traces and profiles show `label`.
+    """
+    served = None if dtypes is None else frozenset(map(as_dtype, dtypes))
+
+    def decorate(function: Function) -> Function:
+        entry = Kernel(
+            name=name,
+            domain=canonical_domain(domain),
+            since=since,
+            until=until,
+            function=function,
+            dtypes=served,
+            label=label,
+        )
+        register(entry, registry or GLOBAL)
+        return function
+
+    return decorate
+
+
+def as_dtype(dtype: Any) -> DType:
+    known = isinstance(dtype, str) and dtype in DTYPES_BY_NAME
+    return DTYPES_BY_NAME[dtype] if known else np.dtype(dtype)

@@ -1,0 +1,1 @@
+"""Mechanisms that several operators share. No operator is defined here."""

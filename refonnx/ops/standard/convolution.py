@@ -1,0 +1,357 @@
+"""Convolutions, as float64 matrix products. Those are exact for 8-bit integers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refonnx.errors import ExecutionError
+from refonnx.ops.core.checks import integers, require, scalar
+from refonnx.ops.core.context import reserve, tolerate
+from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.numerics.accumulate import without_overflow
+from refonnx.ops.numerics.windows import (
+    AutoPad,
+    Ints,
+    Slide,
+    blocks,
+    declared_slides,
+    overlap_add,
+    per_axis,
+    slides_over,
+    spatial_shape,
+    window_view,
+    with_padding,
+)
+from refonnx.ops.standard.quantization import requantize
+from refonnx.ops.standard.sampling import sample, taps_at, zeroed
+from refonnx.values.dtypes import FLOAT64, INT64, STRING, Array, zeros
+
+_CACHED = 2**16  # float64 elements that stay in a core's cache between a copy and its use
+
+
+def _kernel_of(x: Array, w: Array, kernel_shape: Ints) -> tuple[int, ...]:
+    require(w.ndim == x.ndim, "the input and the weights must have the same rank")
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise ExecutionError(f"kernel_shape {list(kernel_shape)} is not that of the weights")
+    return w.shape[2:]
+
+
+def _check_groups(x: Array, w: Array, group: int) -> None:
+    require(group >= 1, "group must be at least 1")
+    if x.shape[1] != w.shape[1] * group:
+        raise ExecutionError(
+            f"the input has {x.shape[1]} channels, but the weights take {w.shape[1]} "
+            f"in each of {group} groups"
+        )
+    require(len(w) % group == 0, "the output channels must be a multiple of group")
+
+
+def _add_bias(y: Array, b: Array | None) -> Array:
+    if b is not None:
+        require(b.shape == y.shape[1:2], "the bias must hold one value per output channel")
+        y += b.reshape(-1, *[1] * (y.ndim - 2))
+    return y
+
+
+def conv_slides(
+    x: Array,
+    w: Array,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints,
+    kernel_shape: Ints,
+    pads: Ints,
+    strides: Ints,
+) -> list[Slide]:
+    """Where the windows fall, once the operands and attributes are known to agree."""
+    sizes = spatial_shape(x)
+    slides = slides_over(sizes, _kernel_of(x, w, kernel_shape), strides, dilations, pads, auto_pad)
+    require(
+        all(s.steps or not s.size for s in slides), "the kernel is larger than the padded input"
+    )
+    _check_groups(x, w, group)
+    return slides
+
+
+@accumulating("Conv")
+def conv(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    slides = conv_slides(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
+    shape = (len(x), len(w), *(s.steps for s in slides))
+    reserve(shape)
+    if not w.size or 0 in shape:
+        return _add_bias(np.zeros(shape), b)
+    filters = w.reshape(group, len(w) // group, -1)
+
+    def convolve(x: Array, b: Array | None) -> Array:
+        if all(s.kernel == s.stride == 1 and s.steps == s.size for s in slides):
+            y = filters @ x.reshape(len(x), group, w.shape[1], -1)
+        else:
+            y = _filter_windows(filters, window_view(x, slides), len(slides))
+        return _add_bias(y.reshape(shape), b)
+
+    return without_overflow(convolve, x, b)
+
+
+def _filter_windows(filters: Array, windows: Array, rank: int) -> Array:
+    """Multiply [group, M, K] filters by windows, which are copied into columns block by block."""
+    group, maps, depth = filters.shape
+    kernel, (batch, _), steps = (
+        windows.shape[:rank],
+        windows.shape[rank:][:2],
+        windows.shape[-rank:],
+    )
+    windows = windows.reshape(*kernel, batch, group, -1, *steps)
+    # To [N, group, C, *kernel, *steps].
+    patches: Any = np.moveaxis(windows, range(rank), range(3, 3 + rank))
+    y = np.empty((batch, group, maps, *steps))
+    # BLAS repacks the filters for each block, so many filters call for many columns.
+    width = max(_CACHED // depth, min(4 * maps, 1024))
+    for items, groups, *region in blocks((batch, group, *steps), width):
+        columns = np.ascontiguousarray(patches[items, groups, ..., *region])
+        target = y[items, groups, :, *region]
+        np.matmul(
+            filters[groups],
+            columns.reshape(*target.shape[:2], depth, -1),
+            out=target.reshape(*target.shape[:3], -1),  # a view, since blocks are contiguous
+        )
+    return y
+
+
+def _per_filter(value: Array, w: Array, name: str) -> Array:
+    """One value, or one per output channel, as a vector."""
+    if value.size != 1 and value.shape != w.shape[:1]:
+        raise ExecutionError(f"{name} must be a scalar or hold one value per output channel")
+    return value.reshape(-1)
+
+
+@exact("ConvInteger")
+def conv_integer(
+    x: Array,
+    w: Array,
+    x_zero_point: Array | None = None,
+    w_zero_point: Array | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    x, w = x.astype(FLOAT64), w.astype(FLOAT64)
+    if x_zero_point is not None:
+        x -= scalar(x_zero_point, "x_zero_point")
+    if w_zero_point is not None:
+        w = w - _per_filter(w_zero_point, w, "w_zero_point").reshape(-1, *[1] * (w.ndim - 1))
+    return conv(
+        x,
+        w,
+        auto_pad=auto_pad,
+        group=group,
+        dilations=dilations,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    ).astype(INT64)
+
+
+@accumulating("QLinearConv")
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero_point: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    sums = conv_integer(
+        x,
+        w,
+        x_zero_point,
+        w_zero_point,
+        auto_pad=auto_pad,
+        group=group,
+        dilations=dilations,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    scale = scalar(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")
+    real = _add_bias(sums, b) * scale.reshape(-1, *[1] * (x.ndim - 2))
+    return requantize(real / scalar(y_scale, "y_scale"), scalar(y_zero_point, "y_zero_point"))
+
+
+@accumulating("ConvTranspose")
+def conv_transpose(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    version: int,
+    auto_pad: AutoPad,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    sizes, kernel = spatial_shape(x), _kernel_of(x, w, kernel_shape)
+    batch, channels = x.shape[:2]
+    require(len(w) == channels, f"the input has {channels} channels, but the weights take {len(w)}")
+    require(group >= 1 and channels % group == 0, "the input channels must be a multiple of group")
+    maps = w.shape[1] * group
+    if output_shape and len(output_shape) == x.ndim:
+        tolerate("output_shape includes the batch and channel axes")
+        output_shape = output_shape[2:]
+    slides = declared_slides(
+        sizes, kernel, strides, dilations, None if output_shape else pads, auto_pad
+    )
+    slides = _transposed(slides, auto_pad, output_padding, output_shape, version)
+    shape = (batch, maps, *(s.size for s in slides))
+    reserve(shape)
+    if not x.size or not w.size:
+        return _add_bias(np.zeros(shape), b)
+    reserve((batch, maps, *sizes))
+    filters = w.reshape(group, channels // group, *w.shape[1:])
+    filters = np.ascontiguousarray(np.moveaxis(filters, (0, 2, 1), (-3, -2, -1)))
+
+    def spread(x: Array, b: Array | None) -> Array:
+        y, columns = np.zeros(shape), x.reshape(batch, group, channels // group, -1)
+        overlap_add(y, slides, lambda tap: (filters[tap] @ columns).reshape(batch, maps, *sizes))
+        return _add_bias(y, b)
+
+    return without_overflow(spread, x, b)
+
+
+def _transposed(
+    slides: Sequence[Slide],
+    auto_pad: AutoPad,
+    output_padding: Ints,
+    output_shape: Ints,
+    version: int,
+) -> list[Slide]:
+    """Windows over the output of ConvTranspose: one for each element of its input."""
+    extras = per_axis(output_padding, len(slides), "output_padding", 0)
+    wanted = per_axis(output_shape, len(slides), "output_shape", 0)
+    # Version 1 splits odd padding for `output_shape` the other way.
+    extra_at_end = auto_pad == "SAME_UPPER" or (version == 1 and auto_pad != "SAME_LOWER")
+    result = []
+    for slide, extra, size in zip(slides, extras, wanted, strict=True):
+        require(
+            version == 1 or extra < max(slide.stride, slide.dilation),
+            "output_padding must be less than the stride or the dilation",
+        )
+        slide = slide._replace(steps=slide.size)
+        full = slide.reach + extra
+        if output_shape or auto_pad.startswith("SAME"):
+            size = size if output_shape else slide.steps * slide.stride
+            slide = with_padding(slide, full - size, extra_at_end=extra_at_end)
+        else:
+            size = full - slide.before - slide.after
+            require(size >= 0, "pads remove more than the whole output")
+        result.append(slide._replace(size=size))
+    return result
+
+
+@accumulating("DeformConv")
+def deform_conv(
+    x: Array,
+    w: Array,
+    offset: Array,
+    b: Array | None = None,
+    mask: Array | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    sizes, kernel = spatial_shape(x), _kernel_of(x, w, kernel_shape)
+    slides = slides_over(sizes, kernel, strides, dilations, pads)
+    _check_groups(x, w, group)
+    batch, channels = x.shape[:2]
+    require(
+        offset_group >= 1 and channels % offset_group == 0,
+        "the input channels must be a multiple of offset_group",
+    )
+    steps, taps = [s.steps for s in slides], math.prod(kernel)
+    for name, operand, per_tap in (("offset", offset, len(sizes)), ("mask", mask, 1)):
+        expected = [batch, offset_group * taps * per_tap, *steps]
+        require(operand is None or list(operand.shape) == expected, f"{name} must be {expected}")
+    shape = (batch, len(w), *steps)
+    reserve(shape)
+    y = np.zeros(shape)
+    if not x.size or not y.size:
+        return _add_bias(y, b)
+    images = np.ascontiguousarray(x).reshape(batch * offset_group, -1, *sizes)
+    offset = offset.reshape(len(images), taps, len(sizes), -1)
+    mask = None if mask is None else mask.reshape(len(images), taps, 1, -1)
+    windows = np.indices(steps, FLOAT64).reshape(len(sizes), -1)
+    filters = np.ascontiguousarray(np.moveaxis(w.reshape(group, len(w) // group, -1, taps), -1, 0))
+    for number, tap in enumerate(np.ndindex(kernel)):
+        around = []
+        for axis, s in enumerate(slides):
+            regular = windows[axis] * s.stride + (tap[axis] * s.dilation - s.before)
+            around.append(zeroed(taps_at(regular + offset[:, number, axis], s.size), s.size))
+        columns = sample(images, around)
+        if mask is not None:
+            columns *= mask[:, number]
+        y += (filters[number] @ columns.reshape(batch, group, w.shape[1], -1)).reshape(shape)
+    return _add_bias(y, b)
+
+
+@accumulating("Col2Im")
+def col2im(
+    x: Array,
+    image_shape: Array,
+    block_shape: Array,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    sizes, kernel = integers(image_shape, "image_shape"), integers(block_shape, "block_shape")
+    require(x.ndim == 3, "the input must have rank 3")
+    require(sizes and min(sizes) >= 0, f"image_shape {sizes} is not the shape of an image")
+    require(len(kernel) == len(sizes), "block_shape and image_shape must have the same length")
+    require(min(kernel) >= 1, f"block_shape must be at least 1, but is {kernel}")
+    slides = slides_over(sizes, kernel, strides, dilations, pads)
+    steps, taps = [s.steps for s in slides], math.prod(kernel)
+    require(x.shape[1] % taps == 0, f"axis 1 of the input must be a multiple of {taps}")
+    require(x.shape[2] == math.prod(steps), f"the image holds {math.prod(steps)} blocks")
+    shape = (len(x), x.shape[1] // taps, *sizes)
+    dtype = np.dtype(np.complex128) if x.dtype.kind == "c" else x.dtype
+    reserve(shape, dtype)
+    taps_first = np.moveaxis(x.reshape(*shape[:2], taps, x.shape[2]), 2, 0)
+    columns = taps_first.reshape(*kernel, *shape[:2], *steps)
+    if dtype == STRING:
+        hits = overlap_add(np.zeros(shape, INT64), slides, lambda tap: columns[tap] != "")
+        require(hits.max(initial=0) <= 1, "overlapping strings cannot be added")
+    return overlap_add(zeros(shape, dtype), slides, lambda tap: columns[tap])

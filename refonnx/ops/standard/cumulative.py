@@ -1,0 +1,49 @@
+"""Running sums and products along an axis."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from refonnx.ops.core.checks import normalize_axis, scalar
+from refonnx.ops.core.define import accumulating
+from refonnx.ops.numerics.accumulate import running_product, without_overflow
+from refonnx.values.dtypes import Array, is_float
+
+
+def _prefixes(
+    scan: Callable[[Array, int], Array],
+    identity: int,
+    x: Array,
+    axis: Array,
+    exclusive: int,
+    reverse: int,
+) -> Array:
+    along = normalize_axis(int(scalar(axis, "axis")), x.ndim)
+    if not x.size:
+        return x
+    step = -1 if reverse else 1
+    y = scan(x.swapaxes(along, -1)[..., ::step], -1)
+    if exclusive:
+        y = np.concatenate([np.full_like(y[..., :1], identity), y[..., :-1]], -1)
+    return y[..., ::step].swapaxes(along, -1)
+
+
+def _running_sum(x: Array, axis: int) -> Array:
+    return without_overflow(lambda x: np.cumsum(x, axis), x)
+
+
+@accumulating("CumSum")
+def cum_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
+    return _prefixes(_running_sum, 0, x, axis, exclusive, reverse)
+
+
+@accumulating("CumProd")
+def cum_prod(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
+    if is_float(x.dtype):
+        return _prefixes(running_product, 1, x, axis, exclusive, reverse)
+    return _prefixes(np.cumprod, 1, x, axis, exclusive, reverse)
+
+
+@accumulating("LogCumSumExp")
+def log_cum_sum_exp(x: Array, *, axis: int) -> Array:
+    return np.logaddexp.accumulate(x, normalize_axis(axis, x.ndim))

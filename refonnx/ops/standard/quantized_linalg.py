@@ -1,0 +1,66 @@
+"""Matrix products of quantised operands: per tensor, per row of A, or per column of B."""
+
+import numpy as np
+
+from refonnx.ops.core.checks import require, require_broadcasts_to
+from refonnx.ops.core.define import exact
+from refonnx.ops.standard.linalg import matrix_product, product_shape
+from refonnx.ops.standard.quantization import requantize
+from refonnx.values.dtypes import FLOAT64, Array, is_float
+from refonnx.values.rounding import round_to
+
+# The axis that the product contracts.
+_OF_A, _OF_B = -1, -2
+
+
+def _aligned(parameter: Array, x: Array, contracted: int, name: str) -> Array:
+    """A scale or zero point that broadcasts against `x` and is constant along the sum."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    require(x.ndim > 1, f"{name} must be a scalar, as its operand is not a matrix")
+    if parameter.ndim == 1 and contracted == _OF_A:
+        parameter = parameter[:, None]
+    shape = list(x.shape)
+    shape[contracted] = 1
+    require_broadcasts_to(parameter, shape, name)
+    return parameter
+
+
+def _centred(x: Array, zero_point: Array | None, contracted: int, name: str) -> Array:
+    if zero_point is None:
+        return x
+    zero_point = _aligned(zero_point, x, contracted, name)
+    dtype = FLOAT64 if is_float(x.dtype) else np.dtype(np.int16)
+    return np.asarray(round_to(x, dtype) - round_to(zero_point, dtype))
+
+
+@exact("MatMulInteger")
+def mat_mul_integer(
+    a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
+) -> Array:
+    return matrix_product(
+        _centred(a, a_zero_point, _OF_A, "a_zero_point"),
+        _centred(b, b_zero_point, _OF_B, "b_zero_point"),
+    )
+
+
+@exact("QLinearMatMul")
+def q_linear_mat_mul(
+    a: Array,
+    a_scale: Array,
+    a_zero_point: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+) -> Array:
+    shape = product_shape(a, b)
+    # Vectors become matrices, so that the scales line up with the product.
+    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    product = mat_mul_integer(a, b, a_zero_point, b_zero_point)
+    a_scale = round_to(_aligned(a_scale, a, _OF_A, "a_scale"), FLOAT64)
+    b_scale = round_to(_aligned(b_scale, b, _OF_B, "b_scale"), FLOAT64)
+    require(y_scale.size == y_zero_point.size == 1, "y_scale and y_zero_point must be scalars")
+    steps = product * (a_scale * b_scale) / round_to(y_scale.reshape(()), FLOAT64)
+    return requantize(steps, y_zero_point.reshape(())).reshape(shape)
