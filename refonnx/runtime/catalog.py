@@ -3,10 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from onnx import defs
-
 from refonnx.ops.core.registry import BUILT_IN, GLOBAL, Operator, entries, find
-from refonnx.ops.core.signature import Signature, digest
+from refonnx.ops.core.schemas import schema_versions, signature_of
+from refonnx.ops.core.signature import Signature
 from refonnx.runtime.plugins import load_implementations
 from refonnx.values.dtypes import dtype_name
 
@@ -25,24 +24,19 @@ class Listing:
 def catalog() -> list[Listing]:
     load_implementations()
     registries = [GLOBAL, BUILT_IN]
-    known: dict[tuple[str, str], dict[int, defs.OpSchema | None]] = defaultdict(dict)
-    for schema in defs.get_all_schemas_with_history():
-        known[schema.domain, schema.name][schema.since_version] = schema
-    standard = set(known)
-    for entry in (entry for registry in registries for entry in entries(registry)):
-        key = entry.domain, entry.name
-        if not isinstance(entry, Operator) or key in standard:
-            continue
-        if entry.schema or not entry.needs_schema:
-            known[key][entry.since] = entry.schema
+    known = schema_versions()
+    with_schema = set(known)
+    for entry in entries(GLOBAL):
+        if isinstance(entry, Operator) and (entry.domain, entry.name) not in with_schema:
+            known.setdefault((entry.domain, entry.name), set()).add(entry.since)
     listings = []
-    for (domain, name), schemas in sorted(known.items()):
-        found = {version: find(registries, domain, name, version, version) for version in schemas}
+    for (domain, name), since in sorted(known.items()):
+        found = {version: find(registries, domain, name, version, version) for version in since}
         if versions := sorted(version for version in found if found[version][0]):
             operator, kernels = found[versions[-1]]
             assert operator is not None
-            newest = schemas[versions[-1]]
-            types = _types(digest(newest)) if newest else []
+            newest = signature_of(domain, name, versions[-1])
+            types = _types(newest) if newest else []
             served: dict[str, set[str]] = defaultdict(set)
             for kernel in kernels:
                 names = set(map(dtype_name, kernel.dtypes)) if kernel.dtypes else {"any"}

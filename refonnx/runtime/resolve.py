@@ -1,7 +1,6 @@
 """Which operator, kernels and signature the opset selects for a node."""
 
 from dataclasses import replace
-from functools import cache
 
 from onnx import ModelProto, NodeProto
 
@@ -14,11 +13,8 @@ from refonnx.ops.core.registry import (
     find,
     qualified_name,
 )
-from refonnx.ops.core.signature import (
-    Signature,
-    digest,
-    standard_signature,
-)
+from refonnx.ops.core.schemas import signature_of
+from refonnx.ops.core.signature import Signature
 from refonnx.runtime import functions, validate, violations
 from refonnx.runtime.scope import Compiler
 
@@ -65,11 +61,11 @@ def _lookup(
 ) -> tuple[Operator | None, list[Kernel], Signature | None, int]:
     domain, name = validate.domain_of(node), node.op_type
     opset = opset or validate.opset_of(domain, compiler.opsets)
-    signature = standard_signature(domain, name, opset)
-    version = signature.version if signature else opset
+    signature = signature_of(domain, name, opset)
+    version = signature.version if signature and signature.standard else opset
     operator, kernels = find(compiler.registries, domain, name, opset, version)
-    if operator is not None and operator.schema is not None:
-        signature = _own_signature(operator)
+    if signature and not signature.standard and not (operator and operator.schema):
+        signature = None  # It says what we implement, and does not bind a user's replacement.
     elif operator is not None and signature is None and operator.needs_schema:
         operator = None  # The opset is from before the operator existed.
     first = violations.EARLY_OPERATORS.get((domain, name), 0)
@@ -81,9 +77,3 @@ def _lookup(
 
 def _is_defined(operator: Operator | None, signature: Signature | None) -> bool:
     return operator is not None or bool(signature and functions.has_function_body(signature.schema))
-
-
-@cache
-def _own_signature(operator: Operator) -> Signature:
-    assert operator.schema is not None
-    return digest(operator.schema)

@@ -12,7 +12,8 @@ from onnx import defs
 
 from refonnx.ops.core.define import KNOWN_OPSETS, ML
 from refonnx.ops.core.registry import BUILT_IN, Operator, canonical_domain, find
-from refonnx.ops.core.signature import Formal, Signature, standard_signature
+from refonnx.ops.core.schemas import signature_of
+from refonnx.ops.core.signature import Formal, Signature
 from refonnx.runtime.plugins import load_implementations
 from refonnx.strategies.choices import Odds
 from refonnx.strategies.rulebook import OUTPUT, Rule, rules
@@ -81,7 +82,7 @@ def _newest(domain: str) -> int:
 def schema_at(name: str, opset: int) -> Schema | None:
     """None if the operator is absent from that opset of its domain, or deprecated."""
     domain, _, short = name.rpartition(".")
-    signature = standard_signature(domain, short, opset)
+    signature = signature_of(domain, short, opset)
     if signature is None or signature.schema.deprecated:
         return None
     if signature.version != opset:

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
-from refonnx.ops.core.signature import standard_signature
+from refonnx.ops.core.schemas import signature_of
 from refonnx.runtime.functions import all_nodes
 from refonnx.runtime.order import subgraphs
 from refonnx.values.dtypes import DTYPES_BY_NAME, code_of
@@ -114,7 +114,7 @@ def element_type(rng, model, feeds):
     old, new = rng.choice(list(feeds.values())).dtype, rng.choice(DTYPES)
     if rng.random() < 0.7:  # A type that the operator takes gets further.
         node = rng.choice(model.graph.node)
-        signature = standard_signature(node.domain, node.op_type, model.opset_import[0].version)
+        signature = signature_of(node.domain, node.op_type, model.opset_import[0].version)
         index = rng.randrange(len(node.input))
         old, new = feeds[node.input[index]].dtype, rng.choice(signature.input(index).dtypes)
     for name, x in list(feeds.items()):

@@ -11,7 +11,7 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fnuz, float8_e5m2
 
 import refonnx
-from refonnx.ops.core.signature import standard_signature
+from refonnx.ops.core.schemas import signature_of
 from tests.support import assert_agrees_with_onnxruntime, assert_same, run_node
 
 FLOATS = [np.float16, bfloat16, np.float32, np.float64]
@@ -70,7 +70,7 @@ def test_every_version_and_type_at_rank_zero_and_empty(op):
     count = 1 if op in UNARY.split() else 2
     schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.name == op]
     for opset in (schema.since_version for schema in schemas):
-        inputs = standard_signature("", op, opset).inputs
+        inputs = signature_of("", op, opset).inputs
         for dtype in inputs[0].types & inputs[-1].types:
             x = np.array(["a" if dtype.kind == "O" else 1], dtype)
             y = run_node(op, *[x] * count, opset=opset)

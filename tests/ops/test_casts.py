@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto as T
 
 import refonnx
-from refonnx.ops.core.signature import standard_signature
+from refonnx.ops.core.schemas import signature_of
 from refonnx.values.dtypes import bit_width, code_of
 from tests.support import assert_same, run_node
 
@@ -17,12 +17,12 @@ def strings(*texts):
     return np.array(texts, object)
 
 
-@pytest.mark.parametrize("source", standard_signature("", "Cast", 28).inputs[0].dtypes, ids=str)
+@pytest.mark.parametrize("source", signature_of("", "Cast", 28).inputs[0].dtypes, ids=str)
 def test_every_pair_of_types(source):
     def one(dtype):
         return np.array("1" if dtype.kind == "O" else 1, dtype)
 
-    for target in standard_signature("", "Cast", 28).outputs[0].dtypes:
+    for target in signature_of("", "Cast", 28).outputs[0].dtypes:
         assert_same(run_node("Cast", one(source), to=code_of(target), opset=28), one(target))
         empty = run_node("Cast", np.empty((0, 2), source), to=code_of(target), opset=28)
         assert_same(empty, np.empty((0, 2), target))
@@ -77,7 +77,7 @@ def test_bit_cast():
     assert_same(run_node("BitCast", np.float32(-1), to=T.UINT32, opset=26), np.uint32(0xBF800000))
     nibbles = run_node("BitCast", np.array([-1, 7], ml_dtypes.int4), to=T.FLOAT4E2M1, opset=26)
     assert_same(nibbles.astype(float), np.array([-6.0, 6.0]))
-    dtypes = standard_signature("", "BitCast", 26).inputs[0].dtypes
+    dtypes = signature_of("", "BitCast", 26).inputs[0].dtypes
     for a, b in ((a, b) for a in dtypes for b in dtypes if bit_width(a) == bit_width(b)):
         there = run_node("BitCast", np.ones((), a), to=code_of(b), opset=26)
         assert_same(run_node("BitCast", there, to=code_of(a), opset=26), np.ones((), a))

@@ -10,7 +10,7 @@ from onnx import TensorProto as T
 from onnx.reference import ReferenceEvaluator
 
 import refonnx
-from refonnx.ops.core.signature import standard_signature
+from refonnx.ops.core.schemas import signature_of
 from refonnx.values.dtypes import code_of
 from tests.support import assert_agrees_with_onnxruntime, assert_same, node_model, run_node
 
@@ -44,9 +44,7 @@ def test_granularities_agree_with_onnxruntime(dtype, shape, attributes):
     assert_agrees_with_onnxruntime("DequantizeLinear", codes, *operands, atol=0, **attributes)
 
 
-@pytest.mark.parametrize(
-    "dtype", standard_signature("", "QuantizeLinear", 28).outputs[0].dtypes, ids=str
-)
+@pytest.mark.parametrize("dtype", signature_of("", "QuantizeLinear", 28).outputs[0].dtypes, ids=str)
 def test_every_type_saturates(dtype):
     info = (ml_dtypes.finfo if "float" in dtype.name else ml_dtypes.iinfo)(dtype)
     for x, code in (2, 1), (1e30, info.max), (-np.inf, info.min):

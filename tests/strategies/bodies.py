@@ -4,7 +4,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 import refonnx
-from refonnx.ops.core.signature import standard_signature
+from refonnx.ops.core.schemas import signature_of
 from refonnx.runtime.functions import has_function_body
 from refonnx.values.dtypes import dtype_of, is_integer
 from tests.strategies.comparing import differs, largest, lenient
@@ -81,7 +81,7 @@ def function_for(schema, node, opset, inputs):
 def check_function_body(model, event):
     """Both run unrounded. Return whether there was a body to compare with."""
     node, opsets = event.step.node, {x.domain: x.version for x in model.opset_import}
-    schema = standard_signature(node.domain, node.op_type, opsets[node.domain]).schema
+    schema = signature_of(node.domain, node.op_type, opsets[node.domain]).schema
     inputs = event.inputs[: len(node.input)]
     if not has_function_body(schema) or body_is_unfit(
         node, event.step.attributes, inputs, opsets[""]

@@ -53,6 +53,7 @@ class Signature:
     required: frozenset[str]
     defaults: dict[str, Any]
     schema: defs.OpSchema
+    standard: bool  # whether `onnx.defs` holds the schema
 
     def input(self, index: int) -> Formal:
         return self.inputs[min(index, len(self.inputs) - 1)]
@@ -96,21 +97,7 @@ def type_name(key: TypeKey) -> str:
     return dtype_name(key) if isinstance(key, np.dtype) else str(key)
 
 
-_standard: dict[tuple[str, str, int], Signature] = {}
-
-
-def standard_signature(domain: str, name: str, opset: int) -> Signature | None:
-    """The signature that `opset` selects in `onnx.defs`."""
-    key = domain, name, opset
-    if key not in _standard:
-        try:
-            _standard[key] = digest(defs.get_schema(name, opset, domain))
-        except (defs.SchemaError, TypeError):
-            return None
-    return _standard[key]
-
-
-def digest(schema: defs.OpSchema) -> Signature:
+def digest(schema: defs.OpSchema, *, standard: bool) -> Signature:
     constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
 
     def formal(parameter: defs.OpSchema.FormalParameter) -> Formal:
@@ -137,6 +124,7 @@ def digest(schema: defs.OpSchema) -> Signature:
             if a.default_value.type
         },
         schema=schema,
+        standard=standard,
     )
 
 
