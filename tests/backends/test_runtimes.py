@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import refonnx
 from refonnx import RefOnnxError
 from refonnx.backends import open_backend
 from tests.support import assert_same, parse
@@ -204,3 +205,12 @@ for source in sources:
 
 def test_versions_name_the_package_to_install():
     assert list(open_backend("tvm").versions()) == ["apache-tvm", "onnx", "numpy"]
+
+
+def test_the_reference_is_given_a_map_of_plain_strings():
+    model = parse(
+        "g (map(int64, string) x) => (string[1, 2] y)"
+        "{ y = ai.onnx.ml.DictVectorizer <int64_vocabulary = [1, 2]> (x) }",
+        imports='"ai.onnx.ml" : 1',
+    )
+    assert refonnx.diff(model, {"x": {1: "a", 2: "b"}}, "onnx.reference").actual[0].size == 2

@@ -209,3 +209,34 @@ def test_what_cannot_be_shrunk():
     recorded = refonnx.compare(CHAIN, normal(CHAIN), np.zeros((3, 5), np.float32))
     with pytest.raises(refonnx.RefOnnxError, match="recorded outputs cannot be shrunk"):
         recorded.shrink()
+
+
+def test_shrinking_does_not_stray_into_an_open_point():
+    def one_short(model, feeds):
+        (y,) = refonnx.run(model, feeds)
+        dilated = any(
+            a.name == "dilations" and a.ints[0] > 1 for a in model.graph.node[0].attribute
+        )
+        return [y[..., dilated:]]
+
+    # On an input of length 1, both taps of the window would lie in the padding.
+    model = parse(
+        """g (float[1, 1, 6] x) => (float[1, 1, 6] y)
+        { y = MaxPool <kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER"> (x) }"""
+    )
+    small = refonnx.diff(model, {"x": np.ones((1, 1, 6), np.float32)}, backend=one_short).shrink()
+    assert small.verdict == "mismatch" and small.feeds["x"].size < 6
+    assert not small.to_dict()["open_points"]
+
+
+def test_shrinking_keeps_the_rank_that_a_body_declares():
+    model = parse("""g (int64 n, bool go, float[1, 1] x) => (float[1, 1] y) {
+        y = Loop (n, go, x) <body = b (int64 i, bool c, float[1, 1] v) => (bool d, float[1, 1] w) {
+            d = Identity(c)  w = Identity(v) }> }""")
+
+    def wrong_in_loops(model, feeds):
+        loops = any(node.op_type == "Loop" for node in model.graph.node)
+        return [y + loops for y in refonnx.run(model, feeds)]
+
+    feeds = {"n": np.array(1), "go": np.array(True), "x": np.float32([[3]])}
+    assert refonnx.diff(model, feeds, wrong_in_loops).shrink().feeds["x"].ndim == 2

@@ -1,0 +1,118 @@
+"""What a runtime or its binding says it cannot do is `unsupported`, and nothing else is."""
+
+import importlib.util
+
+import numpy as np
+import onnx
+import pytest
+
+import refonnx
+from refonnx.backends import open_backend
+from tests.support import node_model, parse
+
+X = np.float32([1, 2, 3])
+ONE = np.float32([1])
+
+
+def verdict_of_runtime(backend, graph, opset=21, **feeds):
+    if importlib.util.find_spec(backend) is None:
+        pytest.skip(f"{backend} is not installed")
+    return refonnx.diff(parse(graph, opset=opset), feeds, backend=backend).verdict
+
+
+def test_a_map_that_the_binding_cannot_carry_is_no_fault():
+    pytest.importorskip("onnxruntime")
+    model = parse(
+        "g (map(string, int64) x) => (int64[1, 1] y)"
+        '{ y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a"]> (x) }',
+        imports='"ai.onnx.ml" : 1',
+    )
+    assert refonnx.diff(model, {"x": {"a": 1}}, "onnxruntime").verdict == "unsupported"
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[1] y) <int64[1] k = {1}> { y, i = TopK <sorted = 0> (x, k) }",
+        "(float[3] y) { p = Cast <to = 11> (x) y = Pow(x, p) }",
+        "(float[3, 4] y) <int64 d = {4}, float[2] v = {0, 1}> { y = OneHot(x, d, v) }",
+        "(int64[1] y) { n = Cast <to = 7> (x) y = ReduceLogSumExp(n) }",
+    ],
+)
+def test_a_limit_that_tvm_states_is_unsupported(graph):
+    assert verdict_of_runtime("tvm", f"g (float[3] x) => {graph}", x=X) == "unsupported"
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        """(uint64[6] y) <int64[1] s = {6}> { n = Cast <to = 13> (x) y = Resize(n, "", "", s) }""",
+        """(float[1, 1, 3, 1, 1] y)
+        <int64[3] s = {1, 1, 3}, int64[3] image = {3, 1, 1}, int64[3] block = {1, 1, 1}>
+        { c = Reshape(x, s) y = Col2Im <strides = [1, 1, 1]> (c, image, block) }""",
+        """(float[3, 1, 1, 1] y) <int64[3] s = {3, 1, 1}, float[1, 1, 1] w = {1}>
+        { c = Reshape(x, s) y = RNN <hidden_size = 1, activations = ["Softsign"]> (c, w, w) }""",
+    ],
+)
+def test_a_limit_that_openvino_states_is_unsupported(graph):
+    assert verdict_of_runtime("openvino", f"g (float[3] x) => {graph}", x=X) == "unsupported"
+
+
+@pytest.mark.parametrize(
+    "graph, opset, x",
+    [
+        ("(uint64[1] x) => (uint64[1] y) { y = ReduceMin(x) }", 21, np.uint64([1])),
+        ("(double[1] x) => (bool[1] y) { y = IsNaN(x) }", 21, np.float64([1])),
+        (
+            "(float16[1] x) => (uint8[1] y) <float16 s = {15360}> { y = QuantizeLinear(x, s) }",
+            21,
+            np.float16([1]),
+        ),
+        (
+            "(float[1] x) => (float[1] y) { y = LayerNormalization <stash_type = 16> (x, x) }",
+            21,
+            ONE,
+        ),
+        (
+            """(float[1,1] x) => (float[1] y) <int64[1] n = {1}, float[1] s = {0}> {
+                y = Scan <num_scan_inputs = 1, body = b (float p, float q) => (float r) {
+                    r = Add(p, q) }> (n, s, x) }""",
+            8,
+            ONE[None],
+        ),
+        ("(float[1] x) => (float[1] y) { y = Reshape <shape = [1]> (x) }", 1, ONE),
+        ('(float[1] x) => (float[1] y) { y = Cast <to = "FLOAT"> (x) }', 1, ONE),
+    ],
+)
+def test_a_type_or_an_old_form_that_tract_lacks_is_unsupported(graph, opset, x):
+    assert open_backend("tract").run(parse(f"g {graph}", opset), {"x": x}).status == "unsupported"
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="Gemm takes batches from opset 29")
+def test_a_batched_gemm_is_unsupported_by_tract():
+    model = parse("g (float[1,1,1] x, float[1,1] w) => (float[1,1,1] y) { y = Gemm(x, w) }", 29)
+    feeds = {"x": ONE.reshape(1, 1, 1), "w": ONE.reshape(1, 1)}
+    assert open_backend("tract").run(model, feeds).status == "unsupported"
+
+
+def test_a_sparse_constant_is_unsupported_by_tract():
+    parts = map(onnx.numpy_helper.from_array, (ONE, np.int64([0])))
+    case = node_model("Constant", sparse_value=onnx.helper.make_sparse_tensor(*parts, [2]))
+    assert open_backend("tract").run(*case).status == "unsupported"
+
+
+def test_a_clash_with_tracts_own_type_for_sizes_stays_an_error():
+    model = parse(
+        """g (float[1] x, int64 c) => (int64[1] y) <int64[2] p = {0, 0}> {
+            s = Shape(x) y = Pad(s, p, c) }"""
+    )
+    assert open_backend("tract").run(model, {"x": ONE, "c": np.array(0)}).status == "error"
+
+
+def test_the_reference_may_state_a_limit():
+    one = np.float32([[[1]]])
+    for case in (
+        node_model("RNN", one, one, one, hidden_size=1, activations=["Softsign"]),
+        node_model("Pow", np.int64([2]), np.int64([-1])),
+    ):
+        assert refonnx.diff(*case, "onnx.reference").verdict in ("unsupported", "match")

@@ -1,0 +1,91 @@
+"""Sound ways to compute in floats pass, and their wrong neighbours do not."""
+
+import numpy as np
+import pytest
+
+import refonnx
+from tests.differential.verdicts import is_wrong, verdict_on
+from tests.support import node_model, parse
+
+X = np.float32([1, 2, 3])
+
+
+def test_attention_may_take_its_scale_in_float32():
+    q, k = np.float64([[[[1, 0, 0]]]]), np.float64([[[[1, 0, 0], [0, 0, 0]]]])
+    case = node_model("Attention", q, k, np.float64([[[[1], [0]]]]), opset=23)
+
+    def attended(scale):
+        return np.full((1, 1, 1, 1), 1 / (1 + np.exp(-float(scale))))
+
+    assert not is_wrong(case, attended(np.float32(3**-0.5)))
+    assert is_wrong(case, attended(0.578))
+
+
+def test_lrn_may_divide_its_attributes_in_float32():
+    case = node_model("LRN", np.ones((1, 1, 1, 1)), size=3, alpha=1.0, beta=1.0)
+    assert not is_wrong(case, np.full((1, 1, 1, 1), 1 / (1 + float(np.float32(1 / 3)))))
+    assert is_wrong(case, np.full((1, 1, 1, 1), 0.7501))
+
+
+@pytest.mark.parametrize(
+    "attributes, slope, verdict",
+    [
+        ("", 0.01, "match"),
+        ("", float(np.float32(0.01)), "match"),
+        ("", 0.01000001, "mismatch"),
+        ("<alpha = 0.01>", 0.01, "mismatch"),
+    ],
+)
+def test_a_default_may_be_the_decimal_that_the_text_writes(attributes, slope, verdict):
+    model = parse(f"g (double[3] x) => (double[3] y) {{ y = LeakyRelu {attributes} (x) }}")
+    x = -X.astype(np.float64)
+    assert refonnx.compare(model, {"x": x}, [x * slope]).verdict == verdict
+
+
+def test_softplus_may_cancel_two_terms_of_the_size_of_x():
+    model = parse("g (float[200] x) => (float[200] y) { y = Softplus(x) }")
+    x = np.linspace(-20, 0, 200, dtype=np.float32)
+    y = x + np.log(1 + np.exp(-x))
+    assert refonnx.compare(model, {"x": x}, [y]).verdict == "match"
+    assert refonnx.compare(model, {"x": x}, [y + np.float32(1e-5)]).verdict == "mismatch"
+
+
+@pytest.mark.parametrize("exponent, expected", [(2**53 + 1, "match"), (2**23 + 1, "mismatch")])
+def test_an_exponent_keeps_its_parity_while_a_float_can_hold_it(exponent, expected):
+    case = node_model("Pow", np.float32([-1, 1]), np.array(exponent))
+    assert verdict_on(case, np.float32([1, 1])) == expected
+
+
+@pytest.mark.parametrize("alpha, expected", [(0.0, "match"), (1.0, "mismatch")])
+def test_a_term_may_be_skipped_only_if_its_alpha_is_zero(alpha, expected):
+    x = np.float32([[np.nan], [0]])
+    gemm = node_model("Gemm", x, np.float32([[1]]), alpha=alpha)
+    assert verdict_on(gemm, np.zeros_like(x)) == expected
+    assert verdict_on(node_model("HardSigmoid", x, alpha=alpha), np.full_like(x, 0.5)) == expected
+
+
+def test_a_folded_batch_normalization_may_overflow():
+    def case(scale):
+        zero = np.float32([0])
+        return node_model("BatchNormalization", zero[None], np.float32([scale]), zero, zero, zero)
+
+    assert not is_wrong(case(3e38), np.float32([[np.nan]]))
+    assert is_wrong(case(3e30), np.float32([[np.nan]]))
+
+
+@pytest.mark.parametrize(("large", "wrong"), [(3e38, False), (3e30, True)])
+def test_a_partial_product_of_einsum_may_overflow(large, wrong):
+    case = node_model("Einsum", *np.float32([[0.5], [large], [1.5]]), equation="a,a,a->a")
+    assert is_wrong(case, np.float32([np.inf])) == wrong
+
+
+@pytest.mark.parametrize("x, expected", [(0.0005116, "match"), (0.5, "mismatch")])
+def test_a_norm_loses_digits_only_where_its_squares_underflow(x, expected):
+    case = node_model("LpNormalization", np.float16([[x], [1]]))
+    assert verdict_on(case, np.float16([[1.048], [1]])) == expected
+
+
+def test_rounding_may_part_two_equal_elements():
+    model = parse("g (int64 n) => (float[N] y) { w = HammingWindow(n)  y = Unique(w) }")
+    unequal = np.float32([2 / 23, 35.5 / 46, 35.5 / 46 + 1e-7])
+    assert not is_wrong((model, {"n": np.array(3)}), unequal)

@@ -1,0 +1,155 @@
+"""Where the specification is silent, a result or a refusal is excused. Just beside, it is not."""
+
+import numpy as np
+import pytest
+
+import refonnx
+from tests.differential.verdicts import is_wrong
+from tests.support import node_model, parse
+
+ML = {"domain": "ai.onnx.ml", "opset": 1}
+X = np.float32([1, 2, 3])
+ONE = np.float32([1])
+
+
+@pytest.mark.parametrize(
+    "operator, opset, conventions",
+    [
+        ("MaxPool", 21, ("pool-last-window",)),
+        ("LpPool", 22, ("pool-last-window",)),
+        ("MaxPool", 22, ()),
+    ],
+)
+def test_an_extra_window_names_a_convention_where_the_text_is_silent(operator, opset, conventions):
+    model = parse(
+        f"""g (float[1, 1, 2] x) => (float[1, 1, ?] y)
+        {{ y = {operator} <kernel_shape=[2], strides=[2], pads=[0, 1], ceil_mode=1> (x) }}""",
+        opset=opset,
+    )
+    x = np.ones((1, 1, 2), np.float32)
+    report = refonnx.compare(model, {"x": x}, [x])
+    assert (report.verdict, report.conventions) == ("mismatch", conventions)
+
+
+def test_same_padding_of_minus_one_names_its_convention():
+    x = np.float32([[[1, 2]]])
+    case = node_model("MaxPool", x, kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER")
+    assert refonnx.compare(*case, [x[..., 1:]]).conventions == ("spare-element",)
+
+
+def test_a_map_as_a_vector_names_its_convention():
+    model = parse(
+        "g (map(string, float) x) => (float[1, 1] y)"
+        '{ y = ai.onnx.ml.DictVectorizer <string_vocabulary = ["a"]> (x) }',
+        imports='"ai.onnx.ml" : 1',
+    )
+    report = refonnx.compare(model, {"x": {"a": 2.0}}, [np.float32([2])])
+    assert report.conventions == ("map-row",)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "wrong"), [({"auto_pad": "SAME_UPPER"}, False), ({"output_shape": [2]}, True)]
+)
+def test_same_padding_may_extend_a_transposed_convolution_at_either_end(attributes, wrong):
+    one = np.float32([[[1]]])
+    case = node_model("ConvTranspose", one, one, strides=[2], **attributes)
+    assert is_wrong(case, np.float32([[[0, 1]]])) == wrong
+
+
+@pytest.mark.parametrize("x, verdict", [(np.inf, "inconclusive"), (1.0, "mismatch")])
+def test_infinity_may_meet_the_gaps_of_a_dilated_transposed_kernel(x, verdict):
+    model = parse(
+        """g (float[1, 1, 1] x) => (float[1, 1, 3] y) <float[1, 1, 2] w = {1, 1}>
+        { y = ConvTranspose <dilations = [2]> (x, w) }"""
+    )
+    filled = np.float32([[[x, np.nan, x]]])
+    assert refonnx.compare(model, {"x": np.float32([[[x]]])}, [filled]).verdict == verdict
+
+
+@pytest.mark.parametrize(("scale", "wrong"), [(0, False), (1, True)])
+def test_requantising_to_a_scale_of_zero_is_open(scale, wrong):
+    operand = np.int8([[0]]), np.float32(1), np.int8(0)
+    case = node_model("QLinearMatMul", *operand, *operand, np.float32(scale), np.int8(0))
+    assert is_wrong(case, np.int8([[-128]])) == wrong
+
+
+@pytest.mark.parametrize(("operator", "wrong"), [("QLinearConv", False), ("QLinearMatMul", True)])
+def test_an_exact_tie_is_open_where_no_rounding_is_specified(operator, wrong):
+    x, one, zero = np.int8([[[1]]]), np.float32(1), np.int8(0)
+    case = node_model(operator, x, one, zero, x, one / 2, zero, one, np.int8(1))
+    assert is_wrong(case, np.int8([[[2]]])) == wrong
+    assert is_wrong(case, np.int8([[[3]]]))
+
+
+@pytest.mark.parametrize(
+    ("transform", "coefficients", "wrong"),
+    [("SOFTMAX", [1.0], False), ("LOGISTIC", [1.0], True), ("SOFTMAX", [1.0, 2.0], True)],
+)
+def test_the_softmax_of_one_score_is_open(transform, coefficients, wrong):
+    attributes = {"coefficients": coefficients, "post_transform": transform}
+    case = node_model(
+        "LinearClassifier",
+        np.float32([[2]]),
+        outputs=2,
+        classlabels_ints=[3, 4],
+        **attributes,
+        **ML,
+    )
+    assert is_wrong(case, np.int64([4]), np.float32([[-1, 2]])) == wrong
+    assert is_wrong(case, np.int64([3]), refonnx.run(*case)[1])
+
+
+def test_probit_is_open_beyond_probabilities():
+    x = np.float32([[0.5], [2]])
+    case = node_model("LinearRegressor", x, coefficients=[1.0], post_transform="PROBIT", **ML)
+    assert not is_wrong(case, np.float32([[0], [18]]))
+    assert is_wrong(case, np.float32([[1], [18]]))
+
+
+def test_a_norm_of_integers_is_open_where_its_squares_overflow():
+    case = node_model("Normalizer", np.int32([[2**16, 0], [3, 4]]), norm="L2", **ML)
+    assert not is_wrong(case, np.float32([[np.nan, 0], [0.6, 0.8]]))
+    assert is_wrong(case, np.float32([[1, 0], [np.nan, 0.8]]))
+
+
+@pytest.mark.parametrize(
+    "opset, low, verdict", [(12, 2, "inconclusive"), (12, 0, "error"), (13, 2, "error")]
+)
+def test_crossed_bounds_may_be_refused_until_the_text_settles_them(opset, low, verdict):
+    def refuses(model, feeds):
+        raise ValueError("min must not be above max")
+
+    model = parse(
+        f"g (float[3] x) => (float[3] y) <float a = {{{low}}}, float b = {{1}}>"
+        "{ y = Clip(x, a, b) }",
+        opset=opset,
+    )
+    assert refonnx.diff(model, {"x": X}, backend=refuses).verdict == verdict
+
+
+@pytest.mark.parametrize(("at", "verdict"), [(np.inf, "inconclusive"), (0, "error")])
+def test_a_coordinate_that_is_not_finite_may_be_refused(at, verdict):
+    def refuses(model, feeds):
+        raise ValueError("no such pixel")
+
+    case = node_model("GridSample", np.float32([[[[np.inf]]]]), np.float32([[[[at, 0]]]]))
+    assert refonnx.diff(*case, refuses).verdict == verdict
+
+
+@pytest.mark.parametrize(("length", "verdict"), [(9, "inconclusive"), (8, "error")])
+def test_an_average_over_negative_padding_may_be_refused(length, verdict):
+    def refuses(model, feeds):
+        raise ValueError("padding values must be non-negative")
+
+    x = np.ones((1, 1, length), np.float32)
+    case = node_model("AveragePool", x, auto_pad="SAME_UPPER", strides=[3], kernel_shape=[2])
+    assert refonnx.diff(*case, refuses).verdict == verdict
+
+
+@pytest.mark.parametrize("equation, expected", [("a,a->a", "inconclusive"), ("...,...", "error")])
+def test_only_an_ellipsis_has_to_broadcast(equation, expected):
+    def strict(model, feeds):
+        raise ValueError("2 is not 1")
+
+    case = node_model("Einsum", np.float32([1, 2]), ONE, equation=equation)
+    assert refonnx.diff(*case, backend=strict).verdict == expected
