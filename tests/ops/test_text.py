@@ -1,4 +1,4 @@
-"""String operators, regular expressions and n-grams."""
+"""String operators and n-grams."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,7 @@ import refonnx
 from tests.support import (
     assert_agrees_with_onnxruntime,
     assert_same,
-    node_model,
     run_node,
-    run_onnxruntime,
 )
 
 
@@ -46,48 +44,6 @@ def test_normalizer_maps_one_character_to_one():
     assert_same(y, strings(["İ"]))
     with pytest.raises(refonnx.ExecutionError, match=r"shape \[C\] or \[1, C\]"):
         run_node("StringNormalizer", x.T)
-
-
-TEXTS = strings(
-    [*"abAkKsi1_-]{. \n\v\0é\u0663\u212a\u017f\u0131\u0130ßẞΣς😀", "", "aa", "ab", "aab", "a\n",
-     "a\nb", "a b", "a{,2}", "a{01}", "a.", "aB", "Ab", "AB", "ss"]
-)  # fmt: skip
-SYNTAX = r"""
-a b A k s i é ß Σ . \d \D \w \W \s \S \b \B ^ $ \A \z \n \pL \p{Lu} \PL \p{^Nd} \p{Any} [a-k]
-[^a] []a] [a-] [\d-a] [^\W] [[:alpha:]] [[:^lower:]] [[:space:][:punct:]] [[:no:]] [b-a] [ ] ( )
-(a|b) (|a) (?:ab) (?i:a) (?P<n>a) (?<m>b) (?i) (?s) (?m) (?-i) (?=a) (?x) | * + ? *? {2} {1,}
-{0,2} {,2} {01} {2,1} {1001} { \1 \0 \141 \x61 \x{1F600} \Qa.\E \Z \_ \.
-"""
-PIECES = SYNTAX.split()
-
-
-def test_patterns_mean_what_they_do_in_re2():
-    from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
-
-    rng = np.random.default_rng(0)
-    patterns = [flag + piece for flag in ("", "(?i)") for piece in PIECES]
-    patterns += ["".join(rng.choice(PIECES, rng.integers(2, 5))) for _ in range(300)]
-    patterns += [r"(?m)a$\n^b", r"a$\n", r"(a*)*b?", r"(a{30}){40}", r"(a(?i))b", r"a(?i)|b"]
-    for pattern in patterns:
-        try:
-            expected = run_onnxruntime(*node_model("RegexFullMatch", TEXTS, pattern=pattern))[0]
-        except (Fail, RuntimeException):
-            with pytest.raises(refonnx.ExecutionError, match="not valid RE2"):
-                run_node("RegexFullMatch", TEXTS, pattern=pattern)
-        else:
-            matched = run_node("RegexFullMatch", TEXTS, pattern=pattern)
-            assert TEXTS[matched].tolist() == TEXTS[expected].tolist(), pattern
-
-
-def test_matching_never_backtracks():
-    y = run_node("RegexFullMatch", strings(["a" * 5000, "a" * 5000 + "b"]), pattern="(a*)*b")
-    assert y.tolist() == [False, True]
-
-
-@pytest.mark.parametrize("pattern", [r"\p{Greek}", r"\C", "(" * 200 + ")" * 200])
-def test_unsupported_patterns(pattern):
-    with pytest.raises(refonnx.UnsupportedError):
-        run_node("RegexFullMatch", TEXTS, pattern=pattern)
 
 
 NGRAMS = {

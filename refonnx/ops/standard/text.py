@@ -11,7 +11,7 @@ from refonnx.ops.core.checks import broadcast_shape, require
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.numerics.lookup import positions
-from refonnx.ops.regex.automaton import Automaton
+from refonnx.ops.numerics.regex import full_matcher
 from refonnx.values.dtypes import BOOL, INT64, STRING, Array, dtype_name, zeros
 
 # Unicode's White_Space. Python's own idea of it adds four control characters.
@@ -47,7 +47,7 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 
 @exact("RegexFullMatch")
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
-    return np.fromiter(map(Automaton(pattern).matches, x.flat), BOOL, x.size).reshape(x.shape)
+    return np.fromiter(map(full_matcher(pattern), x.flat), BOOL, x.size).reshape(x.shape)
 
 
 @exact("StringNormalizer")

@@ -1,0 +1,67 @@
+"""RE2's regular expressions. Python's differ in meaning, and can take exponential time."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from refonnx.errors import ExecutionError
+from refonnx.ops.core.checks import require
+from refonnx.ops.core.context import check_deadline
+
+_MOST_BYTES = 500_000  # RE2 writes to stderr about a million terms, whatever its options say.
+_MOST_OPTIONAL = 30_000  # RE2 compiles a run of optional terms in quadratic time.
+_MOST_CLASSES = 5_000  # It spells out each Unicode class before it counts any memory.
+_MEMORY = 64 << 20  # enough for the largest repeat of the largest class
+_OPTIONAL = re.compile(r"\?|\{(\d{1,4}),(\d{1,4})\}")
+
+
+def full_matcher(pattern: str) -> Callable[[str], bool]:
+    """Tells whether a whole text matches, in time linear in the text."""
+    import re2
+
+    source = _utf8(pattern)
+    for count, most, what in (
+        (len(source), _MOST_BYTES, "bytes"),
+        (_optional_terms(pattern), _MOST_OPTIONAL, "optional repeats"),
+        (pattern.lower().count(r"\p"), _MOST_CLASSES, "Unicode classes"),
+    ):
+        require(count <= most, f"the pattern is too large: it has over {most:,} {what}")
+    options = re2.Options()
+    options.log_errors, options.max_mem = False, _MEMORY
+    # A set of one, since `fullmatch` also tracks every named group, at a cost for each byte.
+    patterns = re2.Set.FullMatchSet(options)
+    try:
+        patterns.Add(source)
+        patterns.Compile()
+    except re2.error:
+        raise ExecutionError(_why_refused(source, options)) from None
+
+    def matches(text: str) -> bool:
+        check_deadline()
+        return bool(patterns.Match(_utf8(text)))
+
+    return matches
+
+
+def _utf8(text: str) -> bytes:
+    """RE2 reads a lone surrogate as one character."""
+    return text.encode(errors="surrogatepass")
+
+
+def _optional_terms(pattern: str) -> int:
+    """As written, so a question mark with another meaning counts too."""
+    counts = _OPTIONAL.findall(pattern)
+    return sum(max(int(most) - int(least), 0) if most else 1 for least, most in counts)
+
+
+def _why_refused(source: bytes, options: Any) -> str:
+    """A set does not say, but a single pattern does."""
+    import re2
+
+    try:
+        re2.compile(source, options)
+    except re2.error as error:
+        cause, _, part = error.args[0].decode(errors="replace").partition(": ")
+        if "too large" not in cause:
+            return f"the pattern is not valid RE2: {cause}" + (f" in {part[:60]!r}" if part else "")
+    return "the pattern is too large for RE2"
