@@ -15,8 +15,7 @@ from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.output.explain import summary_of
 from refonnx.differential.report import FAULTS, Evidence, Report, Verdict, evidence_of
 from refonnx.errors import RefOnnxError
-from refonnx.runtime.functions import operator_of
-from refonnx.runtime.order import subgraphs
+from refonnx.graph.walk import operator_of, subgraphs
 from refonnx.runtime.outputs import Outputs
 from refonnx.values.dtypes import Value
 

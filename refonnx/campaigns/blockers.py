@@ -8,14 +8,14 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto
 
 from refonnx.backends import Outcome, Runner
-from refonnx.differential.submodels import Cutter
 from refonnx.errors import RefOnnxError
+from refonnx.graph.regions import Extractor
+from refonnx.graph.walk import all_nodes, nodes_of, operator_of
 from refonnx.runtime.execute import Event
-from refonnx.runtime.functions import all_nodes, nodes_of, operator_of
 from refonnx.runtime.session import Session, graph_of, run_with_hook
 from refonnx.values.dtypes import Value
 
-_Executed = tuple[NodeProto, dict[str, Value], Cutter]
+_Executed = tuple[NodeProto, dict[str, Value], Extractor]
 
 
 class Prober:
@@ -35,14 +35,14 @@ class Prober:
             return dict.fromkeys(operators, failure.message)
         found: dict[str, str] = {}
         tried = set()
-        for node, values, cutter in _executed(model, feeds):
+        for node, values, extractor in _executed(model, feeds):
             name = operator_of(node)
             inner = set(map(operator_of, all_nodes([node]))) - {name}
             # A Loop is not to blame for its body, whose nodes come before it.
             if name in found or name not in operators or not inner.isdisjoint(found):
                 continue
             tried.add(name)
-            outcome = self._alone(model, node, values, cutter)
+            outcome = self._alone(model, node, values, extractor)
             if outcome.status == failure.status:
                 untaken = _named_in(outcome.message, inner - tried)
                 found |= dict.fromkeys(untaken or [name], outcome.message)
@@ -51,14 +51,14 @@ class Prober:
         return found or dict.fromkeys(named, failure.message)
 
     def _alone(
-        self, model: ModelProto, node: NodeProto, values: dict[str, Value], cutter: Cutter
+        self, model: ModelProto, node: NodeProto, values: dict[str, Value], extractor: Extractor
     ) -> Outcome:
         key = _kind_of(model, node, values)
         if key not in self._outcomes:
             outcome, fed = Outcome("ok"), None
             # A refusal may only mean that an operand was a constant to the backend, and is no more.
             for fold_small in (False, True):
-                case = cutter.alone(node, values, fold_small=fold_small)
+                case = extractor.region([node], values, fold_small=fold_small)
                 if case is None or len(case[1]) == fed:
                     break
                 outcome, fed = self._runner.run(*case), len(case[1])
@@ -81,11 +81,9 @@ def _executed(model: ModelProto, feeds: Mapping[str, Value]) -> Iterator[_Execut
         main = set(graph_of(session).steps)
         run_with_hook(session, feeds, None, see)
     # Inside a function, a name does not mean what it means in the graph.
-    inner_imports = [entry for function in model.functions for entry in function.opset_import]
-    imports = {entry.domain: entry for entry in (*inner_imports, *model.opset_import)}
     bare = ModelProto(ir_version=model.ir_version, functions=model.functions)
-    bare.opset_import.extend(imports.values())
-    outer, inner = Cutter(model, feeds), Cutter(bare, ())
+    bare.opset_import.extend(model.opset_import)
+    outer, inner = Extractor(model, feeds), Extractor(bare, ())
     for event in events.values():
         step = event.step
         names, known = (*step.inputs, *step.outputs), (*event.inputs, *event.outputs)

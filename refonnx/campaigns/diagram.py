@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from refonnx.runtime.functions import all_nodes, operator_of
+from refonnx.graph.build import tensor_info
+from refonnx.graph.walk import backward_slice, makers_of, operator_of, reads
 
 MOST_NODES = 12
 
@@ -34,27 +35,28 @@ def diagram_of(model: ModelProto, culprit: NodeProto | None = None) -> Diagram:
     """Of a larger graph, only the nodes that lead up to the culprit, or to the end."""
     graph, everything = model.graph, list(model.graph.node)
     last = everything.index(culprit) if culprit in everything else len(everything) - 1
-    shown = everything if len(everything) <= MOST_NODES else _leading_to(everything, last)
+    shown = everything
+    if len(everything) > MOST_NODES:
+        before = backward_slice(everything[:last], reads(everything[last]))[0]
+        shown = [*before, everything[last]][-MOST_NODES:]
     nodes: list[Vertex] = []
     edges: list[Edge] = []
     made_by: dict[str, int] = {}
     sources = _sources(graph)
 
-    def add(node: Vertex, reads: list[str]) -> None:
-        for name in reads:
+    def add(node: Vertex, read: list[str]) -> None:
+        for name in read:
             if name not in made_by:
                 made_by[name] = len(nodes)
                 nodes.append(sources.get(name, Vertex("input", _text(name))))
-        edges.extend(Edge(made_by[name], len(nodes), _text(name)) for name in reads)
+        edges.extend(Edge(made_by[name], len(nodes), _text(name)) for name in read)
         nodes.append(node)
 
-    known = {*sources, *(name for node in everything for name in node.output)}
+    known = {*sources, *makers_of(everything)}
     for node in shown:
         role = "culprit" if node == culprit else "operator"
-        add(
-            Vertex(role, operator_of(node), _text(node.name)),
-            [x for x in _reads(node) if x in known],
-        )
+        read = [name for name in dict.fromkeys(reads(node)) if name in known]
+        add(Vertex(role, operator_of(node), _text(node.name)), read)
         made_by |= dict.fromkeys(node.output, len(nodes) - 1)
     for output in graph.output:
         if output.name in made_by or shown is everything:
@@ -62,25 +64,10 @@ def diagram_of(model: ModelProto, culprit: NodeProto | None = None) -> Diagram:
     return Diagram(tuple(nodes), tuple(edges), len(everything) - len(shown))
 
 
-def _reads(node: NodeProto) -> list[str]:
-    """With what its subgraphs read."""
-    return list(dict.fromkeys(name for inner in all_nodes([node]) for name in inner.input if name))
-
-
-def _leading_to(nodes: list[NodeProto], last: int) -> list[NodeProto]:
-    kept, wanted = [nodes[last]], set(_reads(nodes[last]))
-    for node in reversed(nodes[:last]):
-        if len(kept) < MOST_NODES and wanted.intersection(node.output):
-            kept.append(node)
-            wanted.update(_reads(node))
-    return kept[::-1]
-
-
 def _sources(graph: GraphProto) -> dict[str, Vertex]:
     sources = {x.name: Vertex("input", _text(x.name), _type(x)) for x in graph.input}
     for tensor in graph.initializer:
-        info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-        sources[tensor.name] = Vertex("constant", _text(tensor.name), _type(info))
+        sources[tensor.name] = Vertex("constant", _text(tensor.name), _type(tensor_info(tensor)))
     return sources
 
 

@@ -11,7 +11,7 @@ from refonnx.campaigns.diagram import Diagram, diagram_of
 from refonnx.differential.output.explain import summary_of
 from refonnx.differential.output.printing import model_text
 from refonnx.differential.report import FAULTS, Report
-from refonnx.runtime.functions import operator_of
+from refonnx.graph.walk import operator_of
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.plain import to_plain
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from refonnx.campaigns.results import Results, finding_from
 from refonnx.differential.report import Report, Verdict, evidence_of
-from refonnx.runtime.functions import nodes_of, operator_of
+from refonnx.graph.walk import nodes_of, operator_of
 
 
 def results_of(report: Report, name: str, command: Sequence[str], saved: Path | None) -> Results:

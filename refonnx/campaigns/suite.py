@@ -18,10 +18,10 @@ from onnx import ModelProto, TensorProto
 from refonnx.differential.elements import as_tensor
 from refonnx.differential.output import reproducer
 from refonnx.differential.settings import Settings
-from refonnx.differential.submodels import self_contained
 from refonnx.errors import RefOnnxError
-from refonnx.ops.core.registry import canonical_domain
-from refonnx.runtime.functions import nodes_of, operator_of
+from refonnx.graph.frame import opsets_by_domain
+from refonnx.graph.walk import initializer_names, nodes_of, operator_of
+from refonnx.runtime.load import self_contained
 from refonnx.values.datasets import decode_value, read_data_set, read_proto
 from refonnx.values.documents import read_json
 from refonnx.values.dtypes import Value
@@ -55,8 +55,8 @@ class Case:
 def _case(name: str, load: Callable[[], Content], **facts: Any) -> Case:
     model = load().model
     operators = tuple(sorted(set(map(operator_of, nodes_of(model)))))
-    opsets = {canonical_domain(entry.domain): entry.version for entry in model.opset_import}
-    return Case(name, operators, opsets.get("", 0), load, **facts)
+    default = opsets_by_domain(model.opset_import).get("")
+    return Case(name, operators, default.version if default else 0, load, **facts)
 
 
 def _with_expansions(cases: list[Case]) -> list[Case]:
@@ -117,7 +117,7 @@ def _as_value(given: Any) -> Value:
 def _network(path: Path) -> Content:
     """Its weights are constants, and the official runner feeds it a ramp from 0 to 1."""
     model, feeds = self_contained(path), {}
-    constants = {tensor.name for tensor in model.graph.initializer}
+    constants = initializer_names(model.graph)
     for value in (value for value in model.graph.input if value.name not in constants):
         shape = [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim]
         ramp = np.arange(math.prod(shape)) / math.prod(shape)
@@ -183,7 +183,7 @@ def _data_set(folder: Path, model: ModelProto) -> tuple[dict[str, Value], list[V
         [decode_value_info(value, lambda *_: None) for value in values]
         for values in (model.graph.input, model.graph.output)
     )
-    constants = {tensor.name for tensor in model.graph.initializer}
+    constants = initializer_names(model.graph)
     # Files go by position, and there is usually none for an input that has a default.
     if len(list(folder.glob("input_*.pb"))) < len(inputs):
         inputs.sort(key=lambda info: info.name in constants)

@@ -52,7 +52,7 @@ def main(args: argparse.Namespace) -> int:
     from refonnx.differential.output import reproducer
     from refonnx.differential.progress import progress_bar
     from refonnx.differential.report import FAULTS, Verdict
-    from refonnx.differential.submodels import self_contained
+    from refonnx.runtime.load import self_contained
 
     if args.model.is_dir():
         case = reproducer.load(args.model)
@@ -116,7 +116,7 @@ def _judge(
     from refonnx.differential.api import in_order
     from refonnx.differential.examine import examine
     from refonnx.differential.report import FAULTS, Verdict
-    from refonnx.differential.submodels import self_contained
+    from refonnx.runtime.load import self_contained
 
     session = Session(case.model)
     recorded = None if examiner.runner else case.recorded

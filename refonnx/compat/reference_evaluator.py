@@ -16,7 +16,7 @@ from onnx import (
 
 from refonnx.compat.wrapping import PartSession, graph_around, model_around, newest_opsets
 from refonnx.errors import FeedError, UnsupportedError
-from refonnx.runtime.functions import instantiate
+from refonnx.graph.edit import instantiate
 from refonnx.runtime.load import ModelSource, load_model
 from refonnx.runtime.session import Session, graph_of
 from refonnx.runtime.validate import decode_opsets

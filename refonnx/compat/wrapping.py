@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
 
+from refonnx.graph.walk import all_nodes, free_names
 from refonnx.ops.core.context import Run
 from refonnx.ops.core.define import KNOWN_OPSETS
 from refonnx.ops.core.registry import canonical_domain
 from refonnx.runtime.execute import Hook
-from refonnx.runtime.functions import all_nodes
-from refonnx.runtime.order import free_names
 from refonnx.runtime.session import Session
 
 

@@ -11,11 +11,10 @@ from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.progress import progress_bar
 from refonnx.differential.report import Report
 from refonnx.differential.settings import settings_from
-from refonnx.differential.submodels import self_contained
 from refonnx.errors import FeedError
 from refonnx.runtime.feeds import unknown_name
 from refonnx.runtime.limits import Limits
-from refonnx.runtime.load import ModelSource
+from refonnx.runtime.load import ModelSource, self_contained
 from refonnx.runtime.session import Feeds
 from refonnx.values.dtypes import Value
 

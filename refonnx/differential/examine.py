@@ -14,11 +14,11 @@ from refonnx.differential.open_points import BY_OPERATOR
 from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.report import Evidence, Report, Verdict, evidence_of
 from refonnx.differential.settings import Settings
-from refonnx.differential.submodels import Cutter
 from refonnx.errors import ModelError, ModelWarning
+from refonnx.graph.regions import Extractor
+from refonnx.graph.walk import operator_of, stored_nodes
 from refonnx.runtime.execute import observe
 from refonnx.runtime.feeds import release
-from refonnx.runtime.functions import all_nodes, operator_of
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.plan import Step, plan_for
@@ -126,8 +126,7 @@ def _end_to_end(
 def _conventions(subject: _Subject, discrepancy: Discrepancy) -> tuple[str, ...]:
     """The conventions that, if waived, would mask the worst element."""
     model, waived = subject.model, subject.examiner.settings.waive
-    nodes = all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)])
-    operators = set(map(operator_of, nodes))
+    operators = set(map(operator_of, stored_nodes(model)))
     points = {p.name for name in operators for p in BY_OPERATOR.get(name, ()) if p.is_convention}
 
     def masks(name: str) -> bool:
@@ -172,12 +171,12 @@ def _replays(
 ) -> Iterator[tuple[Step, dict[str, Value], Report | None]]:
     """Each node as a model of its own, on the oracle's values, so that no error adds up."""
     quiet = replace(subject.examiner, progress=no_progress)
-    cutter = Cutter(subject.model, subject.feeds)
+    extractor = Extractor(subject.model, subject.feeds)
     for done, (step, values) in enumerate(_values_at(subject, steps)):
         subject.examiner.progress("checking node by node", done, len(steps))
         report = None
         for fold_small in (False, True):
-            case = cutter.alone(step.node, values, fold_small=fold_small)
+            case = extractor.region([step.node], values, fold_small=fold_small)
             if case is None or (report is not None and len(case[1]) == len(report.feeds)):
                 break
             try:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from refonnx.graph.walk import operator_of
 from refonnx.runtime.bind import Site, bind
 from refonnx.runtime.execute import Event
-from refonnx.runtime.functions import operator_of
 from refonnx.values.dtypes import FLOAT64, Array, Value, is_float, is_integer
 from refonnx.values.rounding import round_to
 

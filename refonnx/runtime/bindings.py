@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, NodeProto
 
+from refonnx.graph.walk import callee
 from refonnx.ops.core.registry import Kernel, Operator, candidates, is_built_in
 from refonnx.ops.core.signature import TypeKey
-from refonnx.runtime import functions
 from refonnx.runtime.bind import Site
 from refonnx.runtime.declarations import Types
 from refonnx.runtime.plan import Call, Step
@@ -66,7 +66,7 @@ def key_of(
     attributes = _attributes_key(node) if node.attribute else ()
     if attributes is None or "" in outputs:
         return None
-    if compiler.local_functions and functions.callee(node) in compiler.local_functions:
+    if compiler.local_functions and callee(node) in compiler.local_functions:
         return None
     opset, choices = compiler.opsets.get(domain), candidates(compiler.registries, domain, name)
     options = compiler.kernels, compiler.unrounded

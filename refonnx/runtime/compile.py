@@ -8,6 +8,9 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
+from refonnx.graph.edit import instantiate
+from refonnx.graph.order import in_order
+from refonnx.graph.walk import callee, free_names, index_functions
 from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.registry import (
     Operator,
@@ -26,7 +29,6 @@ from refonnx.runtime.declarations import Types, checked_output, input_type, unro
 from refonnx.runtime.execute import Body, at_node
 from refonnx.runtime.limits import MAX_PASSED_BYTES
 from refonnx.runtime.load import require_text
-from refonnx.runtime.order import free_names, in_order
 from refonnx.runtime.plan import Graph, Step
 from refonnx.runtime.resolve import resolve, unknown_operators
 from refonnx.runtime.scope import Compiler
@@ -50,7 +52,7 @@ def _compile_model(model: ModelProto, compiler: Compiler) -> Graph:
     if not compiler.opsets and model.ir_version in (1, 2):  # from before there were imports
         compiler.opsets = {"": 1}
     if model.functions:
-        compiler.local_functions = functions.index_functions(model.functions)
+        compiler.local_functions = index_functions(model.functions)
         functions.check_expansion(model.graph, compiler.local_functions)
     violations.check_imports(model, compiler.opsets.keys(), compiler.registries)
     try:
@@ -146,7 +148,7 @@ def compile_node(
         inputs.pop()
     version = None
     try:
-        if function := compiler.local_functions.get(functions.callee(node)):
+        if function := compiler.local_functions.get(callee(node)):
             step, results = _function_step(node, function, compiler, types)
         else:
             operator, kernels, signature, version = resolve(node, compiler)
@@ -221,7 +223,7 @@ def _compile_function(
 ) -> Body:
     """The function's body, for the call that `node` makes."""
     opsets = compiler.opsets | validate.decode_opsets(function.opset_import)
-    proto = functions.instantiate(function, node.attribute)
+    proto = instantiate(function, node.attribute)
     if any(attribute.HasField("g") for attribute in node.attribute):
         # A graph that calls pass on as an attribute can double at each, unseen by the first count.
         compiler.passed_bytes[0] += proto.ByteSize()

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import NodeProto
 
 from refonnx.errors import ExecutionError, LimitError, RefOnnxError
+from refonnx.graph.walk import node_label
 from refonnx.ops.core.context import CURRENT_RUN, Run, check_deadline
 from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.limits import MAX_NESTING, check_operands, check_results
@@ -146,13 +147,6 @@ class Body:
             raise ExecutionError(f"the body takes {len(self.inputs)} inputs but gets {len(inputs)}")
         given = {info.name: value for info, value in zip(self.inputs, inputs, strict=True)}
         return self._start | given
-
-
-def node_label(node: NodeProto) -> str:
-    """How to find a node: by its name, or failing that by what it makes."""
-    if node.name:
-        return f"node {node.name!r}"
-    return f"the node that makes {next(filter(None, node.output), '')!r}"
 
 
 def at_node(

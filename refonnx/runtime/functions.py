@@ -1,58 +1,19 @@
-"""Function bodies, as graphs: a model's own, and those in operator schemas."""
+"""How far a model's own functions expand, and the functions in operator schemas."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
+from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, helper
 
 from refonnx.errors import LimitError, ModelError, UnsupportedError
-from refonnx.ops.core.registry import canonical_domain, qualified_name
+from refonnx.graph.walk import FunctionKey, all_nodes, callee
+from refonnx.ops.core.registry import qualified_name
 from refonnx.ops.core.signature import TypeKey
 from refonnx.runtime.limits import MAX_EXPANDED_NODES, MAX_NESTING
-from refonnx.runtime.order import subgraphs
 from refonnx.values.dtypes import code_of
 
-FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name, overload
 OpSchema: TypeAlias = Any  # onnx's stubs leave out the accessors of function bodies.
-
-
-def callee(node: NodeProto) -> FunctionKey:
-    return canonical_domain(node.domain), node.op_type, node.overload
-
-
-def operator_of(node: NodeProto) -> str:
-    return qualified_name(canonical_domain(node.domain), node.op_type)
-
-
-def nodes_of(model: ModelProto) -> Iterator[NodeProto]:
-    """At any depth, with the body of a model's own function in place of the calls to it."""
-    functions, pending = index_functions(model.functions), [model.graph.node]
-    seen = set()
-    while pending:
-        for node in all_nodes(pending.pop()):
-            if (key := callee(node)) not in functions:
-                yield node
-            elif key not in seen:
-                seen.add(key)
-                pending.append(functions[key].node)
-
-
-def index_functions(functions: Iterable[FunctionProto]) -> dict[FunctionKey, FunctionProto]:
-    index: dict[FunctionKey, FunctionProto] = {}
-    for function in functions:
-        key = canonical_domain(function.domain), function.name, function.overload
-        if index.setdefault(key, function) != function:
-            raise ModelError(f"duplicate function: {qualified_name(*key[:2])} is defined twice")
-    return index
-
-
-def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """The nodes, and those of their subgraphs at any depth."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from all_nodes(graph.node)
 
 
 def check_expansion(graph: GraphProto, functions: dict[FunctionKey, FunctionProto]) -> None:
@@ -76,25 +37,6 @@ def check_expansion(graph: GraphProto, functions: dict[FunctionKey, FunctionProt
         raise LimitError(
             f"functions expand to {total:,} nodes, over the limit of {MAX_EXPANDED_NODES:,}"
         )
-
-
-def instantiate(function: FunctionProto, attributes: Iterable[AttributeProto]) -> GraphProto:
-    """The body for one call, with its attribute references resolved."""
-    given = {attribute.name: attribute for attribute in (*function.attribute_proto, *attributes)}
-    graph = GraphProto(name=function.name, node=function.node)
-    for name in function.input:
-        graph.input.add(name=name)
-    for name in function.output:
-        graph.output.add(name=name)
-    for node in list(all_nodes(graph.node)):
-        for attribute in [a for a in node.attribute if a.ref_attr_name]:
-            name = attribute.name
-            if attribute.ref_attr_name in given:
-                attribute.CopyFrom(given[attribute.ref_attr_name])
-                attribute.name = name
-            else:
-                node.attribute.remove(attribute)  # The operator's own default then applies.
-    return graph
 
 
 def has_function_body(schema: OpSchema) -> bool:

@@ -9,11 +9,13 @@ from typing import TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
+from refonnx.graph.walk import stored_tensors
 from refonnx.values.external import ExternalData
 from refonnx.values.files import impostor, read_file, require_file
+from refonnx.values.tensors import decode_tensor
 from refonnx.values.text import decode_text
 
 ModelSource: TypeAlias = ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
@@ -43,6 +45,22 @@ def load_model(source: ModelSource) -> tuple[ModelProto, ExternalData | None]:
             f"which ends at IR version {onnx.IR_VERSION}"
         )
     return model, external
+
+
+def self_contained(source: ModelSource) -> ModelProto:
+    """Our own copy of a model, with its external data inside, as a backend is given it."""
+    loaded, external = load_model(source)
+    model = ModelProto()
+    model.CopyFrom(loaded)
+    if external is None:
+        return model
+    size = 0
+    for tensor in [t for t in stored_tensors(model) if t.data_location == TensorProto.EXTERNAL]:
+        array = decode_tensor(tensor, external)
+        if (size := size + array.nbytes) > _LARGEST_MESSAGE:
+            raise LimitError("a backend is given one ModelProto, which cannot hold over 2 GB")
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    return model
 
 
 def _read(path: Path) -> ModelProto:

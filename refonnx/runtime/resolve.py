@@ -5,6 +5,7 @@ from dataclasses import replace
 from onnx import ModelProto, NodeProto
 
 from refonnx.errors import RefOnnxError, UnsupportedError
+from refonnx.graph.walk import callee, operator_of, through_functions
 from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.registry import (
     Kernel,
@@ -37,22 +38,18 @@ def resolve(
 def unknown_operators(model: ModelProto, compiler: Compiler) -> list[str]:
     """Those of the graph, of its subgraphs and of the functions that it calls."""
     unknown: dict[str, None] = {}
-    uncalled = dict(compiler.local_functions)
-    pending = [(model.graph.node, compiler)]
-    while pending:
-        nodes, scope = pending.pop()
-        for node in functions.all_nodes(nodes):
-            key = functions.callee(node)
-            if function := uncalled.pop(key, None):
-                opsets = compiler.opsets | validate.decode_opsets(function.opset_import)
-                pending.append((function.node, replace(compiler, opsets=opsets)))
-            elif key not in compiler.local_functions:
-                try:
-                    operator, _, signature, _ = _lookup(node, scope)
-                except RefOnnxError:
-                    continue  # The fault is not the operator's.
-                if not _is_defined(operator, signature):
-                    unknown[qualified_name(*key[:2])] = None
+    for node, function in through_functions(model.graph.node, compiler.local_functions):
+        if callee(node) in compiler.local_functions:
+            continue
+        own = validate.decode_opsets(function.opset_import if function else ())
+        try:
+            operator, _, signature, _ = _lookup(
+                node, replace(compiler, opsets=compiler.opsets | own)
+            )
+        except RefOnnxError:
+            continue  # The fault is not the operator's.
+        if not _is_defined(operator, signature):
+            unknown[operator_of(node)] = None
     return list(unknown)
 
 

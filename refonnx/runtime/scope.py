@@ -7,10 +7,10 @@ from typing import Any
 from onnx import FunctionProto, NodeProto
 
 from refonnx.errors import LimitError
+from refonnx.graph.walk import FunctionKey
 from refonnx.ops.core.registry import (
     Registry,
 )
-from refonnx.runtime import functions
 from refonnx.runtime.limits import MAX_NESTING
 from refonnx.values.external import ExternalData
 
@@ -24,7 +24,7 @@ class Compiler:
     unrounded: bool
     external: ExternalData | None
     opsets: dict[str, int] = field(default_factory=dict)
-    local_functions: dict[functions.FunctionKey, FunctionProto] = field(default_factory=dict)
+    local_functions: dict[FunctionKey, FunctionProto] = field(default_factory=dict)
     depth: int = 0
     path: str = ""  # the outputs of the nodes around it, which tell it from others like it
     passed_bytes: list[int] = field(default_factory=lambda: [0])  # shared with nested ones

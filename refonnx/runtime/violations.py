@@ -10,10 +10,10 @@ import numpy as np
 from onnx import GraphProto, ModelProto
 
 from refonnx.errors import ModelError, ModelWarning
+from refonnx.graph.walk import stored_nodes
 from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.registry import Registry, entries
 from refonnx.ops.core.signature import TypeKey
-from refonnx.runtime.functions import all_nodes
 from refonnx.runtime.plan import Call, Step
 from refonnx.runtime.validate import NEWEST_OPSETS
 from refonnx.values.dtypes import Value, dtype_name
@@ -70,9 +70,8 @@ def check_imports(model: ModelProto, imported: Set[str], known: Sequence[Registr
         return
     unused -= {function.domain for function in model.functions}
     unused -= {entry.domain for registry in known for entry in entries(registry)}
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        if unused:
-            unused -= {node.domain for node in all_nodes(nodes)}
+    if unused:
+        unused -= {node.domain for node in stored_nodes(model)}
     for domain in sorted(unused, key=str):
         tolerate(f"the unknown domain {domain!r} is imported but not used")
 

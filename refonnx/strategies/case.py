@@ -1,13 +1,12 @@
 """A model with its feeds, which prints as code that makes it again."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, TensorProto, helper, parser, printer
+from onnx import ModelProto, helper, parser, printer
 
-from refonnx.runtime.functions import all_nodes
+from refonnx.graph.walk import stored_nodes, stored_tensors
 from refonnx.values.dtypes import STRING, Value, bit_width, is_float
 from refonnx.values.tensors import decode_tensor
 
@@ -41,21 +40,11 @@ def _escaped(line: str) -> str:
     return line if line.isprintable() else repr(line)
 
 
-def _attributes(model: ModelProto) -> Iterator[AttributeProto]:
-    return (attribute for node in all_nodes(model.graph.node) for attribute in node.attribute)
-
-
-def _tensors(model: ModelProto) -> Iterator[TensorProto]:
-    yield from model.graph.initializer
-    for attribute in _attributes(model):
-        yield from [attribute.t] if attribute.HasField("t") else attribute.g.initializer
-
-
 def _printable(model: ModelProto) -> ModelProto:
     """The printer leaves out the raw data of some types."""
     copy = ModelProto()
     copy.CopyFrom(model)
-    for tensor in _tensors(copy):
+    for tensor in stored_tensors(copy):
         x = decode_tensor(tensor)
         if x.dtype.kind == "c" or bit_width(x.dtype) < 8:
             tensor.CopyFrom(helper.make_tensor(tensor.name, tensor.data_type, x.shape, x.ravel()))
@@ -66,8 +55,8 @@ def _reads_back(text: str, model: ModelProto) -> bool:
     """ONNX text cannot spell every model, and older printers round numbers."""
 
     def numbers(proto: ModelProto) -> list[str]:
-        floats = [repr([a.f, *a.floats]) for a in _attributes(proto)]
-        return floats + [_value_code(decode_tensor(tensor)) for tensor in _tensors(proto)]
+        floats = [repr([a.f, *a.floats]) for node in stored_nodes(proto) for a in node.attribute]
+        return floats + [_value_code(decode_tensor(tensor)) for tensor in stored_tensors(proto)]
 
     try:
         return text.replace("\n", "").isprintable() and (

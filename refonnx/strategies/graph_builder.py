@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from onnx import GraphProto, NodeProto
 
+from refonnx.graph.build import attribute_proto, value_info
 from refonnx.ops.core.registry import BUILT_IN
 from refonnx.ops.core.signature import NOTHING, TypeKey
 from refonnx.runtime.compile import compile_node
@@ -14,7 +15,6 @@ from refonnx.runtime.execute import at_node
 from refonnx.runtime.scope import Compiler
 from refonnx.strategies.choices import Choices, Odds
 from refonnx.strategies.options import Combination, Options, Schema, schema_at
-from refonnx.strategies.protos import attribute_proto, value_info
 from refonnx.strategies.shapes import MOST_ELEMENTS
 from refonnx.values.dtypes import Array, DType, Value
 from refonnx.values.types import Shape, ValueType

@@ -4,6 +4,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, numpy_helper
 
 from refonnx.errors import ModelError
+from refonnx.graph.build import lowest_ir_version, value_info
 from refonnx.ops.core.context import Run
 from refonnx.runtime.execute import active
 from refonnx.strategies.arrays import mostly_finite
@@ -13,7 +14,6 @@ from refonnx.strategies.graph_builder import AddedNode, GraphBuilder, Model
 from refonnx.strategies.node_builder import add_node, draw_operator
 from refonnx.strategies.options import Combination, Options, Schema
 from refonnx.strategies.patterns import add_pattern
-from refonnx.strategies.protos import lowest_ir_version, value_info
 
 _SYMBOLIC_SIZES = ({2}, {3}, {2, 3, 4}, set(range(2, 66)), set(range(66)))
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from refonnx.errors import FeedError, UnsupportedError
+from refonnx.graph.walk import initializer_names
 from refonnx.ops.core.context import Run
 from refonnx.runtime.execute import active
 from refonnx.runtime.load import ModelSource, load_model
@@ -89,7 +90,7 @@ def _read(model: ModelSource) -> tuple[list[ValueInfo], Graph | None]:
     except UnsupportedError:
         with active(Run()):
             proto = load_model(model)[0].graph
-        defaults = {tensor.name for tensor in proto.initializer}
+        defaults = initializer_names(proto)
         return [decode_value_info(x) for x in proto.input if x.name not in defaults], None
     return session.inputs, graph_of(session)
 

@@ -5,17 +5,16 @@ those that make its operands.
 """
 
 import numpy as np
-from onnx import ModelProto, checker, helper, numpy_helper
-from onnx.shape_inference import InferenceError
 
 from refonnx.errors import RefOnnxError
-from refonnx.runtime.order import reads
+from refonnx.graph.build import passes_checker
+from refonnx.graph.regions import Extractor
+from refonnx.graph.walk import makers_of, reads
 from refonnx.runtime.session import Session
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Choices
 from refonnx.strategies.grow import draw_case
 from refonnx.strategies.options import Options
-from refonnx.values.dtypes import code_of
 
 
 def draw_shrinkable(options: Options, choices: Choices) -> Case:
@@ -32,35 +31,18 @@ def draw_shrinkable(options: Options, choices: Choices) -> Case:
 def _last_node_alone(case: Case, *, constant_operands: bool) -> Case:
     """What earlier nodes computed becomes inputs, or constants. Or `case`, if that is not valid."""
     *earlier, last = case.model.graph.node
-    read, made = set(reads(last)), {name for node in earlier for name in node.output if name}
-    if not earlier or made.issuperset(output.name for output in case.model.graph.output):
+    made, outputs = makers_of(earlier), case.model.graph.output
+    if not earlier or all(output.name in made for output in outputs):
         return case
-    model = ModelProto()
-    model.CopyFrom(case.model)
-    graph = model.graph
-    del graph.node[:-1], graph.value_info[:]
-    for values, kept in (
-        (graph.input, read),
-        (graph.initializer, read),
-        (graph.output, last.output),
-    ):
-        for index in reversed(range(len(values))):
-            if values[index].name not in kept:
-                del values[index]
-    feeds = {name: value for name, value in case.feeds.items() if name in read}
-    for name, value in Session(case.model).run(case.feeds, sorted(read & made)).items():
-        if not isinstance(value, np.ndarray):
-            return case
-        if constant_operands:
-            graph.initializer.append(numpy_helper.from_array(value, name))
-        else:
-            graph.input.append(
-                helper.make_tensor_value_info(name, code_of(value.dtype), value.shape)
-            )
-            feeds[name] = value
+    computed = dict(Session(case.model).run(case.feeds, sorted(made.keys() & reads(last))).items())
+    values, fold = case.feeds | computed, computed if constant_operands else ()
+    alone = Extractor(case.model, values).region([last], values, outputs=(), fold=fold)
+    if alone is None or not all(isinstance(x, np.ndarray) for x in computed.values()):
+        return case
+    model, feeds = alone
+    model.graph.output.extend(output for output in outputs if output.name in last.output)
     try:
-        checker.check_model(model, full_check=True)
         Session(model, strict=True).run(feeds)
-    except (checker.ValidationError, InferenceError, RefOnnxError):
+    except RefOnnxError:
         return case
-    return Case(model, feeds)
+    return Case(model, feeds) if passes_checker(model) else case

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import refonnx
-from refonnx.runtime.functions import all_nodes
+from refonnx.graph.walk import all_nodes
 
 
 def run(model, feeds, *, lacks="", wrong="", raises="", aborts="", hangs="", by=1, mark=""):

@@ -7,7 +7,7 @@ import pytest
 import refonnx
 from refonnx.differential.report import evidence_of
 from refonnx.differential.shrink import ShrinkLimits, cause_of, shrink
-from refonnx.runtime.functions import all_nodes
+from refonnx.graph.walk import all_nodes
 from tests.differential.faulty import cosine
 from tests.support import parse, run_onnxruntime
 

@@ -3,9 +3,8 @@
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
+from refonnx.graph.walk import all_nodes, subgraphs
 from refonnx.ops.core.schemas import signature_of
-from refonnx.runtime.functions import all_nodes
-from refonnx.runtime.order import subgraphs
 from refonnx.values.dtypes import DTYPES_BY_NAME, code_of
 
 INTEGERS = [0, 0, 1, -1, -1, 2, -2, 3, 4, 5, 7, 64, 65, -100, 1000]

@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from refonnx.differential.report import Report, Verdict, evidence_of
 from refonnx.differential.shrink import cause_of
-from refonnx.runtime.functions import all_nodes, operator_of
+from refonnx.graph.walk import all_nodes, operator_of
 
 SHOWN_WORDS, MOST_WORDS = 16, 100
 MOST_CHARACTERS = 4000

@@ -24,12 +24,13 @@ from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.output.explain import decisive
 from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
 from refonnx.differential.shrink import ShrinkLimits, shrink
-from refonnx.differential.shrink.draft import Draft, Role
 from refonnx.differential.shrink.failure import is_vaguer
 from refonnx.differential.shrink.shapes import data_leaves
 from refonnx.differential.shrink.validity import is_valid
-from refonnx.differential.submodels import Cutter
 from refonnx.errors import RefOnnxError
+from refonnx.graph.editable import EditableModel, Role
+from refonnx.graph.frame import Frame
+from refonnx.graph.regions import Extractor
 from refonnx.runtime.session import Session
 from refonnx.values.dtypes import Array, Value, zeros
 
@@ -69,9 +70,10 @@ def _failing_constant(report: Report) -> Report | None:
     examiner, nodes = evidence_of(report).examiner, report.model.graph.node
     if report.verdict != Verdict.ERROR or len(nodes) == 1:
         return None
+    extractor = Extractor(report.model, report.feeds)
     for node in (node for node in nodes if node.op_type == "Constant"):
         values = Session(report.model).run(report.feeds, list(node.output))
-        case = Cutter(report.model, report.feeds).alone(node, dict(values.items()))
+        case = extractor.region([node], dict(values.items()))
         if case and _alike(alone := examine(examiner, *case, locate=False), report):
             return alone
     return None
@@ -85,11 +87,11 @@ def _least_pattern(report: Report) -> Report:
     return decisive(shrink(report, ShrinkLimits(calls, seconds=3600)))
 
 
-def draft_of(report: Report) -> Draft:
+def draft_of(report: Report) -> EditableModel:
     """With the declarations that the model has, since the failure may need them."""
     dims = (dim for x in report.model.graph.output for dim in x.type.tensor_type.shape.dim)
     sized = all(dim.HasField("dim_value") for dim in dims)
-    return replace(Draft.of(report.model, report.feeds), symbolic=True, sized=sized)
+    return replace(EditableModel.of(report.model, report.feeds), symbolic=True, sized=sized)
 
 
 def traits_in(report: Report) -> list[str]:
@@ -168,7 +170,7 @@ def _run_control(report: Report, operator: str, x: Array) -> Report | None:
     nodes = tuple(helper.make_node(operator, [name, *more], [f"{name}_out"]) for name in "xc")
     leaves = {"x": x, "c": x, "zeros": zeros(x.shape, x.dtype)}
     roles: dict[str, Role] = {"x": "input", "c": "initializer", "zeros": "input"}
-    draft = Draft(report.model, nodes, ("x_out", "c_out"), leaves, roles).pruned()
+    draft = EditableModel(Frame.of(report.model), nodes, ("x_out", "c_out"), leaves, roles).pruned()
     model = draft.as_model()
     draft.declare_outputs(model, dict.fromkeys(draft.outputs, x))
     try:

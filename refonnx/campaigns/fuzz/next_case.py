@@ -14,7 +14,7 @@ from refonnx.campaigns.fuzz.causes import Cause
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import Scope
 from refonnx.campaigns.fuzz.traits import traits_of
-from refonnx.differential.shrink.draft import Draft
+from refonnx.graph.editable import EditableModel
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Odds, SeededChoices
 from refonnx.strategies.grow import draw_case, generate_labelled
@@ -105,7 +105,7 @@ class CaseSource:
 
 def _single(options: Options, choices: SeededChoices) -> FuzzCase:
     case, labels = draw_case(options, choices)
-    draft = Draft.of(*case)
+    draft = EditableModel.of(*case)
     operands = (item for node in draft.nodes for item in enumerate(node.input[1:4], 1))
     fed = {f"operand {position} fed" for position, name in operands if name in case.feeds}
     return FuzzCase(case, tuple(labels.values()), (*traits_of(draft), *sorted(fed)))

@@ -8,9 +8,10 @@ import ml_dtypes
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
-from refonnx.differential.shrink.draft import Draft, copy_of
 from refonnx.differential.shrink.shapes import data_leaves, operand_names
-from refonnx.runtime.functions import operator_of
+from refonnx.graph.edit import copy_of
+from refonnx.graph.editable import EditableModel
+from refonnx.graph.walk import operator_of
 from refonnx.strategies.rulebook import rules
 from refonnx.values.dtypes import (
     FLOAT32,
@@ -49,7 +50,7 @@ def type_class(dtype: DType) -> str:
     return "string" if dtype == STRING else "complex" if dtype.kind == "c" else "bool"
 
 
-def traits_of(draft: Draft, results: Iterable[Value] = ()) -> list[str]:
+def traits_of(draft: EditableModel, results: Iterable[Value] = ()) -> list[str]:
     """In the order in which they are best taken away: the type last, since values depend on it."""
     data = list(data_leaves(draft).values())
     found = {trait for x in data for trait in traits_of_tensor(x)}
@@ -84,9 +85,9 @@ def _special_elements(x: Array) -> dict[str, Array]:
     }
 
 
-def _attribute_traits(draft: Draft, node: NodeProto) -> dict[str, str]:
+def _attribute_traits(draft: EditableModel, node: NodeProto) -> dict[str, str]:
     """By attribute name."""
-    declared = getattr(draft.schema(node), "attributes", {})
+    declared = getattr(draft.frame.schema(node), "attributes", {})
     traits = {}
     for attribute in node.attribute:
         name = attribute.name
@@ -102,7 +103,7 @@ def _attribute_traits(draft: Draft, node: NodeProto) -> dict[str, str]:
     return traits
 
 
-def _negative_operands(draft: Draft) -> dict[str, str]:
+def _negative_operands(draft: EditableModel) -> dict[str, str]:
     return {
         name: f"negative {formal}"
         for name, formal in operand_names(draft).items()
@@ -110,11 +111,14 @@ def _negative_operands(draft: Draft) -> dict[str, str]:
     }
 
 
-def _typed_leaves(draft: Draft) -> list[str]:
+def _typed_leaves(draft: EditableModel) -> list[str]:
     """The tensors that have the element type which counts as their node's."""
     names = []
     for node in draft.nodes:
-        formals, rule = getattr(draft.schema(node), "inputs", ()), rules().get(operator_of(node))
+        formals, rule = (
+            getattr(draft.frame.schema(node), "inputs", ()),
+            rules().get(operator_of(node)),
+        )
         if formals and rule and rule.typed_by >= 0:
             variables = [formals[min(i, len(formals) - 1)].type_str for i in range(len(node.input))]
             main = formals[min(rule.typed_by, len(formals) - 1)].type_str
@@ -124,7 +128,7 @@ def _typed_leaves(draft: Draft) -> list[str]:
     return [name for name in names if isinstance(draft.leaves.get(name), np.ndarray)]
 
 
-def without(draft: Draft, trait: str) -> Iterator[Draft]:
+def without(draft: EditableModel, trait: str) -> Iterator[EditableModel]:
     """Drafts that may lack the trait, the closest first. The oracle may refuse any of them."""
     if trait == EMPTY:
         yield _changed(draft, data_leaves(draft), _filled)
@@ -142,7 +146,9 @@ def without(draft: Draft, trait: str) -> Iterator[Draft]:
         yield replace(draft, nodes=tuple(_reset(draft, node, trait) for node in draft.nodes))
 
 
-def _changed(draft: Draft, names: Iterable[str], change: Callable[[Array], Any]) -> Draft:
+def _changed(
+    draft: EditableModel, names: Iterable[str], change: Callable[[Array], Any]
+) -> EditableModel:
     return draft.with_leaves({name: np.asarray(change(draft.leaves[name])) for name in names})
 
 
@@ -170,7 +176,7 @@ def _least_integers(x: Array) -> Array:
     return np.clip(x, -2 if x.dtype.kind == "i" else 0, 2) if x.dtype.kind in "iu" else x
 
 
-def _reset(draft: Draft, node: NodeProto, trait: str) -> NodeProto:
+def _reset(draft: EditableModel, node: NodeProto, trait: str) -> NodeProto:
     plain, traits = copy_of(node), _attribute_traits(draft, node)
     for position, attribute in reversed(list(enumerate(plain.attribute))):
         if traits.get(attribute.name) != trait:

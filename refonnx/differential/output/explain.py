@@ -13,8 +13,7 @@ from refonnx.differential.judge import Discrepancy, Element
 from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.report import Report, Verdict, evidence_of
 from refonnx.differential.tolerance.formats import format_of
-from refonnx.runtime.execute import node_label
-from refonnx.runtime.functions import operator_of
+from refonnx.graph.walk import node_label, operator_of
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.dtypes import Value

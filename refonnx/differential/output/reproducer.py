@@ -23,8 +23,8 @@ from refonnx.differential.output.explain import FORMAT
 from refonnx.differential.output.printing import model_text
 from refonnx.differential.report import Report, evidence_of
 from refonnx.differential.settings import Settings, settings_from
-from refonnx.differential.submodels import self_contained
 from refonnx.errors import RefOnnxError
+from refonnx.runtime.load import self_contained
 from refonnx.runtime.session import Session, graph_of
 from refonnx.values.datasets import encode_value, read_data_set, write_data_set
 from refonnx.values.dtypes import Value

@@ -2,15 +2,20 @@
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
 from refonnx.differential.judge import Element
 from refonnx.differential.report import Report, Verdict, evidence_of
-from refonnx.runtime.functions import all_nodes, callee, index_functions, operator_of
+from refonnx.graph.walk import (
+    all_nodes,
+    index_functions,
+    operator_of,
+    stored_nodes,
+    through_functions,
+)
 
 CLEAR = 16  # times its tolerance: an error this large is beyond doubt, and may not get smaller
 SLACK = 0.9  # of a lesser error must remain, since tolerances move a little as a model shrinks
@@ -31,8 +36,9 @@ class Failure:
 
     @classmethod
     def of(cls, report: Report) -> Self:
-        inside = [] if report.culprit is None else _within(report.culprit, report.model)
-        operators = frozenset(map(operator_of, inside))
+        culprits = [] if report.culprit is None else [report.culprit]
+        inside = through_functions(culprits, index_functions(report.model.functions))
+        operators = frozenset(operator_of(node) for node, _ in inside)
         return cls(report, _names(report.model), operators, min(CLEAR, SLACK * _excess(report)))
 
     def may_lie_in(self, model: ModelProto) -> bool:
@@ -91,17 +97,8 @@ def _excess(report: Report) -> float:
     return discrepancy.worst[0].distance / discrepancy.worst[0].allowed
 
 
-def _within(node: NodeProto, model: ModelProto) -> Iterator[NodeProto]:
-    """The node, and all that its subgraphs and the functions that it calls hold."""
-    functions, waiting = index_functions(model.functions), [node]
-    while waiting:
-        for inner in all_nodes([waiting.pop()]):
-            yield inner
-            if function := functions.pop(callee(inner), None):
-                waiting += function.node
-
-
 def _names(model: ModelProto) -> frozenset[str]:
-    nodes = all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)])
-    names = (name for node in nodes for name in (node.name, *node.input, *node.output))
+    names = (
+        name for node in stored_nodes(model) for name in (node.name, *node.input, *node.output)
+    )
     return frozenset(name for name in names if name.strip())

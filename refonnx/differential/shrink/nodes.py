@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto, defs
+from onnx import defs
 
 from refonnx.differential.report import evidence_of
-from refonnx.differential.shrink.draft import Draft, copy_of
 from refonnx.differential.shrink.search import Move, State
-from refonnx.runtime.functions import all_nodes
-from refonnx.runtime.order import reads, subgraphs
+from refonnx.graph.edit import copy_of, renamed
+from refonnx.graph.editable import EditableModel
+from refonnx.graph.walk import foldable, makers_of, reads, subgraphs
 from refonnx.values.dtypes import Value
 
 _OPTION = defs.OpSchema.FormalParameterOption
@@ -41,11 +41,12 @@ def fewer_nodes(state: State) -> Iterator[Move]:
     draft = state.draft
     if len(draft.nodes) < 2:
         return
-    values, foldable = state.values(), _foldable(draft)
+    values, constants = state.values(), draft.leaves.keys() - draft.feeds
+    known = foldable(draft.nodes, constants, draft.frame.functions, shapes=True)
     for run in runs_of(len(draft.nodes)):
         rest, cut = _without(draft, run, values)
         tensors = {name: x for name, x in cut.items() if isinstance(x, np.ndarray)}
-        folded = {name: x for name, x in tensors.items() if name in foldable}
+        folded = {name: x for name, x in tensors.items() if name in known}
         key = tuple(name for node in draft.nodes[run] for name in node.output)
         yield (key, "as they were"), rest.with_leaves(folded, "initializer")
         if run.stop - run.start == 1:
@@ -54,25 +55,16 @@ def fewer_nodes(state: State) -> Iterator[Move]:
 
 
 def _without(
-    draft: Draft, run: slice, values: Mapping[str, Value]
-) -> tuple[Draft, dict[str, Value]]:
+    draft: EditableModel, run: slice, values: Mapping[str, Value]
+) -> tuple[EditableModel, dict[str, Value]]:
     kept, dropped = (*draft.nodes[: run.start], *draft.nodes[run.stop :]), draft.nodes[run]
-    made = {name for node in kept for name in node.output if name}
+    made = makers_of(kept)
     read = {name for node in kept for name in reads(node) if name}
     # A value that is still read stays hidden, since exposing it would switch a fusion off.
     loose = [name for node in dropped for name in reads(node) if name not in read]
     outputs = tuple(name for name in dict.fromkeys([*draft.outputs, *loose]) if name in made)
     cut = {name: values[name] for node in dropped for name in node.output if name in read}
     return replace(draft, nodes=kept, outputs=outputs).with_leaves(cut, "input"), cut
-
-
-def _foldable(draft: Draft) -> set[str]:
-    """The values that a compiler knows before the model runs."""
-    known = {"", *(name for name in draft.leaves if draft.roles[name] != "input")}
-    for node in draft.nodes:
-        if known.issuperset(reads(node)) or node.op_type in ("Shape", "Size"):
-            known.update(node.output)
-    return known
 
 
 def bypasses(state: State) -> Iterator[Move]:
@@ -83,16 +75,7 @@ def bypasses(state: State) -> Iterator[Move]:
             result = node.output[0]
             others = (*draft.nodes[:index], *draft.nodes[index + 1 :])
             if len(node.output) == 1 and result not in draft.outputs:
-                nodes = tuple(renamed(others, {result: operand}))
-                yield (result, operand), replace(draft, nodes=nodes)
-
-
-def renamed(nodes: Sequence[NodeProto], names: Mapping[str, str]) -> list[NodeProto]:
-    """Copies that read other names, in their subgraphs too."""
-    copies = [copy_of(node) for node in nodes]
-    for node in all_nodes(copies):
-        node.input[:] = [names.get(name, name) for name in node.input]
-    return copies
+                yield (result, operand), replace(draft, nodes=renamed(others, {result: operand}))
 
 
 def plainer_nodes(state: State) -> Iterator[Move]:
@@ -102,7 +85,7 @@ def plainer_nodes(state: State) -> Iterator[Move]:
     yield "initializers", draft.with_leaves(constants, "initializer")
     needed = {*draft.outputs, *(name for node in draft.nodes for name in reads(node))}
     for index, node in enumerate(draft.nodes):
-        schema = draft.schema(node)
+        schema = draft.frame.schema(node)
         for position, attribute in enumerate(node.attribute):
             plain = copy_of(node)
             del plain.attribute[position]

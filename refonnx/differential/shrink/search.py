@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -12,10 +12,11 @@ from onnx import ModelProto
 
 from refonnx.differential.examine import examine, no_progress
 from refonnx.differential.report import Report, evidence_of
-from refonnx.differential.shrink.draft import Draft
 from refonnx.differential.shrink.failure import Failure
 from refonnx.differential.shrink.validity import is_valid
 from refonnx.errors import RefOnnxError
+from refonnx.graph.editable import EditableModel
+from refonnx.graph.walk import makers_of
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.session import Session
 from refonnx.values.dtypes import Value
@@ -40,20 +41,22 @@ class LimitReached(Exception):
 class State:
     """The best draft so far."""
 
-    draft: Draft
+    draft: EditableModel
     report: Report
     limits: Limits
 
-    def values(self, draft: Draft | None = None) -> dict[str, Value]:
-        """Every value of this draft or another, as the oracle computes them."""
-        draft = draft or self.draft
-        made = [name for node in draft.nodes for name in node.output if name]
+    def run(self, model: ModelProto, feeds: dict[str, Value]) -> Iterable[Value]:
+        return Session(model, limits=self.limits).run(feeds)
+
+    def values(self) -> dict[str, Value]:
+        """Every value of the draft, as the oracle computes them."""
+        draft = self.draft
         session = Session(draft.as_model(), limits=self.limits)
-        return {**draft.leaves, **dict(session.run(draft.feeds, made).items())}
+        return {**draft.leaves, **dict(session.run(draft.feeds, [*makers_of(draft.nodes)]).items())}
 
 
 # A move has a key, by which a pass remembers that it did not work.
-Move: TypeAlias = tuple[Hashable, Draft]
+Move: TypeAlias = tuple[Hashable, EditableModel]
 Moves: TypeAlias = Callable[[State], Iterator[Move]]
 
 
@@ -75,7 +78,7 @@ class Search:
         self._failure = failure
         if not self._must_be_valid or is_valid(report.model, report.feeds, self._examiner.limits):
             self._best = report if self._best is self._original else self._best
-        draft = Draft.of(report.model, report.feeds)
+        draft = EditableModel.of(report.model, report.feeds)
         for symbolic, sized in ((False, False), (True, False), (False, True), (True, True)):
             if self._attempt("nodes", replace(draft, symbolic=symbolic, sized=sized)):
                 break
@@ -105,7 +108,7 @@ class Search:
         evidence = replace(evidence_of(self._best), examiner=self._examiner)
         return replace(self._best, _evidence=evidence)
 
-    def _attempt(self, stage: str, draft: Draft) -> bool:
+    def _attempt(self, stage: str, draft: EditableModel) -> bool:
         self._drafts += 1
         spent = max(self._calls, self._drafts // DRAFTS_PER_CALL)
         if spent >= self._budget.calls or time.monotonic() > self._deadline:
@@ -125,7 +128,7 @@ class Search:
         self._state, self._best = State(draft, report, self._limits), report
         return True
 
-    def _valid_model(self, draft: Draft) -> ModelProto | None:
+    def _valid_model(self, draft: EditableModel) -> ModelProto | None:
         model = draft.as_model()
         digest = _digest(model, draft.feeds) + bytes([draft.sized])
         if digest in self._seen or not self._failure.may_lie_in(model):

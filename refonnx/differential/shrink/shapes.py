@@ -14,9 +14,10 @@ import numpy as np
 from onnx import AttributeProto
 
 from refonnx.differential.report import evidence_of
-from refonnx.differential.shrink.draft import Draft, copy_of
 from refonnx.differential.shrink.nodes import runs_of
 from refonnx.differential.shrink.search import Move, State
+from refonnx.graph.edit import copy_of
+from refonnx.graph.editable import EditableModel
 from refonnx.values.dtypes import Array
 
 Axis: TypeAlias = tuple[str, int]  # a leaf, and an axis counted from the end
@@ -31,11 +32,11 @@ MOST_PAIRS = 28
 SHORT = 16  # Up to this length, an axis is also trimmed by one.
 
 
-def operand_names(draft: Draft) -> dict[str, str]:
+def operand_names(draft: EditableModel) -> dict[str, str]:
     """What the schemas call each leaf, where that marks it as steering or as indices."""
     names = {}
     for node in draft.nodes:
-        formals = [formal.name for formal in getattr(draft.schema(node), "inputs", ())]
+        formals = [formal.name for formal in getattr(draft.frame.schema(node), "inputs", ())]
         formals = ["shape"] if node.op_type == "ConstantOfShape" else formals
         for name, formal in zip(node.input, formals, strict=False):
             if name in draft.leaves and (formal in _STEERING or formal == "indices"):
@@ -43,7 +44,7 @@ def operand_names(draft: Draft) -> dict[str, str]:
     return names
 
 
-def data_leaves(draft: Draft) -> dict[str, Array]:
+def data_leaves(draft: EditableModel) -> dict[str, Array]:
     names = operand_names(draft)
     tensors = {name: x for name, x in draft.leaves.items() if isinstance(x, np.ndarray)}
     return {name: x for name, x in tensors.items() if names.get(name) not in _STEERING}
@@ -106,12 +107,12 @@ def _windows(
 
 
 def _cuts(
-    draft: Draft,
+    draft: EditableModel,
     windows: Windows,
     length: int,
     names: Mapping[str, str],
     by_length: Mapping[int, Sequence[Axis]],
-) -> Iterator[Draft]:
+) -> Iterator[EditableModel]:
     """The cut by itself, then with what else may have to follow it."""
     window = next(iter(windows.values()))
     cut, size = _sliced(draft, windows), len(window)
@@ -139,7 +140,7 @@ def _cuts(
                     yield cut.with_leaves({name: _with_entry(x, at, int(scaled))})
 
 
-def _sliced(draft: Draft, windows: Windows) -> Draft:
+def _sliced(draft: EditableModel, windows: Windows) -> EditableModel:
     leaves = dict(draft.leaves)
     for (name, axis), window in windows.items():
         kept = (..., slice(window.start, window.stop), *[slice(None)] * (-axis - 1))
@@ -147,7 +148,9 @@ def _sliced(draft: Draft, windows: Windows) -> Draft:
     return replace(draft, leaves=leaves)
 
 
-def _with_lengths(draft: Draft, names: Mapping[str, str], old: int, new: int) -> Draft | None:
+def _with_lengths(
+    draft: EditableModel, names: Mapping[str, str], old: int, new: int
+) -> EditableModel | None:
     """With one length changed wherever an operand or an attribute states it, if any does."""
     changed = draft
     for name, formal in names.items():
@@ -170,7 +173,7 @@ def _with_entry(x: Array, at: int, entry: int) -> Array:
     return changed
 
 
-def _shorter_lengths(draft: Draft, names: Mapping[str, str]) -> Iterator[Move]:
+def _shorter_lengths(draft: EditableModel, names: Mapping[str, str]) -> Iterator[Move]:
     """For results whose size an operand states, as those of Expand, Tile and TopK."""
     for name, formal in names.items():
         x = draft.leaves[name]

@@ -3,19 +3,17 @@
 from collections.abc import Mapping
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, checker
-from onnx.shape_inference import InferenceError
+from onnx import ModelProto, ValueInfoProto
 
+from refonnx.graph.build import passes_checker
+from refonnx.graph.walk import subgraphs
 from refonnx.runtime.limits import Limits
-from refonnx.runtime.order import subgraphs
 from refonnx.runtime.session import Session
 from refonnx.values.dtypes import Value
 
 
 def is_valid(model: ModelProto, feeds: Mapping[str, Value], limits: Limits | None) -> bool:
-    try:
-        checker.check_model(model, full_check=True)
-    except (checker.ValidationError, InferenceError, ValueError, RuntimeError):
+    if not passes_checker(model):
         return False
     # The checker does not compare what a Loop starts from with the shapes that its body declares.
     carried = [

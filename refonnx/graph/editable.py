@@ -1,18 +1,18 @@
 """A model and its feeds in a form that is easy to edit, and the way back to a valid model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
-from onnx.shape_inference import InferenceError, infer_shapes
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
-from refonnx.differential.submodels import type_of
 from refonnx.errors import ModelError
+from refonnx.graph.build import inferred_types, type_of
+from refonnx.graph.frame import Frame
+from refonnx.graph.order import in_order
+from refonnx.graph.walk import backward_slice, initializer_names
 from refonnx.ops.core.registry import canonical_domain
-from refonnx.runtime.functions import all_nodes, callee, index_functions
-from refonnx.runtime.order import in_order, reads, subgraphs
 from refonnx.values.dtypes import Value
 from refonnx.values.tensors import decode_tensor
 
@@ -22,8 +22,8 @@ Role: TypeAlias = Literal["input", "initializer", "default", "constant"]
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
-    frame: ModelProto  # gives the versions, the functions and any sparse initializers
+class EditableModel:
+    frame: Frame
     nodes: tuple[NodeProto, ...]
     outputs: tuple[str, ...]
     leaves: Mapping[str, Value]
@@ -39,13 +39,13 @@ class Draft:
         roles |= {name: "default" for name in leaves if name in inputs}
         leaves |= feeds
         roles |= dict.fromkeys(feeds, "input")
-        given = {"", *leaves, *(sparse.values.name for sparse in graph.sparse_initializer)}
+        nodes = tuple(in_order(nodes, {"", *leaves, *initializer_names(graph)}))
         outputs = tuple(dict.fromkeys(value.name for value in graph.output))
-        return cls(model, tuple(in_order(nodes, given)), outputs, leaves, roles, _types(model))
+        return cls(Frame.of(model), nodes, outputs, leaves, roles, inferred_types(model))
 
     def pruned(self) -> Self:
         """Without what no output depends on."""
-        nodes, needed = live_nodes(self.nodes, self.outputs)
+        nodes, needed = backward_slice(self.nodes, self.outputs)
         leaves = {name: value for name, value in self.leaves.items() if name in needed}
         return replace(self, nodes=tuple(nodes), leaves=leaves)
 
@@ -60,39 +60,23 @@ class Draft:
     def feeds(self) -> dict[str, Value]:
         return {name: x for name, x in self.leaves.items() if self.roles[name] == "input"}
 
-    def schema(self, node: NodeProto) -> Any:
-        """The node's schema, if onnx has one."""
-        domain = canonical_domain(node.domain)
-        for opset in self.frame.opset_import:
-            if canonical_domain(opset.domain) == domain:
-                try:
-                    return defs.get_schema(node.op_type, opset.version, domain)
-                except defs.SchemaError:
-                    break
-        return None
-
     def as_model(self) -> ModelProto:
         """Its outputs have no types until `declare_outputs` gives them."""
-        model = ModelProto(ir_version=self.frame.ir_version)
-        graph = model.graph
-        graph.name = self.frame.graph.name or "graph"
+        literals = [
+            helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
+            for name, value in self.leaves.items()
+            if self.roles[name] == "constant"
+        ]
+        needed = backward_slice(self.nodes, self.outputs)[1]
+        model = self.frame.model_of([*literals, *self.nodes], sorted(needed))
         for name, value in self.leaves.items():
             role = self.roles[name]
-            if role == "constant":
-                tensor = numpy_helper.from_array(value)
-                graph.node.append(helper.make_node("Constant", [], [name], value=tensor))
-                continue
-            if role != "input":
-                graph.initializer.append(numpy_helper.from_array(value, name))
-            if role != "initializer" or model.ir_version < 4:
-                graph.input.add(name=name, type=self._input_type(name, value))
-        graph.node.extend(self.nodes)
+            if role in ("initializer", "default"):
+                model.graph.initializer.append(numpy_helper.from_array(value, name))
+            if role in ("input", "default") or (role == "initializer" and model.ir_version < 4):
+                model.graph.input.add(name=name, type=self._input_type(name, value))
         for name in self.outputs:
-            graph.output.add(name=name)
-        needed = live_nodes(self.nodes, self.outputs)[1]
-        sparse = self.frame.graph.sparse_initializer
-        graph.sparse_initializer.extend(t for t in sparse if t.values.name in needed)
-        _import_what_is_used(model, self.frame)
+            model.graph.output.add(name=name)
         return model
 
     def declare_outputs(self, model: ModelProto, values: Mapping[str, Value]) -> None:
@@ -118,7 +102,9 @@ class Draft:
         return shown
 
 
-def take_constants(graph: GraphProto) -> tuple[list[NodeProto], dict[str, Value], dict[str, Role]]:
+def take_constants(
+    graph: GraphProto,
+) -> tuple[tuple[NodeProto, ...], dict[str, Value], dict[str, Role]]:
     """The nodes that compute, and the values of initializers and tensor Constants."""
     leaves: dict[str, Value] = {t.name: decode_tensor(t, None) for t in graph.initializer}
     roles: dict[str, Role] = dict.fromkeys(leaves, "initializer")
@@ -128,7 +114,7 @@ def take_constants(graph: GraphProto) -> tuple[list[NodeProto], dict[str, Value]
             nodes.append(node)
         else:
             leaves[node.output[0]], roles[node.output[0]] = value, "constant"
-    return nodes, leaves, roles
+    return tuple(nodes), leaves, roles
 
 
 def _constant_value(node: NodeProto) -> Value:
@@ -141,48 +127,3 @@ def _constant_value(node: NodeProto) -> Value:
         if attribute.name.startswith(prefix):
             return np.array(helper.get_attribute_value(attribute), dtype)
     return None
-
-
-def live_nodes(
-    nodes: Iterable[NodeProto], outputs: Iterable[str]
-) -> tuple[list[NodeProto], set[str]]:
-    """The nodes that the outputs depend on, and the names that are needed."""
-    needed, live = set(outputs), []
-    for node in reversed(list(nodes)):
-        if needed.intersection(node.output):
-            live.append(node)
-            needed.update(filter(None, reads(node)))
-    return live[::-1], needed
-
-
-def copy_of(node: NodeProto) -> NodeProto:
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    return copy
-
-
-def _types(model: ModelProto) -> dict[str, TypeProto]:
-    try:
-        main = infer_shapes(model).graph
-    except (InferenceError, ValueError):
-        main = model.graph
-    graphs = [*(graph for node in all_nodes(main.node) for graph in subgraphs(node)), main]
-    values = (value for g in graphs for value in (*g.value_info, *g.output, *g.input))
-    return {value.name: value.type for value in values if value.type.WhichOneof("value")}
-
-
-def _import_what_is_used(model: ModelProto, frame: ModelProto) -> None:
-    functions, waiting, domains = index_functions(frame.functions), [model.graph.node], {""}
-    unused = set(functions)
-    while waiting:
-        for node in all_nodes(waiting.pop()):
-            domains.add(canonical_domain(node.domain))
-            if (key := callee(node)) in unused:
-                unused.remove(key)
-                waiting.append(functions[key].node)
-    model.functions.extend(function for key, function in functions.items() if key not in unused)
-    # A function's body may use a domain that only the function imports.
-    for opset in (*frame.opset_import, *(o for f in frame.functions for o in f.opset_import)):
-        if (domain := canonical_domain(opset.domain)) in domains:
-            domains.remove(domain)
-            model.opset_import.append(opset)

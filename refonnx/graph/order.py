@@ -1,35 +1,13 @@
-"""Which names a node reads, and an order of nodes in which each is made before it is read."""
+"""An order of nodes in which each value is made before it is read."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from onnx import AttributeProto, GraphProto, NodeProto
+from onnx import NodeProto
 
 from refonnx.errors import ModelError
+from refonnx.graph.walk import node_label, reads
 from refonnx.ops.core.context import tolerate
-from refonnx.runtime.execute import node_label
-
-
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    return (a.g for a in node.attribute if a.type == AttributeProto.GRAPH)
-
-
-def reads(node: NodeProto) -> list[str]:
-    """The node's inputs, and what its subgraphs take from outside."""
-    names = list(node.input)
-    for graph in subgraphs(node):
-        names += free_names(graph)
-    return names
-
-
-def free_names(graph: GraphProto) -> list[str]:
-    """The names that a graph reads but does not define."""
-    local = {"", *(value.name for value in graph.input), *(t.name for t in graph.initializer)}
-    local.update(tensor.values.name for tensor in graph.sparse_initializer)
-    local.update(name for node in graph.node for name in node.output)
-    read = [name for node in graph.node for name in reads(node)]
-    read += [value.name for value in graph.output]
-    return [name for name in dict.fromkeys(read) if name not in local]
 
 
 def in_order(nodes: Sequence[NodeProto], given: Container[str]) -> Sequence[NodeProto]:

@@ -1,0 +1,1 @@
+"""Walking, editing, building and cutting graphs. Nothing here runs one."""
