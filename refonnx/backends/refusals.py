@@ -27,6 +27,7 @@ ONNXRUNTIME = _any_of(
     r"is not defined for empty set with bool type",
     r"is not currently registered or supported",
     r"Failed to construct locale",  # The machine lacks it.
+    r"Attention cannot have both past and attention_bias",
 )
 TVM = _any_of(
     r"must be (a )?(compile-time )?constant",

@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.configure_option(add)
     add("--timeout", type=positive(float), default=20.0, metavar="S", help="for each run (20)")
     add = parser.add_argument_group("what is drawn").add_argument
-    add("--ops", action="extend", type=names, metavar="A,B", help="default: every operator")
+    add("--ops", action="extend", type=names, metavar="A,B", help="or domains (the standard)")
     add("--dtypes", action="extend", type=names, metavar="A,B", help="default: every type")
     add("--opset", type=positive(int), metavar="N", help="default: all, mostly recent ones")
     add("--max-nodes", type=positive(int), default=8, metavar="N", help="in a graph (8)")

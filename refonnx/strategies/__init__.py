@@ -28,7 +28,7 @@ def cases(
 ) -> SearchStrategy[Case]:
     """Valid models with feeds that they run on. An impossible request is a ValueError.
 
-    ops: such as "Clip" or "ai.onnx.ml.Scaler"; by default, the whole standard.
+    ops: such as "Clip", "ai.onnx.ml.Scaler" or the domain "com.microsoft"; by default the standard.
     dtypes: numpy types or names, for each node's data. Indices and the like keep their own.
     opset: of the default domain, or `{domain: version}`; by default drawn, mostly 17 to 23.
     min_nodes, max_nodes: in the main graph.

@@ -14,7 +14,7 @@ _FLAGS = """
     align_corners antialias ceil_mode count_include_pad detect_negative detect_positive
     exclude_outside exclusive input_forget interleaved inverse is_case_sensitive is_causal keepdims
     largest linear_before_reset multi_class one_class onesided periodic reverse saturate
-    select_last_index sorted transA transB upper
+    rotary_interleaved select_last_index sorted transA transB unidirectional upper
 """
 _FACTORS = (1.0, 0.5, 2.0, 0.1, 0.0, -1.0, 1.5)
 _RATES = (0.5, 0.9, 0.1, 0.0)

@@ -6,6 +6,7 @@ from onnx import GraphProto, ModelProto, OperatorSetIdProto, numpy_helper
 from refonnx.errors import ModelError
 from refonnx.graph.build import lowest_ir_version, value_info
 from refonnx.ops.core.context import Run
+from refonnx.ops.core.define import MICROSOFT
 from refonnx.runtime.execute import active
 from refonnx.strategies.arrays import mostly_finite
 from refonnx.strategies.case import Case
@@ -98,7 +99,8 @@ def _finish(graph: GraphBuilder, nodes: list[AddedNode]) -> Case:
     domains = {"", *(node.proto.domain for node in nodes)}
     opsets = {domain: version for domain, version in model.opsets.items() if domain in domains}
     proto = ModelProto(
-        ir_version=lowest_ir_version(opsets),
+        # onnxruntime's operators take 4-bit integers in any opset.
+        ir_version=max(lowest_ir_version(opsets), 10 if MICROSOFT in opsets else 0),
         opset_import=[OperatorSetIdProto(domain=d, version=v) for d, v in opsets.items()],
         graph=GraphProto(
             name="case",

@@ -45,7 +45,9 @@ class NodeBuilder:
     def __init__(self, graph: GraphBuilder, schema: Schema, dtype: DType) -> None:
         self.graph, self.schema, self.dtype = graph, schema, dtype
         self.choices, self.signature = graph.choices, schema.signature
-        self.name, self.version = schema.operator.name, schema.signature.version
+        self.name = schema.operator.name
+        # onnxruntime's operators, all of version 1, treat axes and operands as opset 13 does.
+        self.version = self.signature.version if self.signature.standard else 13
         self.undefined = graph.options.undefined  # whether results may be left open
         self.inputs: dict[int, Operand] = {}
         self.attributes: dict[str, Any] = {}  # None for one that is left out

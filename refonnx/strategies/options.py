@@ -1,7 +1,6 @@
 """What may be generated: the caller's wishes, checked against the schemas."""
 
 import copy
-import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -10,17 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import defs
 
-from refonnx.ops.core.define import KNOWN_OPSETS, ML
-from refonnx.ops.core.registry import BUILT_IN, Operator, canonical_domain, find
+from refonnx.ops.core.define import KNOWN_OPSETS, MICROSOFT
+from refonnx.ops.core.registry import (
+    BUILT_IN,
+    Operator,
+    as_dtype,
+    canonical_domain,
+    find,
+    qualified_name,
+)
 from refonnx.ops.core.schemas import signature_of
 from refonnx.ops.core.signature import Formal, Signature
 from refonnx.runtime.plugins import load_implementations
 from refonnx.strategies.choices import Odds
 from refonnx.strategies.rulebook import OUTPUT, Rule, rules
-from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, DType, dtype_name, is_numpy_type
+from refonnx.values.dtypes import DType, dtype_name, is_numpy_type
 from refonnx.values.text import suggestion
 
-_DOMAINS = ("", ML, "ai.onnx.preview", "ai.onnx.preview.training")
 _TYPE_WEIGHTS = {"float32": 20, "int64": 8, "int32": 3, "float64": 3, "float16": 3, "bool": 2}
 # Mostly those that today's runtimes load. The first is where cases shrink to.
 _OPSET_WEIGHTS = {21: 16, 22: 22, 23: 12, 20: 8, 19: 8, 18: 8, 17: 5, 13: 3, 24: 3, 11: 1.5}
@@ -75,7 +80,7 @@ def _domain_of(name: str) -> str:
 @cache
 def _newest(domain: str) -> int:
     installed = defs.C.schema_version_map().get(domain, (0, 0))[1]
-    return min(installed, KNOWN_OPSETS[domain])
+    return KNOWN_OPSETS[domain] if domain == MICROSOFT else min(installed, KNOWN_OPSETS[domain])
 
 
 @cache
@@ -117,7 +122,11 @@ class Options:
                 f"min_nodes must be from 1 to max_nodes, but they are {min_nodes} and {max_nodes}"
             )
         self.named = ops is not None
-        self.ops = sorted(rules(), key=_simplest_first) if ops is None else _operator_names(ops)
+        if ops is None:  # Only a backend that is known to have onnxruntime's operators gets them.
+            pinned = opset if isinstance(opset, Mapping) else ()
+            ops = [d or "ai.onnx" for d in KNOWN_OPSETS if d != MICROSOFT or d in pinned]
+        names = _operator_names(ops)
+        self.ops = sorted(names, key=_simplest_first)
         self.dtypes = None if dtypes is None else _element_types(dtypes)
         self.opsets = _opset_ranges(opset)
         self.min_nodes, self.max_nodes = min_nodes, max_nodes
@@ -125,8 +134,8 @@ class Options:
         self.special_values = special_values
         self.undefined = undefined
         self._steer({})
-        for name in self.ops if self.named else ():
-            if not self.opsets_for(name):
+        for name in self.ops:
+            if names[name] and not self.opsets_for(name):
                 raise ValueError(self._why_not(name))
         if not self.leaders:
             raise ValueError("no operator has any of these types in this opset")
@@ -231,46 +240,45 @@ def _simplest_first(name: str) -> tuple[bool, bool, str]:
     return name != "Identity", name not in ("Abs", "Add", "Neg", "Relu"), name
 
 
-def _operator_names(ops: Iterable[str]) -> list[str]:
-    names = []
-    for given in [ops] if isinstance(ops, str) else ops:
-        domain, _, short = str(given).rpartition(".")
-        name = f"{canonical_domain(domain)}.{short}".lstrip(".")
+def _operators_of(domain: str) -> list[str]:
+    """Not the operator that onnxruntime adds to the default domain: that one must be named."""
+    names = (name for name in rules() if _domain_of(name) == domain)
+    return [name for name in names if domain or defs.has(name)]
+
+
+def _operator_names(ops: Iterable[str]) -> dict[str, bool]:
+    """Each with whether it is named itself, and not just by its domain."""
+    names: dict[str, bool] = {}
+    for given in map(str, [ops] if isinstance(ops, str) else ops):
+        if given and canonical_domain(given) in KNOWN_OPSETS:
+            names = dict.fromkeys(_operators_of(canonical_domain(given)), False) | names
+            continue
+        domain, _, short = given.rpartition(".")
+        name = qualified_name(canonical_domain(domain), short)
         if name not in rules():
-            spellings = {known.rpartition(".")[2].casefold(): known for known in rules()}
-            near = difflib.get_close_matches(short.casefold(), spellings, n=1)
-            hint = f": did you mean {spellings[near[0]]!r}?" if near else ""
-            raise ValueError(f"{given!r} is not an operator of the standard{hint}")
-        names.append(name)
+            near = suggestion(short, rules(), lambda known: known.rpartition(".")[2])
+            near = near or suggestion(given, KNOWN_OPSETS)
+            raise ValueError(f"{given!r} is not an operator or a domain that refonnx has{near}")
+        names[name] = True
     if not names:
         raise ValueError("ops is empty: pass None for every operator")
-    return sorted(set(names), key=_simplest_first)
+    return names
 
 
 def _element_types(dtypes: Iterable[Any]) -> frozenset[DType]:
-    def convert(given: Any) -> DType:
-        if isinstance(given, str) and given in DTYPES_BY_NAME:
-            return DTYPES_BY_NAME[given]
-        try:
-            dtype = np.dtype(given)
-        except TypeError:
-            spellings = [*DTYPES_BY_NAME, *(known.name for known in DTYPES_BY_NAME.values())]
-            near = suggestion(given, spellings)
-            raise ValueError(f"{given!r} is not an element type of ONNX{near}") from None
-        if dtype.kind != "U" and dtype not in DTYPES_BY_NAME.values():
-            raise ValueError(f"{given!r} is not an element type of ONNX")
-        return STRING if dtype.kind == "U" else dtype
-
     alone = isinstance(dtypes, str | type | np.dtype)
-    if result := frozenset(map(convert, [dtypes] if alone else dtypes)):
-        return result
+    try:
+        if result := frozenset(map(as_dtype, [dtypes] if alone else dtypes)):
+            return result
+    except TypeError as error:
+        raise ValueError(str(error)) from None
     raise ValueError("dtypes is empty: pass None for every type")
 
 
 def _opset_ranges(opset: int | Mapping[str, int] | None) -> dict[str, Odds[int]]:
     given = {} if opset is None else opset if isinstance(opset, Mapping) else {"": opset}
     ranges = {}
-    for domain in _DOMAINS:
+    for domain in KNOWN_OPSETS:
         versions = range(_newest(domain), 0, -1)
         weights = {} if domain else {v: w for v, w in _OPSET_WEIGHTS.items() if v in versions}
         for version in versions:
@@ -281,7 +289,7 @@ def _opset_ranges(opset: int | Mapping[str, int] | None) -> dict[str, Odds[int]]
     for written, version in given.items():
         domain = canonical_domain(written)
         if domain not in ranges:
-            raise ValueError(f"{written!r} is not a domain of the standard")
+            raise ValueError(f"{written!r} is not a domain that refonnx has")
         if version not in ranges[domain].items:
             raise ValueError(
                 f"opset {version!r} of {domain or 'ai.onnx'} is not from 1 to {_newest(domain)}"

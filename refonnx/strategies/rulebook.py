@@ -77,6 +77,6 @@ def rule(
 def rules() -> dict[str, Rule]:
     """By qualified operator name."""
     package = importlib.import_module("refonnx.strategies.rules")
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
     return _RULES

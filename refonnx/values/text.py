@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 def decode_text(data: bytes) -> str:
@@ -19,8 +19,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def suggestion(name: object, known: Iterable[str]) -> str:
+def suggestion(name: object, known: Iterable[str], spelt: Callable[[str], str] = str) -> str:
     """The end of a message about an unknown name, if a known one is spelt much like it."""
-    spellings = {spelling.casefold(): spelling for spelling in known if spelling}
+    spellings = {spelt(x).casefold(): x for x in sorted(filter(None, known), key=len, reverse=True)}
     near = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
     return f": did you mean {spellings[near[0]]!r}?" if near else ""

@@ -15,6 +15,7 @@ import onnx
 from onnx import AttributeProto, ModelProto, numpy_helper
 
 import refonnx
+from refonnx.ops.core.define import MICROSOFT
 from refonnx.runtime.session import run_with_hook
 from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options
@@ -69,6 +70,8 @@ def check_inference(model, events):
 def inference_is_wrong(event, types):
     """Why ONNX infers another shape than its text gives, if it does."""
     node, attributes = event.step.node, event.step.attributes
+    if node.domain:
+        return None
     if node.op_type == "ConvTranspose" and "SAME" in attributes["auto_pad"]:
         spans = (np.array(event.inputs[1].shape[2:]) - 1) * attributes.get("dilations", 1) + 1
         if (attributes.get("strides", 1) > spans).any():
@@ -160,6 +163,7 @@ def _damage(model, rng):
 def profile(seeds):
     """Each seed with its case. Most have the default options."""
     choices = [Options()] * 5 + [
+        Options([MICROSOFT, "Add", "Cast", "MatMul", "Relu", "Reshape", "Transpose"], max_nodes=4),
         Options(max_nodes=1),
         Options(max_nodes=3, special_values=False, constant_shapes=True),
         Options(undefined=False),

@@ -26,7 +26,7 @@ class Scope:
     def canonical(self) -> "Scope":
         """Checked, and spelt in one way."""
         options = self.options()
-        ops = tuple(sorted(options.ops)) if options.named else None
+        ops = tuple(sorted(options.leaders.items)) if options.named else None
         dtypes = tuple(sorted(map(dtype_name, options.dtypes))) if options.dtypes else None
         return Scope(ops, dtypes, self.opset, self.max_nodes)
 

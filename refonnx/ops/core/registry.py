@@ -1,6 +1,7 @@
 """Which function implements which operator, and which kernels may stand in for it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
@@ -9,7 +10,8 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from refonnx.ops.core.parameters import Parameters, parameters_of
-from refonnx.values.dtypes import DTYPES_BY_NAME, DType
+from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, DType
+from refonnx.values.text import suggestion
 
 Numerics: TypeAlias = Literal["exact", "elementary", "accumulating"]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -187,5 +189,10 @@ def kernel(
 
 
 def as_dtype(dtype: Any) -> DType:
-    known = isinstance(dtype, str) and dtype in DTYPES_BY_NAME
-    return DTYPES_BY_NAME[dtype] if known else np.dtype(dtype)
+    """The element type that ONNX's name, or anything that numpy takes for a type, stands for."""
+    with suppress(TypeError):
+        found = np.dtype(DTYPES_BY_NAME.get(dtype, dtype))
+        if found.kind == "U" or found in DTYPES_BY_NAME.values():
+            return STRING if found.kind == "U" else found
+    near = suggestion(dtype, [*DTYPES_BY_NAME, *map(str, DTYPES_BY_NAME.values())])
+    raise TypeError(f"{dtype!r} is not an element type of ONNX{near}")

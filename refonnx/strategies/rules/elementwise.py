@@ -77,7 +77,7 @@ def shrink(n: NodeBuilder) -> None:
     unary(n)
 
 
-def _joined(n: NodeBuilder, index: int, shape: Dims, values: Limits = ANY) -> Dims:
+def joined(n: NodeBuilder, index: int, shape: Dims, values: Limits = ANY) -> Dims:
     """Give an input data that broadcasts with `shape`, and return the shape of the two."""
     other = n.tensor(
         index,
@@ -91,7 +91,7 @@ def _joined(n: NodeBuilder, index: int, shape: Dims, values: Limits = ANY) -> Di
 def _pair(n: NodeBuilder, left: Limits = ANY, right: Limits = ANY) -> None:
     shape = n.tensor(0, values=left)
     if not n.takes("broadcast"):
-        _joined(n, 1, shape, right)
+        joined(n, 1, shape, right)
     elif 1 in n.inputs or not n.attribute("broadcast", (0, 1)):
         n.tensor(1, shape, right)
     else:
@@ -162,7 +162,7 @@ def shift(n: NodeBuilder) -> None:
 def variadic(n: NodeBuilder) -> None:
     shape = n.tensor(0)
     for index in range(1, n.choices.pick((2, 2, 2, 3, 1, 4))):
-        shape = _joined(n, index, shape) if n.version >= 8 else n.tensor(index, shape)
+        shape = joined(n, index, shape) if n.version >= 8 else n.tensor(index, shape)
 
 
 @rule("PRelu", needs_finite=True)
@@ -176,7 +176,7 @@ def parametric_relu(n: NodeBuilder) -> None:
 
 @rule("Where", typed_by=1, weight=1.5)
 def where(n: NodeBuilder) -> None:
-    _joined(n, 0, _joined(n, 2, n.tensor(1)))
+    joined(n, 0, joined(n, 2, n.tensor(1)))
 
 
 @rule("Clip", weight=2.5)

@@ -17,7 +17,7 @@ def _factors(n: NodeBuilder, count: int = 2) -> Limits:
     return Values(-bound, bound)
 
 
-def _product(n: NodeBuilder, left: Slot, right: Slot, values: Limits = ANY) -> tuple[Dims, Dims]:
+def product(n: NodeBuilder, left: Slot, right: Slot, values: Limits = ANY) -> tuple[Dims, Dims]:
     a = n.tensor(left, values=values, ranks=(1, 4))
 
     def fresh() -> Dims:
@@ -31,7 +31,7 @@ def _product(n: NodeBuilder, left: Slot, right: Slot, values: Limits = ANY) -> t
 
 @rule("MatMul", weight=3)
 def mat_mul(n: NodeBuilder) -> None:
-    _product(n, 0, 1, _factors(n))
+    product(n, 0, 1, _factors(n))
 
 
 @rule("Gemm", weight=2)
@@ -50,21 +50,21 @@ def gemm(n: NodeBuilder) -> None:
         n.broadcast(2, (rows, columns), values)
 
 
-def _per_tensor_or_column(n: NodeBuilder, b: Dims) -> Dims:
+def per_tensor_or_column(n: NodeBuilder, b: Dims) -> Dims:
     return b[-1:] if len(b) == 2 and n.chance(0.3) else ()
 
 
 @rule("MatMulInteger", weight=0.7)
 def mat_mul_integer(n: NodeBuilder) -> None:
-    _, b = _product(n, 0, 1)
+    _, b = product(n, 0, 1)
     n.maybe(2, ())
-    n.maybe(3, _per_tensor_or_column(n, b))
+    n.maybe(3, per_tensor_or_column(n, b))
 
 
 @rule("QLinearMatMul", weight=0.7)
 def quantized_mat_mul(n: NodeBuilder) -> None:
-    _, b = _product(n, "a", "b", FINITE)
-    for name, shape in (("a", ()), ("b", _per_tensor_or_column(n, b)), ("y", ())):
+    _, b = product(n, "a", "b", FINITE)
+    for name, shape in (("a", ()), ("b", per_tensor_or_column(n, b)), ("y", ())):
         n.tensor(f"{name}_scale", shape, SCALE)
         zero = ANY if is_integer(n.type_of(f"{name}_zero_point")) else Values(0, 0)
         n.tensor(f"{name}_zero_point", shape, zero)

@@ -1,5 +1,7 @@
 """Recurrent layers and attention."""
 
+from collections.abc import Callable
+
 from refonnx.strategies.arrays import ANY, MODERATE, PROBABILITY, UNIT, Values, draw_indices
 from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rulebook import rule
@@ -16,7 +18,7 @@ _ACTIVATIONS = {
 }
 
 
-def _tame(n: NodeBuilder) -> Values:
+def tame(n: NodeBuilder) -> Values:
     """One NaN or infinity here reaches most of the result."""
     return ANY if n.graph.special and n.open_point(0.1) else MODERATE
 
@@ -33,8 +35,13 @@ def _activations(n: NodeBuilder, count: int) -> None:
 
 @rule("GRU LSTM RNN", weight=0.8)
 def recurrent(n: NodeBuilder) -> None:
-    gates, functions = _CELLS[n.name]
-    shape = n.tensor(0, values=_tame(n), ranks=(3, 3), least=1, elements=96)
+    recurrent_layer(n, n.name, lambda name, *shape: n.tensor(name, shape, UNIT))
+
+
+def recurrent_layer(n: NodeBuilder, cell: str, weights: Callable[..., object]) -> None:
+    """`weights` gives W and R data, from their name and their sizes."""
+    gates, functions = _CELLS[cell]
+    shape = n.tensor(0, values=tame(n), ranks=(3, 3), least=1, elements=96)
     batch_first = n.attribute("layout", (0, 0, 1))
     steps, batch = shape[1::-1] if batch_first else shape[:2]
     # The default of GRU-1 is misspelt in its schema.
@@ -43,9 +50,9 @@ def recurrent(n: NodeBuilder) -> None:
     )
     hidden = draw_size(n.choices, 1, 9)
     n.set(hidden_size=hidden, output_sequence=1)
-    n.tensor("W", (ways, gates * hidden, shape[2]), UNIT)
-    n.tensor("R", (ways, gates * hidden, hidden), UNIT)
-    n.maybe("B", (ways, 2 * gates * hidden), _tame(n))
+    weights("W", ways, gates * hidden, shape[2])
+    weights("R", ways, gates * hidden, hidden)
+    n.maybe("B", (ways, 2 * gates * hidden), tame(n))
     if n.chance(0.3):
         lengths = draw_indices(n.choices, (batch,), 0 if n.open_point(0.1) else 1, steps)
         n.exactly("sequence_lens", lengths, shapes=False)
@@ -74,30 +81,30 @@ def heads(n: NodeBuilder, values: Values, *, packed: bool) -> tuple[int, int, in
 @rule("Attention")
 def attention(n: NodeBuilder) -> None:
     choices, packed = n.choices, n.chance(0.4)
-    batch, q_heads, queries, size = heads(n, _tame(n), packed=packed)
+    batch, q_heads, queries, size = heads(n, tame(n), packed=packed)
     kv_heads = choices.pick(divisors(q_heads)[::-1])
     keys, v_size = draw_size(choices, 1, 9), size if not n.chance(0.3) else draw_size(choices, 1, 5)
 
     def layout(width: int) -> Dims:
         return (batch, keys, kv_heads * width) if packed else (batch, kv_heads, keys, width)
 
-    n.tensor("K", layout(size), _tame(n))
-    n.tensor("V", layout(v_size), _tame(n))
+    n.tensor("K", layout(size), tame(n))
+    n.tensor("V", layout(v_size), tame(n))
     if packed:
         n.set(q_num_heads=q_heads, kv_num_heads=kv_heads)
         if not n.inputs[2].static:
             n.open_shape()  # ONNX infers a symbolic hidden size as 0.
     if cached := n.chance(0.3):
         past = draw_size(choices, 0, 4)
-        n.tensor("past_key", (batch, kv_heads, past, size), _tame(n))
-        n.tensor("past_value", (batch, kv_heads, past, v_size), _tame(n))
+        n.tensor("past_key", (batch, kv_heads, past, size), tame(n))
+        n.tensor("past_value", (batch, kv_heads, past, v_size), tame(n))
         keys += past
     elif n.takes("nonpad_kv_seqlen") and n.chance(0.25):
         n.exactly("nonpad_kv_seqlen", draw_indices(choices, (batch,), 1, keys), shapes=False)
     if n.chance(0.5):
         leading = choices.pick(((), (1, 1), (batch, 1), (batch, q_heads), (q_heads,)))
         dtype = BOOL if n.chance(0.5) else n.dtype
-        n.tensor("attn_mask", (*leading, queries, keys), _tame(n), dtype=dtype)
+        n.tensor("attn_mask", (*leading, queries, keys), tame(n), dtype=dtype)
     for name in ("left_window_size", "right_window_size"):
         n.attribute(name, (-1, -1, 0, 1, 2))
     # ONNX infers the scores' shape as if a symbolic length were 0.
@@ -128,7 +135,7 @@ def rotary_embedding(n: NodeBuilder) -> None:
 
 @rule("LinearAttention", weight=0.6)
 def linear_attention(n: NodeBuilder) -> None:
-    batch, q_heads, steps, size = heads(n, _tame(n), packed=True)
+    batch, q_heads, steps, size = heads(n, tame(n), packed=True)
     kv_heads = states = n.choices.pick(divisors(q_heads)[::-1])
     if n.takes("v_num_heads") and kv_heads == q_heads and n.chance(0.3):
         states *= n.choices.pick((2, 1))
@@ -136,7 +143,7 @@ def linear_attention(n: NodeBuilder) -> None:
     v_size = draw_size(n.choices, 1, 4)
     n.set(q_num_heads=q_heads, kv_num_heads=kv_heads)
     n.tensor("key", (batch, steps, kv_heads * size), Values(-0.5, 0.5))
-    n.tensor("value", (batch, steps, states * v_size), _tame(n))
+    n.tensor("value", (batch, steps, states * v_size), tame(n))
     n.maybe("past_state", (batch, states, size, v_size), UNIT)
     update = n.attribute("update_rule")
     if "gated" in update:
@@ -149,6 +156,6 @@ def linear_attention(n: NodeBuilder) -> None:
 def causal_conv(n: NodeBuilder) -> None:
     batch, channels, _ = n.tensor(0, ranks=(3, 3), least=1)
     taps, dilation = draw_size(n.choices, 1, 4), n.attribute("dilation", (1, 2, 3), absent=1)
-    n.tensor(1, (channels, 1, taps), _tame(n))
+    n.tensor(1, (channels, 1, taps), tame(n))
     n.maybe(2, (channels,))
     n.maybe(3, (batch, channels, (taps - 1) * dilation))

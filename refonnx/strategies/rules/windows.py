@@ -89,15 +89,18 @@ def _kernel(n: NodeBuilder, slides: list[Slide], *, optional: bool = False) -> D
 @rule("AveragePool MaxPool", weight=3)
 @rule("LpPool")
 def pool(n: NodeBuilder) -> None:
-    shape = image(n, n.defined(NOT_NAN) if n.name == "MaxPool" else ANY)
+    pool_windows(n, image(n, n.defined(NOT_NAN) if n.name == "MaxPool" else ANY)[2:])
+
+
+def pool_windows(n: NodeBuilder, sizes: Dims) -> None:
     # With ceil_mode, a last window that starts in the padding is dropped, where the text says so.
     drops = n.version >= 22 and n.name != "LpPool"
     if drops and n.chance(0.15):
-        twos, pads = [2] * len(shape[2:]), [size % 2 for size in shape[2:]]
+        twos, pads = [2] * len(sizes), [size % 2 for size in sizes]
         n.set(kernel_shape=twos, strides=twos, pads=pads + [1] * len(pads))
         n.set(ceil_mode=1, auto_pad=None)
         return
-    slides = _slides(n, shape[2:])
+    slides = _slides(n, sizes)
     _kernel(n, slides)
     dropped = any(-(-s.room // s.stride) * s.stride >= s.before + s.size for s in slides)
     unclear = n.attribute("auto_pad") != "NOTSET" or (dropped and not drops)
@@ -109,7 +112,7 @@ def global_pool(n: NodeBuilder) -> None:
     image(n, n.defined(NOT_NAN) if n.name == "GlobalMaxPool" else ANY)
 
 
-def _filters(n: NodeBuilder, shape: Dims, slot: Slot) -> tuple[int, list[Slide]]:
+def filters(n: NodeBuilder, shape: Dims, slot: Slot) -> tuple[int, list[Slide]]:
     """Give a convolution its weights. Return how many maps it makes, and its windows."""
     slides = _slides(n, shape[2:])
     group = n.attribute("group", divisors(shape[1]))
@@ -121,20 +124,20 @@ def _filters(n: NodeBuilder, shape: Dims, slot: Slot) -> tuple[int, list[Slide]]
 
 @rule("Conv", weight=3)
 def conv(n: NodeBuilder) -> None:
-    maps, _ = _filters(n, image(n), 1)
+    maps, _ = filters(n, image(n), 1)
     n.maybe(2, (maps,))
 
 
 @rule("ConvInteger", weight=0.7)
 def conv_integer(n: NodeBuilder) -> None:
-    maps, _ = _filters(n, image(n), 1)
+    maps, _ = filters(n, image(n), 1)
     n.maybe(2, ())
     n.maybe(3, (maps,) if n.chance(0.2) else ())
 
 
 @rule("QLinearConv", weight=0.7)
 def quantized_conv(n: NodeBuilder) -> None:
-    maps, _ = _filters(n, image(n), "w")
+    maps, _ = filters(n, image(n), "w")
     for name, shape in (("x", ()), ("w", (maps,) if n.chance(0.3) else ()), ("y", ())):
         n.tensor(f"{name}_scale", shape, SCALE)
         n.tensor(f"{name}_zero_point", shape)
@@ -144,7 +147,7 @@ def quantized_conv(n: NodeBuilder) -> None:
 @rule("DeformConv", weight=0.6, needs_finite=True)
 def deform_conv(n: NodeBuilder) -> None:
     shape = image(n, spatial=(2,))
-    maps, slides = _filters(n, shape, 1)
+    maps, slides = filters(n, shape, 1)
     taps = n.attribute("offset_group", divisors(shape[1])[:2]) * math.prod(s.kernel for s in slides)
     steps = [s.steps for s in slides]
     n.tensor(2, (shape[0], 2 * taps, *steps), Values(-4, 4))

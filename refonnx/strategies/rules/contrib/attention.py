@@ -1,0 +1,192 @@
+"""Attention with padding masks and caches, and rotary positions."""
+
+import numpy as np
+
+from refonnx.strategies.arrays import UNIT, Values, draw_indices
+from refonnx.strategies.node_builder import NodeBuilder
+from refonnx.strategies.rules.contrib import contrib_rule, no_float64
+from refonnx.strategies.rules.contrib.products import WEIGHT_SCALE
+from refonnx.strategies.rules.sequence_models import heads, tame
+from refonnx.strategies.shapes import Dims, divisors, draw_size
+
+_SCALES = (1.0, 0.5, 0.125, 0.0)
+
+
+def _options(n: NodeBuilder, count: int) -> None:
+    n.set(num_heads=count)
+    n.attribute("scale", _SCALES)
+    n.attribute("mask_filter_value", (-10000.0, -1e9, -100.0, -3.0))
+
+
+def _padding_mask(n: NodeBuilder, name: str, batch: int, queries: int, keys: int) -> None:
+    """Perhaps a mask of any form. Unless results may be open, no query is left without a key."""
+    if not n.chance(0.6):
+        return
+    choices, empty = n.choices, n.open_point(0.2)
+    form = choices.pick(("ends", "keys", "keys", "pairs", "ends and starts"))
+    if form.startswith("ends"):
+        mask = draw_indices(choices, (batch,), 0 if empty else 1, keys)
+        if form != "ends" and name == "mask_index":
+            starts = draw_indices(choices, (batch,), 0, keys) % np.maximum(mask, 1)
+            mask = np.concatenate((mask, starts * (empty or not n.attribute("unidirectional"))))
+    else:
+        layout = (batch, keys) if form == "keys" else (batch, queries, keys)
+        mask = draw_indices(choices, layout, 0, 1)
+        mask[..., 0] |= not empty
+    n.exactly(name, mask, shapes=False)
+
+
+def _attention_bias(n: NodeBuilder, batch: int, count: int, queries: int, keys: int) -> None:
+    if n.takes("attention_bias") and n.chance(0.4):
+        leading = n.choices.pick((batch, 1)), n.choices.pick((count, 1))
+        n.tensor("attention_bias", (*leading, queries, keys), tame(n))
+
+
+def _projected(n: NodeBuilder, batch: int, length: int) -> int:
+    """Draw all that follows the projection. Return the width of Q, K and V side by side."""
+    count, size = draw_size(n.choices, 1, 4), draw_size(n.choices, 1, 9)
+    _options(n, count)
+    v_size, past = size, 0
+    n.outputs = [True]
+    if n.chance(0.35):
+        past = draw_size(n.choices, 0, 4)
+        n.tensor("past", (2, batch, count, past, size), tame(n))
+        n.outputs = [True, True]
+    elif n.takes("qkv_hidden_sizes") and n.chance(0.4):
+        v_size = draw_size(n.choices, 1, 5)
+        n.set(qkv_hidden_sizes=[count * size, count * size, count * v_size])
+    _padding_mask(n, "mask_index", batch, length, past + length)
+    if len(n.outputs) == 1 or n.chance(0.2):  # On the CPU, onnxruntime refuses it with a past.
+        _attention_bias(n, batch, count, length, past + length)
+    return count * (2 * size + v_size)
+
+
+@contrib_rule("Attention", takes=no_float64)
+def attention(n: NodeBuilder) -> None:
+    batch, length, hidden = n.tensor(0, values=tame(n), ranks=(3, 3), least=1, elements=96)
+    width = _projected(n, batch, length)
+    n.tensor("weights", (hidden, width), UNIT)
+    if n.chance(0.9):
+        n.tensor("bias", (width,), UNIT)
+
+
+@contrib_rule("QAttention")
+def q_attention(n: NodeBuilder) -> None:
+    batch, length, hidden = n.tensor(0, ranks=(3, 3), least=1, elements=96)
+    width = _projected(n, batch, length)
+    n.tensor("weight", (hidden, width))
+    n.tensor("bias", (width,), UNIT)
+    for name, layout in (("input", ()), ("weight", (width,) if n.chance(0.3) else ())):
+        n.tensor(f"{name}_scale", layout, WEIGHT_SCALE)
+        n.maybe(f"{name}_zero_point", layout)
+
+
+def _packed(n: NodeBuilder) -> tuple[int, int, int, int]:
+    """Q, K and V in one operand, or K and V. Return the batch, heads, queries and keys."""
+    batch, count, queries, keys, size = (draw_size(n.choices, 1, most) for most in (2, 3, 5, 5, 8))
+    if n.chance(0.5):
+        n.tensor("query", (batch, queries, count, 3, size), tame(n))
+        return batch, count, queries, queries
+    n.tensor("query", (batch, queries, count * size), tame(n))
+    n.tensor("key", (batch, keys, count, 2, size), tame(n))
+    return batch, count, queries, keys
+
+
+@contrib_rule("MultiHeadAttention", takes=no_float64, weight=2)
+def multi_head_attention(n: NodeBuilder) -> None:
+    choices, past = n.choices, 0
+    n.outputs = [True]
+    if n.chance(0.06):  # seldom, since only onnxruntime's GPU kernels take these forms
+        batch, count, queries, keys = _packed(n)
+    else:
+        batch, count, queries, size = heads(n, tame(n), packed=True)
+        keys = draw_size(choices, 1, 9) if n.chance(0.4) else queries
+        v_size = draw_size(choices, 1, 5) if n.chance(0.3) else size
+        by_head = v_size == size and n.chance(0.25)
+        for name, width in (("key", size), ("value", v_size)):
+            layout = (batch, count, keys, width) if by_head else (batch, keys, count * width)
+            n.tensor(name, layout, tame(n))
+        n.maybe("bias", (count * (2 * size + v_size),), UNIT)
+        if cached := not by_head and v_size == size and n.chance(0.5):
+            past = draw_size(choices, 0, 4)
+            n.tensor("past_key", (batch, count, past, size), tame(n))
+            n.tensor("past_value", (batch, count, past, size), tame(n))
+        if cached or (not by_head and n.chance(0.3)):
+            n.outputs = [True] * (4 if n.chance(0.3) else 3)
+    _options(n, count)
+    n.attribute("unidirectional", (0, 1) if queries in (1, keys) else (0,))
+    _padding_mask(n, "key_padding_mask", batch, queries, past + keys)
+    _attention_bias(n, batch, count, queries, past + keys)
+
+
+def _caches(n: NodeBuilder, positions: int, pairs: int) -> None:
+    n.tensor("cos_cache", (positions, pairs), UNIT)
+    n.tensor("sin_cache", (positions, pairs), UNIT)
+
+
+@contrib_rule("RotaryEmbedding", takes=no_float64)
+def rotary_embedding(n: NodeBuilder) -> None:
+    choices = n.choices
+    batch, count, length = (draw_size(choices, 1, most) for most in (2, 3, 5))
+    size = 2 * draw_size(choices, 1, 17)
+    if n.chance(0.5):
+        n.tensor(0, (batch, length, count * size))
+    else:
+        batch, count, length, size = n.tensor(
+            0, (batch, count, length, size), fits=lambda s: len(s) == 4 and all(s) and s[3] % 2 == 0
+        )
+    turned = n.attribute("rotary_embedding_dim", range(0, size + 1, 2))
+    n.set(num_heads=count if turned or n.chance(0.5) else None)
+    spare = choices.integer(0, 3)
+    _caches(n, length + spare, (turned or size) // 2)
+    layout, last = ((batch, length), length + spare - 1) if n.chance(0.6) else ((1,), spare)
+    n.exactly("position_ids", draw_indices(choices, layout, 0, last), shapes=False)
+
+
+def _cache_lengths(n: NodeBuilder, batch: int, queries: int, rows: Dims) -> int:
+    """A first prompt, or a step after a cache with `rows` heads and size. Return the total."""
+    choices = n.choices
+    # Only a single sequence may go on with several tokens at once.
+    past = draw_size(choices, 1, 6) if 1 in (batch, queries) and n.chance(0.7) else 0
+    total = past + queries
+    lengths = np.full(batch, total)
+    if batch > 1 and n.open_point(0.5):  # What lies past a shorter sequence has no meaning.
+        lengths[1:] = draw_indices(choices, (batch - 1,), 1, total)
+    n.exactly("seqlens_k", lengths - 1, shapes=False)
+    n.exactly("total_sequence_length", [total] if n.chance(0.5) else total)
+    if past or n.chance(0.4):
+        room = total + choices.integer(0, 2 * n.undefined) if n.chance(0.4) else past
+        for name in ("past_key", "past_value"):
+            n.tensor(name, (batch, rows[0], room, rows[1]), tame(n))
+    return total
+
+
+@contrib_rule("GroupQueryAttention", takes=no_float64, weight=2)
+def group_query_attention(n: NodeBuilder) -> None:
+    choices, rotary = n.choices, n.attribute("do_rotary", (0, 1))
+    batch, count = draw_size(choices, 1, 3), draw_size(choices, 1, 4)
+    queries = draw_size(choices, 1, 5) if n.chance(0.7) else 1
+    groups = choices.pick(divisors(count)[::-1])
+    size = (16 if rotary else 8) * choices.pick((1, 1, 2))
+    values = Values(-2, 2) if n.chance(0.7) else tame(n)
+    if n.chance(0.3):
+        n.tensor("query", (batch, queries, (count + 2 * groups) * size), values)
+    else:
+        for name, many in (("query", count), ("key", groups), ("value", groups)):
+            n.tensor(name, (batch, queries, many * size), values)
+    total = _cache_lengths(n, batch, queries, (groups, size))
+    if rotary:
+        positions = total + choices.integer(0, 3)
+        _caches(n, positions, choices.pick((size // 2, 8)))
+        if n.chance(0.4):
+            last = positions - (queries if total == queries else 1)
+            ids = draw_indices(choices, (batch, queries), 0, last)
+            n.exactly("position_ids", ids, shapes=False)
+    _attention_bias(n, batch, count, queries, total)
+    if n.chance(0.25):
+        n.tensor("head_sink", (count,), tame(n))
+    _options(n, count)
+    n.set(kv_num_heads=groups)
+    n.attribute("local_window_size", (-1, -1, 1, 2, 3) if n.attribute("causal") else (-1,))
+    n.attribute("smooth_softmax", (-1, 0, 0, 1))
+    n.outputs = [True] * 3

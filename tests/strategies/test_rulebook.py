@@ -1,0 +1,22 @@
+"""Every operator can be generated."""
+
+from refonnx.ops import load_operators
+from refonnx.ops.core.registry import BUILT_IN, Operator, entries, qualified_name
+from refonnx.strategies.options import Options
+from refonnx.strategies.rulebook import rules
+
+# By qualified name, why an operator has no rule.
+NOT_GENERATED: dict[str, str] = {}
+
+
+def test_every_operator_has_a_rule_or_a_reason():
+    load_operators()
+    operators = (entry for entry in entries(BUILT_IN) if isinstance(entry, Operator))
+    registered = {qualified_name(entry.domain, entry.name) for entry in operators}
+    assert registered - set(rules()) == set(NOT_GENERATED), "add a rule in strategies/rules/"
+    assert set(rules()) <= registered
+
+
+def test_every_rule_is_drawn_by_default_or_with_onnxruntimes_domain():
+    drawn = Options(opset={"com.microsoft": 1}).leaders.items
+    assert set(rules()) - set(drawn) == {"SimplifiedLayerNormalization"}
