@@ -82,12 +82,13 @@ def with_sparse_initializers(model):
 
 
 def generated(family, change, count):
-    dtypes = ["float32", "int64", "bool"] if change is with_ir_version_3 else None
-    options = Options(FAMILIES[family], dtypes, None, 3, 10, undefined=False)
+    options = Options(FAMILIES[family], None, None, 3, 10, undefined=False)
     for seed in range(count):
         (model, feeds), _ = draw_case(options, SeededChoices((family, change.__name__, seed)))
-        if "Gradient" not in operators(model):  # It means nothing without its whole graph.
-            change(model)
+        if "Gradient" in operators(model):  # It means nothing without its whole graph.
+            continue
+        change(model)
+        if change is not with_ir_version_3 or passes_checker(model):  # It lacks the newer types.
             yield model, feeds
 
 
