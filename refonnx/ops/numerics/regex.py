@@ -32,9 +32,12 @@ def full_matcher(pattern: str) -> Callable[[str], bool]:
     patterns = re2.Set.FullMatchSet(options)
     try:
         patterns.Add(source)
+    except re2.error:
+        raise ExecutionError(f"the pattern is not valid RE2: {_fault(source, options)}") from None
+    try:
         patterns.Compile()
     except re2.error:
-        raise ExecutionError(_why_refused(source, options)) from None
+        raise ExecutionError("the pattern is too large for RE2") from None
 
     def matches(text: str) -> bool:
         check_deadline()
@@ -54,14 +57,13 @@ def _optional_terms(pattern: str) -> int:
     return sum(max(int(most) - int(least), 0) if most else 1 for least, most in counts)
 
 
-def _why_refused(source: bytes, options: Any) -> str:
-    """A set does not say, but a single pattern does."""
+def _fault(source: bytes, options: Any) -> str:
+    """A set does not say why it cannot parse a pattern, but a single pattern does."""
     import re2
 
     try:
         re2.compile(source, options)
     except re2.error as error:
         cause, _, part = error.args[0].decode(errors="replace").partition(": ")
-        if "too large" not in cause:
-            return f"the pattern is not valid RE2: {cause}" + (f" in {part[:60]!r}" if part else "")
-    return "the pattern is too large for RE2"
+        return f"{cause} in {part[:60]!r}" if part else cause
+    return "RE2 gives no cause"
