@@ -1,4 +1,4 @@
-"""The reproducers in docs/defects stay true: to the oracle, and to the backends that they blame."""
+"""The reproducers in defects/ stay true: to the oracle, and to the backends that they blame."""
 
 import importlib.util
 import json
@@ -15,7 +15,7 @@ from refonnx.differential.report import FAULTS
 from refonnx.values.datasets import read_data_set
 from tests.support import assert_same
 
-DEFECTS = Path(__file__).parents[1] / "docs" / "defects"
+DEFECTS = Path(__file__).parents[1] / "defects"
 FOLDERS = sorted(path for path in DEFECTS.glob("*/*") if path.is_dir())
 DATA_SET = "test_data_set_0"
 

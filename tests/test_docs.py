@@ -14,7 +14,8 @@ from refonnx.differential.open_points import BY_NAME
 from tests.support import parse
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FOLDERS = "docs", "defects", "benchmarks"
+PAGES = [ROOT / "README.md", *sorted(p for name in FOLDERS for p in (ROOT / name).rglob("*.md"))]
 
 
 def text_of(page):
