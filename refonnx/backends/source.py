@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-_PACKAGE = "refonnx.backends."
+_PACKAGE = "refonnx."
 
 
 def standalone_source(path: str, options: Mapping[str, Any], *, inline: bool) -> str | None:
@@ -23,7 +23,7 @@ def standalone_source(path: str, options: Mapping[str, Any], *, inline: bool) ->
             imports.append("import functools")
             blocks.append(f"run = functools.partial(run, **{dict(options)!r})")
     else:
-        _copy(_PACKAGE + "portable", {"import_object", "call_backend"}, imports, blocks)
+        _copy("refonnx.backends.portable", {"import_object", "call_backend"}, imports, blocks)
         arguments = f", **{dict(options)!r}" if options else ""
         call = f"call_backend(import_object({path!r}), model, feeds{arguments})"
         blocks.append(f"def run(model, feeds):\n    return {call}")
@@ -68,7 +68,11 @@ def _used_names(statements: list[ast.stmt], wanted: Collection[str]) -> set[str]
 
 def _defined_names(statement: ast.stmt) -> set[str]:
     match statement:
-        case ast.FunctionDef(name=name) | ast.Assign(targets=[ast.Name(id=name)]):
+        case (
+            ast.FunctionDef(name=name)
+            | ast.Assign(targets=[ast.Name(id=name)])
+            | ast.AnnAssign(target=ast.Name(id=name))
+        ):
             return {name}
         case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
             return {alias.asname or alias.name.partition(".")[0] for alias in aliases}

@@ -35,11 +35,6 @@ def require_tensors(infos: list[onnx.ValueInfoProto], runtime: str) -> None:
             raise NotImplementedError(f"{runtime}'s Python binding cannot carry {kind} values")
 
 
-def is_narrow(dtype: np.dtype[Any]) -> bool:
-    """Whether this is one of the types that ONNX has and numpy lacks."""
-    return dtype.type.__module__ != "numpy"
-
-
 def to_bytes(tensor: Any) -> bytes:
     """As ONNX stores it, with sub-byte elements packed."""
     return onnx.numpy_helper.from_array(tensor).raw_data

@@ -12,8 +12,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from refonnx.backends.adapters.conversion import from_bytes, is_narrow, to_bytes
+from refonnx.backends.adapters.conversion import from_bytes, to_bytes
 from refonnx.backends.portable import bake_overrides, in_graph_order
+from refonnx.values.dtypes import is_numpy_type
 
 # The binding refuses these, or hands them back as plain bytes.
 NARROW_TYPES = r"bfloat16|float[468]|int[24]\b"
@@ -45,7 +46,9 @@ def run(
         model.SerializeToString(), options, providers=[provider], enable_fallback=False
     )
     names = [info.name for info in model.graph.output]
-    fed_narrow = any(isinstance(x, np.ndarray) and is_narrow(x.dtype) for x in feeds.values())
+    fed_narrow = any(
+        isinstance(x, np.ndarray) and not is_numpy_type(x.dtype) for x in feeds.values()
+    )
     gives_narrow = any(re.search(NARROW_TYPES, info.type) for info in session.get_outputs())
     values = {
         name: to_ort_value(x) if fed_narrow or gives_narrow else x for name, x in feeds.items()
@@ -62,7 +65,7 @@ def run(
 
 def to_binding(value: Any) -> Any:
     """The binding guesses the type of a map from its first entry, which must be a Python value."""
-    if isinstance(value, list) and value and is_narrow(dtype := np.asarray(value[0]).dtype):
+    if isinstance(value, list) and value and not is_numpy_type(dtype := np.asarray(value[0]).dtype):
         raise NotImplementedError(f"onnxruntime's Python binding cannot carry sequences of {dtype}")
     if not isinstance(value, dict):
         return value

@@ -16,12 +16,12 @@ import openvino
 
 from refonnx.backends.adapters.conversion import (
     from_bytes,
-    is_narrow,
     require_tensors,
     to_bytes,
     with_fed_shapes,
 )
 from refonnx.backends.portable import bake_overrides, fed_inputs
+from refonnx.values.dtypes import is_numpy_type
 
 # OpenVINO's names for the types that numpy lacks, and ONNX's.
 NARROW_TYPES = {
@@ -93,7 +93,7 @@ def to_openvino(value: Any, port: Any) -> Any:
             raise NotImplementedError("OpenVINO's Python binding drops a string's trailing NULs")
         return openvino.Tensor(fixed)
     tensor = openvino.Tensor(port.get_element_type(), openvino.Shape(value.shape))
-    if not is_narrow(value.dtype):
+    if is_numpy_type(value.dtype):
         tensor.data[...] = value
     elif value.size:
         tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(to_bytes(value), np.uint8)

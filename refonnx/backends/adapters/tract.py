@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 import tract
 
-from refonnx.backends.adapters.conversion import is_narrow, require_tensors, with_fed_shapes
+from refonnx.backends.adapters.conversion import require_tensors, with_fed_shapes
 from refonnx.backends.portable import bake_overrides, fed_inputs
+from refonnx.values.dtypes import is_numpy_type
 
 
 def run(
@@ -22,7 +23,7 @@ def run(
     model, feeds = bake_overrides(model, feeds)
     for code in (info.type.tensor_type.elem_type for info in infos):
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code or onnx.TensorProto.FLOAT))
-        if is_narrow(dtype) or dtype.kind in "Oc":
+        if not is_numpy_type(dtype) or dtype.kind in "Oc":
             name = onnx.TensorProto.DataType.Name(code).lower()
             raise NotImplementedError(f"tract's Python binding cannot carry {name}")
     # tract reads only files. One without a name leaves nothing behind when tract aborts.
