@@ -10,7 +10,7 @@ from refonnx.backends import Outcome, Runner
 from refonnx.campaigns.blockers import Prober
 from refonnx.campaigns.expectation import missed
 from refonnx.campaigns.results import WHOLE_GRAPH, Finding, Trial, finding_from
-from refonnx.campaigns.suite import Case, Content
+from refonnx.campaigns.suite import Content, SuiteCase
 from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.output.explain import summary_of
 from refonnx.differential.report import FAULTS, Evidence, Report, Verdict, evidence_of
@@ -26,7 +26,7 @@ LOCATED_NODES = 40  # Up to this, a wrong result is traced to its node, at one r
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    case: Case
+    case: SuiteCase
     trial: Trial  # Its operators are those to blame, or all of the case's if none is.
     blockers: dict[str, str] = field(default_factory=dict)  # with the backend's message
     finding: Finding | None = None
@@ -49,7 +49,7 @@ class _Repeating:
         return self._runner.standalone_source()
 
 
-def attempt(case: Case, runner: Runner, prober: Prober, command: Sequence[str]) -> Attempt:
+def attempt(case: SuiteCase, runner: Runner, prober: Prober, command: Sequence[str]) -> Attempt:
     """The gravest verdict over the case's data sets. `command` replays it."""
     content, seconds, judged = case.load(), 0.0, []
     for feeds, expected in content.data_sets:
@@ -80,7 +80,7 @@ def attempt(case: Case, runner: Runner, prober: Prober, command: Sequence[str]) 
     return Attempt(case, trial, blockers, finding)
 
 
-def _culprit(case: Case, report: Report) -> tuple[str, ...]:
+def _culprit(case: SuiteCase, report: Report) -> tuple[str, ...]:
     """Not a node that holds other nodes, since any of them may be the wrong one."""
     node = report.culprit
     if node is None or report.verdict != Verdict.MISMATCH or any(subgraphs(node)):

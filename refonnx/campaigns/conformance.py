@@ -13,7 +13,7 @@ from refonnx.campaigns.attempt import Attempt, attempt
 from refonnx.campaigns.blockers import Prober
 from refonnx.campaigns.results import Results, as_argument
 from refonnx.campaigns.scores import score
-from refonnx.campaigns.suite import Case
+from refonnx.campaigns.suite import SuiteCase
 from refonnx.differential.examine import Progress, no_progress
 from refonnx.differential.output.reproducer import DEFAULT_SECONDS
 from refonnx.errors import ModelWarning, RefOnnxError
@@ -21,14 +21,14 @@ from refonnx.values.text import suggestion
 
 
 def select(
-    cases: Sequence[Case], operators: Collection[str] = (), names: Collection[str] = ()
-) -> list[Case]:
+    cases: Sequence[SuiteCase], operators: Collection[str] = (), names: Collection[str] = ()
+) -> list[SuiteCase]:
     """Cases that hold one of the operators, or expand it, and whose name fits one of the globs."""
 
-    def subjects(case: Case) -> Collection[str]:
+    def subjects(case: SuiteCase) -> Collection[str]:
         return (case.expands,) if case.expands else case.operators
 
-    def is_named(case: Case, name: str) -> bool:
+    def is_named(case: SuiteCase, name: str) -> bool:
         return case.name == name or fnmatchcase(case.name, name)
 
     known = {operator for case in cases for operator in subjects(case)}
@@ -53,8 +53,8 @@ def select(
 
 def conformance(
     runners: Sequence[Runner],
-    cases: Sequence[Case],
-    suite: Sequence[Case] = (),
+    cases: Sequence[SuiteCase],
+    suite: Sequence[SuiteCase] = (),
     *,
     jobs: int = 1,
     progress: Progress = no_progress,
@@ -65,7 +65,7 @@ def conformance(
     probers = {runner.name: Prober(runner) for runner in runners}
     attempts: list[Attempt] = []
 
-    def run(runner: Runner, case: Case) -> Attempt:
+    def run(runner: Runner, case: SuiteCase) -> Attempt:
         try:
             return attempt(case, runner, probers[runner.name], replay_command(case, runner))
         except RefOnnxError as error:
@@ -87,7 +87,7 @@ def conformance(
     return results
 
 
-def replay_command(case: Case, runner: Runner) -> list[str]:
+def replay_command(case: SuiteCase, runner: Runner) -> list[str]:
     which = [as_argument(str(case.folder))] if case.folder else ["--name", escape(case.name)]
     words = ["refonnx", "conformance", *which, "--backend", runner.spec or runner.name]
     if (seconds := getattr(runner, "timeout", None)) not in (None, DEFAULT_SECONDS):
@@ -96,7 +96,7 @@ def replay_command(case: Case, runner: Runner) -> list[str]:
 
 
 def _in_threads(
-    run: Callable[[Runner, Case], Attempt], work: list[tuple[Runner, Case]], jobs: int
+    run: Callable[[Runner, SuiteCase], Attempt], work: list[tuple[Runner, SuiteCase]], jobs: int
 ) -> Iterator[Attempt]:
     """Each thread drives a worker process. They are daemons, so that Ctrl-C waits for no case."""
     pending, lock, stop = iter(work), threading.Lock(), threading.Event()

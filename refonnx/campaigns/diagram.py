@@ -44,13 +44,13 @@ def diagram_of(model: ModelProto, culprit: NodeProto | None = None) -> Diagram:
     made_by: dict[str, int] = {}
     sources = _sources(graph)
 
-    def add(node: Vertex, read: list[str]) -> None:
+    def add(vertex: Vertex, read: list[str]) -> None:
         for name in read:
             if name not in made_by:
                 made_by[name] = len(nodes)
                 nodes.append(sources.get(name, Vertex("input", _text(name))))
         edges.extend(Edge(made_by[name], len(nodes), _text(name)) for name in read)
-        nodes.append(node)
+        nodes.append(vertex)
 
     known = {*sources, *makers_of(everything)}
     for node in shown:

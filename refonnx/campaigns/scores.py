@@ -8,7 +8,7 @@ import onnx
 
 from refonnx.campaigns.attempt import DISPUTED, RANDOM, Attempt
 from refonnx.campaigns.results import LABELS, WHOLE_GRAPH, Results, Table
-from refonnx.campaigns.suite import Case
+from refonnx.campaigns.suite import SuiteCase
 from refonnx.differential.report import Verdict
 from refonnx.values.documents import DocumentFormat
 
@@ -16,7 +16,7 @@ ALLOWLIST_FORMAT = DocumentFormat("refonnx-allowlist", 1)
 REASON_CHARACTERS = 200
 
 
-def score(results: Results, attempts: Sequence[Attempt], suite: Sequence[Case]) -> None:
+def score(results: Results, attempts: Sequence[Attempt], suite: Sequence[SuiteCase]) -> None:
     for done in attempts:
         results.trials.append(done.trial)
         results.findings += [done.finding] if done.finding else []
@@ -82,7 +82,7 @@ def _commonest(messages: Iterable[str]) -> str:
     return text if len(text) <= REASON_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
 
 
-def _allowlist(attempts: Sequence[Attempt], suite: Sequence[Case]) -> dict[str, list[str]]:
+def _allowlist(attempts: Sequence[Attempt], suite: Sequence[SuiteCase]) -> dict[str, list[str]]:
     """An operator is listed only if all of its cases were run."""
     ran = {done.case.name for done in attempts}
     unproven = {

@@ -42,7 +42,7 @@ class Content:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class SuiteCase:
     name: str
     operators: tuple[str, ...]
     opset: int  # of the default domain
@@ -52,18 +52,18 @@ class Case:
     is_network: bool = False
 
 
-def _case(name: str, load: Callable[[], Content], **facts: Any) -> Case:
+def _case(name: str, load: Callable[[], Content], **facts: Any) -> SuiteCase:
     model = load().model
     operators = tuple(sorted(set(map(operator_of, nodes_of(model)))))
     default = opsets_by_domain(model.opset_import).get("")
-    return Case(name, operators, default.version if default else 0, load, **facts)
+    return SuiteCase(name, operators, default.version if default else 0, load, **facts)
 
 
-def _with_expansions(cases: list[Case]) -> list[Case]:
+def _with_expansions(cases: list[SuiteCase]) -> list[SuiteCase]:
     """Nothing in an expanded graph says what it was, so its plain twin has to."""
     by_name = {case.name: case for case in cases}
 
-    def marked(case: Case) -> Case:
+    def marked(case: SuiteCase) -> SuiteCase:
         if not _EXPANDED.search(case.name):
             return case
         twin = by_name.get(_EXPANDED.sub("", case.name))
@@ -74,7 +74,7 @@ def _with_expansions(cases: list[Case]) -> list[Case]:
 
 
 @cache
-def official_cases() -> list[Case]:
+def official_cases() -> list[SuiteCase]:
     """Of the installed onnx. Newer releases compute the node cases, which takes seconds."""
     cases = [
         _case(folder.name, partial(read_folder, folder))
@@ -127,7 +127,7 @@ def _network(path: Path) -> Content:
     return Content(model, [(feeds, [expected])], *stated)
 
 
-def folder_cases(roots: Sequence[Path]) -> list[Case]:
+def folder_cases(roots: Sequence[Path]) -> list[SuiteCase]:
     """Each is read once here, so that a bad one is reported before any work is done."""
     found: dict[Path, tuple[str, Path]] = {}
     for root in roots:

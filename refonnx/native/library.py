@@ -28,7 +28,7 @@ LEVELS: list[str] = [
 
 
 @dataclass(slots=True)
-class Settings:
+class KernelSettings:
     level: int = len(LEVELS) - 1
     # numpy is quicker below these sizes: for what it does in one pass, and in several.
     least_cheap: int = 2048
@@ -37,7 +37,7 @@ class Settings:
     per_thread: int = 1 << 16
 
 
-settings = Settings()
+settings = KernelSettings()
 _planners: list[Any] = []
 
 

@@ -44,7 +44,7 @@ _LEAST_SUMS = 16  # in one matrix; with fewer, nearly all of a tile is wasted
 _ROW_STEP, _COLUMN_STEP = 6, 16
 
 
-class _Plan(NamedTuple):
+class _ProductPlan(NamedTuple):
     product: Pointer
     blocks: int
     blocks_per_call: int
@@ -90,7 +90,7 @@ def _layout(x: Array) -> Layout:
 @planner
 def _plan(
     rank: int, spatial: int, threads: int, a: Layout, b: Layout, bias: Layout | None
-) -> _Plan | None:
+) -> _ProductPlan | None:
     (dtype, a_shape, _), (_, b_shape, _) = a, b
     batch, split = np.broadcast_shapes(a_shape[:rank], b_shape[:rank]), len(b_shape) - spatial
     rows, depth, columns = a_shape[rank], math.prod(b_shape[rank:split]), math.prod(b_shape[split:])
@@ -113,7 +113,7 @@ def _plan(
     product = ffi.new("Product *", fields | {"block_rows": height, "block_columns": width})
     blocks = math.prod(batch) * _pieces(rows, height) * _pieces(columns, width)
     per_call = threads * _pieces(_TERMS_PER_CALL, height * width * depth)
-    return _Plan(product, blocks, per_call, lib.product_scratch(product))
+    return _ProductPlan(product, blocks, per_call, lib.product_scratch(product))
 
 
 def _matrices(layout: Layout, shape: tuple[int, ...], rows: int, columns: int) -> list[Any]:

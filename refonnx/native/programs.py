@@ -42,7 +42,7 @@ class Term:
 Recipe: TypeAlias = Callable[..., Term]
 
 
-class _Plan(NamedTuple):
+class _ProgramPlan(NamedTuple):
     program: Pointer
     shape: tuple[int, ...]  # in the order of iteration
     back: tuple[int, ...] | None  # the permutation that undoes that order
@@ -68,7 +68,7 @@ def run(recipe: Recipe, *operands: Array) -> Result:
 
 
 @planner
-def _plan(recipe: Recipe, *layouts: Layout) -> _Plan | None:
+def _plan(recipe: Recipe, *layouts: Layout) -> _ProgramPlan | None:
     operands = [Term(dtype) for dtype, _, _ in layouts]
     try:
         shape = broadcast_shapes(*(shape for _, shape, _ in layouts))
@@ -86,7 +86,9 @@ def _plan(recipe: Recipe, *layouts: Layout) -> _Plan | None:
     work = size * sum(term.cost for term in terms)
     back = None if order == sorted(order) else tuple(map(order.index, range(len(order))))
     shape = tuple(shape[axis] for axis in order)
-    return _Plan(program, shape, back, result.dtype, size * itemsize, work, (views, steps, terms))
+    return _ProgramPlan(
+        program, shape, back, result.dtype, size * itemsize, work, (views, steps, terms)
+    )
 
 
 def broadcast_layout(layout: Layout, shape: tuple[int, ...]) -> Layout:

@@ -42,7 +42,7 @@ _ENOUGH_TASKS = 16
 _LEAST_PART = 1 << 15
 
 
-class _Plan(NamedTuple):
+class _ReductionPlan(NamedTuple):
     reduction: Pointer
     parts: int
     shape: tuple[int, ...]  # with the reduced axes kept, after one for the parts if there are any
@@ -66,7 +66,7 @@ def fold(name: str, x: Array, axes: Axes) -> Array:
 
 
 @planner
-def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
+def _plan(name: str, layout: Layout, axes: Axes) -> _ReductionPlan | None:
     dtype, shape, _ = layout
     read = FLOAT32 if dtype in HALVES else INT32 if dtype.itemsize == 1 else dtype
     result = read if name not in _JOINED_BY else FLOAT64 if is_float(dtype) else INT64
@@ -86,7 +86,7 @@ def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
     size = parts * outer * inner * result.itemsize
     kept = kept if parts == 1 else (parts, *kept)
     largest = 8 * outer * inner if name.startswith("arg_") else size
-    return _Plan(ffi.new("Reduction *", fields), parts, kept, result, size, largest)
+    return _ReductionPlan(ffi.new("Reduction *", fields), parts, kept, result, size, largest)
 
 
 def _split_kept_axes(layout: Layout, axes: Axes) -> tuple[list[int], list[int]]:

@@ -31,7 +31,7 @@ _COST = 4  # of an element, in additions
 _NOTHING = ffi.new("Norm *")
 
 
-class _Plan(NamedTuple):
+class _RowsPlan(NamedTuple):
     rows: Pointer
     shape: tuple[int, ...]  # with the axes of a row moved to the end
     back: tuple[int, ...]  # the permutation that undoes that
@@ -50,7 +50,7 @@ def map_rows(name: str, x: Array, axes: Axes, norm: Pointer = _NOTHING) -> Array
 
 
 @planner
-def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
+def _plan(name: str, layout: Layout, axes: Axes) -> _RowsPlan | None:
     dtype, shape, _ = layout
     order = [axis for axis in range(len(shape)) if axis not in axes] + list(axes)
     try:
@@ -66,7 +66,7 @@ def _plan(name: str, layout: Layout, axes: Axes) -> _Plan | None:
     rows = ffi.new("Rows *", (view, *loops, math.prod(shape) // length, length))
     back = tuple(map(order.index, range(len(shape))))
     largest = max(math.prod(shape) * dtype.itemsize, 8 * length)
-    return _Plan(rows, tuple(shape[axis] for axis in order), back, largest)
+    return _RowsPlan(rows, tuple(shape[axis] for axis in order), back, largest)
 
 
 def _statistic(x: Array, axes: Axes) -> Array:

@@ -1,4 +1,4 @@
-"""Where the boxes and arrows of a small graph go, top to bottom."""
+"""Where the boxes and arrows of a diagram go, top to bottom."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ CHARACTER, PADDING, LONGEST = 7.3, 22, 28
 
 @dataclass(slots=True)
 class Box:
-    node: Vertex | None  # None where an edge passes through a row
+    vertex: Vertex | None  # None where an edge passes through a row
     row: int
     width: float = 0
     x: float = 0  # of its middle
@@ -35,35 +35,35 @@ def shortened(text: str) -> str:
     return text if len(text) <= LONGEST else f"{text[: LONGEST - 1]}…"
 
 
-def lay_out(graph: Diagram) -> Layout:
+def lay_out(diagram: Diagram) -> Layout:
     boxes = [
-        Box(node, row, PADDING + CHARACTER * max(map(len, map(shortened, _lines(node)))))
-        for node, row in zip(graph.nodes, _rows(graph), strict=True)
+        Box(vertex, row, PADDING + CHARACTER * max(map(len, map(shortened, _lines(vertex)))))
+        for vertex, row in zip(diagram.nodes, _rows(diagram), strict=True)
     ]
     routes = []
-    for edge in graph.edges:
+    for edge in diagram.edges:
         source, target = boxes[edge.source], boxes[edge.target]
         routes.append([source, *(Box(None, r) for r in range(source.row + 1, target.row)), target])
     width = _place(boxes, routes)
     height = max((box.top for box in boxes), default=0) + HEIGHT + MARGIN
     arrows = [
         (_path(route, [r for r in routes if r[-1] is route[-1]]), edge.label)
-        for route, edge in zip(routes, graph.edges, strict=True)
+        for route, edge in zip(routes, diagram.edges, strict=True)
     ]
     return Layout(width, height, boxes, arrows)
 
 
-def _lines(node: Vertex) -> tuple[str, str]:
-    return node.label, node.detail
+def _lines(vertex: Vertex) -> tuple[str, str]:
+    return vertex.label, vertex.detail
 
 
-def _rows(graph: Diagram) -> list[int]:
-    """Each node below all that it reads; an input just above its first reader."""
-    rows = [0] * len(graph.nodes)
-    for edge in sorted(graph.edges, key=lambda edge: edge.target):
+def _rows(diagram: Diagram) -> list[int]:
+    """Each vertex below all that it reads; an input just above its first reader."""
+    rows = [0] * len(diagram.nodes)
+    for edge in sorted(diagram.edges, key=lambda edge: edge.target):
         rows[edge.target] = max(rows[edge.target], rows[edge.source] + 1)
-    for source in {e.source for e in graph.edges} - {e.target for e in graph.edges}:
-        rows[source] = min(rows[e.target] for e in graph.edges if e.source == source) - 1
+    for source in {e.source for e in diagram.edges} - {e.target for e in diagram.edges}:
+        rows[source] = min(rows[e.target] for e in diagram.edges if e.source == source) - 1
     return rows
 
 
@@ -94,5 +94,5 @@ def _path(route: list[Box], arriving: list[list[Box]]) -> str:
         middle = (y + box.top) // 2 - 3
         path += f"C{x:.0f} {middle} {to:.0f} {middle} {to:.0f} {box.top - 6}"
         x, y = to, box.top + HEIGHT
-        path += "" if box.node else f"V{y}"
+        path += "" if box.vertex else f"V{y}"
     return path

@@ -26,7 +26,7 @@ class SpareMemory:
         return fits
 
 
-def fold(plan: Plan, constants: dict[str, Value], budget: SpareMemory) -> list[Step]:
+def fold(plan: Plan, constants: dict[str, Value], spare: SpareMemory) -> list[Step]:
     """The steps that are left to run. What they need of the others is added to `constants`."""
     rest: list[Step] = []
     needed = set(plan.results)
@@ -37,7 +37,7 @@ def fold(plan: Plan, constants: dict[str, Value], budget: SpareMemory) -> list[S
         if not step.inputs:  # It hands out its attribute, which the session holds anyway.
             given.update(id(_owner(x)) for x in made.values())
         sizes = {name: _bytes_held(x, given) if step.inputs else 0 for name, x in made.items()}
-        if made and budget.take(sum(sizes.values())):
+        if made and spare.take(sum(sizes.values())):
             constants |= made
             charged |= sizes
         else:
@@ -45,7 +45,7 @@ def fold(plan: Plan, constants: dict[str, Value], budget: SpareMemory) -> list[S
             needed.update(step.inputs)
         for name in dead:
             if name in charged and name not in needed:
-                budget.left += charged[name]
+                spare.left += charged[name]
                 del constants[name]
     return rest
 
@@ -86,7 +86,7 @@ def widen_weights(
     steps: Sequence[Step],
     constants: Mapping[str, Value],
     types: Mapping[str, TypeKey | None],
-    budget: SpareMemory,
+    spare: SpareMemory,
 ) -> list[Step]:
     """The steps, with float64 copies of the constants that they would widen on every call."""
     wide: dict[str, Array] = {}
@@ -95,7 +95,7 @@ def widen_weights(
         x = constants.get(name)
         if x is None or x.dtype not in FLOATS or x.dtype == FLOAT64:
             return False
-        if name not in wide and budget.take(x.size * FLOAT64.itemsize):
+        if name not in wide and spare.take(x.size * FLOAT64.itemsize):
             wide[name] = read_only(widen(x))
         return name in wide
 

@@ -26,7 +26,7 @@ class Preparer:
 
     def __init__(self, graph: Graph, memory: int, *, fusing: bool) -> None:
         self._graph, self._memory, self._fusing = graph, memory, fusing
-        self._budget: SpareMemory | None = None
+        self._spare: SpareMemory | None = None
         self._lock = threading.Lock()
         # By plain plan and overridden initializers. None for one that has run once.
         self._starts: dict[tuple[Plan, tuple[str, ...]], _Start | None] = {}
@@ -54,9 +54,9 @@ class Preparer:
 
     def _prepare(self, plan: Plan, overridden: tuple[str, ...]) -> _Start:
         graph = self._graph
-        budget = self._budget = self._budget or SpareMemory(_budget_for(self._memory))
+        spare = self._spare = self._spare or SpareMemory(_spare_bytes(self._memory))
         constants = {name: x for name, x in graph.constants.items() if name not in overridden}
-        steps = widen_weights(fold(plan, constants, budget), constants, graph.types, budget)
+        steps = widen_weights(fold(plan, constants, spare), constants, graph.types, spare)
         plan = plan_steps(steps, plan.results)
         if self._fusing and cpu_level():
             from refonnx.runtime.fusion import fuse  # It needs the compiled kernels.
@@ -65,7 +65,7 @@ class Preparer:
         return plan, constants
 
 
-def _budget_for(memory: int) -> int:
+def _spare_bytes(memory: int) -> int:
     return min(MOST_BYTES, memory // _SHARE_OF_MEMORY)
 
 

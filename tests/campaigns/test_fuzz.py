@@ -23,7 +23,7 @@ BACKEND = "tests.campaigns.fuzz_backend:run"
 VERSION_1 = Path(__file__).with_name("fuzz_folder_v1")
 
 
-def plan_for(bugs, ops, dtypes=("float32",), max_nodes=3, seed=0):
+def settings_for(bugs, ops, dtypes=("float32",), max_nodes=3, seed=0):
     return CampaignSettings(f"{BACKEND}[bugs={bugs}]", Scope(ops, dtypes, 21, max_nodes), seed)
 
 
@@ -37,44 +37,44 @@ def contents(folder):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_each_bug_is_one_finding_whatever_the_seed(tmp_path, seed):
-    plan = plan_for("upper+nan+raises", ("Ceil", "Relu", "Trilu"), max_nodes=1, seed=seed)
-    results = fuzz(plan, Effort(count=120), tmp_path)
+    settings = settings_for("upper+nan+raises", ("Ceil", "Relu", "Trilu"), max_nodes=1, seed=seed)
+    results = fuzz(settings, Effort(count=120), tmp_path)
     assert keys(results) == [
         "Ceil error; RuntimeError cannot lower after passes",
         "Trilu mismatch; value; needs NaN",
         "Trilu mismatch; value; needs upper",
     ]
-    totals = results.totals[plan.backend]
+    totals = results.totals[settings.backend]
     assert sum(x.seen for x in results.findings) == totals["mismatch"] + totals["error"]
     assert len(list(tmp_path.rglob("model.onnx"))) == 3
 
 
 def test_a_fault_of_every_operator_is_one_finding(tmp_path):
-    plan = plan_for("narrow", ("Abs", "Identity", "Neg", "Transpose"), ("int64",))
-    found = keys(fuzz(plan, Effort(count=40), tmp_path))
+    settings = settings_for("narrow", ("Abs", "Identity", "Neg", "Transpose"), ("int64",))
+    found = keys(fuzz(settings, Effort(count=40), tmp_path))
     assert found == ["Identity mismatch; value; needs large values, type integer"]
 
 
 def test_a_fusion_is_shrunk_to_its_pattern(tmp_path):
-    plan = plan_for("fusion", ("Abs", "Neg"), max_nodes=6)
-    (finding,) = fuzz(plan, Effort(count=60), tmp_path).findings
+    settings = settings_for("fusion", ("Abs", "Neg"), max_nodes=6)
+    (finding,) = fuzz(settings, Effort(count=60), tmp_path).findings
     model = onnx.load(Path(finding.reproducer, "model.onnx"))
     assert [node.op_type for node in model.graph.node] == ["Neg", "Abs"]
     assert finding.key == "Abs+Neg mismatch; value"
 
 
 def test_the_same_seed_gives_the_same_campaign(tmp_path):
-    plan = plan_for("neg", ("Add", "Neg"), ("float32", "int32"))
-    first, second = (fuzz(plan, Effort(count=40), tmp_path / name) for name in "ab")
+    settings = settings_for("neg", ("Add", "Neg"), ("float32", "int32"))
+    first, second = (fuzz(settings, Effort(count=40), tmp_path / name) for name in "ab")
     assert keys(first) == ["Neg mismatch; value"]
     assert first.counts == second.counts
     assert [x.model_text for x in first.findings] == [x.model_text for x in second.findings]
 
 
 def test_it_stops_drawing_what_is_refused(tmp_path):
-    plan = plan_for("refuses", ("Floor", "Relu"))
-    results = fuzz(plan, Effort(count=150), tmp_path)
-    assert results.totals[plan.backend]["unsupported"] < 20
+    settings = settings_for("refuses", ("Floor", "Relu"))
+    results = fuzz(settings, Effort(count=150), tmp_path)
+    assert results.totals[settings.backend]["unsupported"] < 20
     assert results.details["unsupported"] == ["Floor"]
     assert not results.findings
 
@@ -96,8 +96,8 @@ def test_what_is_learnt_stays_with_its_type_version_or_operand():
 
 
 def test_a_flaky_failure_is_marked(tmp_path):
-    plan = plan_for("flaky", ("Neg",), max_nodes=1)
-    results = fuzz(plan, Effort(count=12), tmp_path)
+    settings = settings_for("flaky", ("Neg",), max_nodes=1)
+    results = fuzz(settings, Effort(count=12), tmp_path)
     assert "Neg mismatch; value" in results.details["flaky"]
 
 
@@ -108,7 +108,7 @@ def test_a_fault_of_our_own_is_reported_apart(tmp_path, monkeypatch):
         "draw",
         lambda self, seed, known: draw(self, seed, known) if seed % 5 else {}[0],
     )
-    results = fuzz(plan_for("none", ("Relu",)), Effort(count=10), tmp_path)
+    results = fuzz(settings_for("none", ("Relu",)), Effort(count=10), tmp_path)
     (fault,) = results.details["own_faults"]
     assert (fault["seed"], fault["seen"], results.details["cases"]) == (0, 2, 10)
     assert "KeyError" in fault["traceback"]
@@ -140,7 +140,7 @@ def test_a_version_1_folder_resumes_somewhere_else(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "moved")
     (place,) = folder.glob("findings/*")
     (place / "notes.txt").write_text("mine")
-    results = fuzz(plan_for("neg", ("Neg", "Relu")), Effort(count=5), folder)
+    results = fuzz(settings_for("neg", ("Neg", "Relu")), Effort(count=5), folder)
     assert keys(results) == ["Neg mismatch; value"]
     assert results.findings[0].reproducer == str(place)
     assert results.details["cases"] == 15
@@ -148,20 +148,20 @@ def test_a_version_1_folder_resumes_somewhere_else(tmp_path):
 
 
 def test_folders_that_cannot_be_used_are_left_alone(tmp_path):
-    plan, once = plan_for("neg", ("Neg", "Relu")), Effort(count=1)
+    settings, once = settings_for("neg", ("Neg", "Relu")), Effort(count=1)
     folder = shutil.copytree(VERSION_1, tmp_path / "campaign")
-    with open_folder(folder, plan):
+    with open_folder(folder, settings):
         before = contents(folder)
         with pytest.raises(RefOnnxError, match="in use by a campaign that is still running"):
-            fuzz(plan, once, folder)
+            fuzz(settings, once, folder)
     with pytest.raises(RefOnnxError, match="other settings: --seed was 0, not 3"):
-        fuzz(replace(plan, seed=3), once, folder)
+        fuzz(replace(settings, seed=3), once, folder)
     with pytest.raises(RefOnnxError, match="neither a campaign's folder nor empty"):
-        fuzz(plan, once, folder / "findings")
+        fuzz(settings, once, folder / "findings")
     assert contents(folder) == before
     (folder / "state.json").write_text('{"format": "refonnx-fuzz-state", "version": 2}')
     with pytest.raises(RefOnnxError, match="has format version 2"):
-        fuzz(plan, once, folder)
+        fuzz(settings, once, folder)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def has_ended(process):
         return True
 
 
-def plan_in(control):
+def settings_in(control):
     return CampaignSettings(
         f"{BACKEND}[bugs=neg,control={control}]", Scope(("Neg",), ("float32",), 21, 1)
     )
@@ -50,9 +50,18 @@ def plan_in(control):
     ],
 )
 def test_a_campaign_that_is_ended_loses_nothing_and_resumes(tmp_path, how, jobs, calls, stored):
-    plan, out = plan_in(tmp_path), tmp_path / "out"
+    settings, out = settings_in(tmp_path), tmp_path / "out"
     (tmp_path / "hang_after").write_text(str(calls))
-    command = [sys.executable, "-m", "refonnx", "fuzz", "--backend", plan.backend, "--ops", "Neg"]
+    command = [
+        sys.executable,
+        "-m",
+        "refonnx",
+        "fuzz",
+        "--backend",
+        settings.backend,
+        "--ops",
+        "Neg",
+    ]
     command += ["--dtypes", "float32", "--opset", "21", "--max-nodes", "1", "--seconds", "300"]
     with subprocess.Popen(
         [*command, "--jobs", str(jobs), "--out", str(out)],
@@ -73,7 +82,7 @@ def test_a_campaign_that_is_ended_loses_nothing_and_resumes(tmp_path, how, jobs,
     handed_out = json.loads((out / "state.json").read_text())["next_number"]
 
     (tmp_path / "hang_after").unlink()
-    results = fuzz(plan, Effort(count=1), out)
+    results = fuzz(settings, Effort(count=1), out)
     assert [finding.key for finding in results.findings] == [NEG]
     (record,) = (json.loads(path.read_text()) for path in out.glob("*/*/finding.json"))
     assert record["shrunk"] and record["number"] < handed_out
@@ -84,7 +93,7 @@ def test_a_campaign_that_is_ended_loses_nothing_and_resumes(tmp_path, how, jobs,
 def test_a_call_that_the_end_cuts_short_is_no_timeout(tmp_path):
     (tmp_path / "hang_after").write_text("0")
     fuzz(CampaignSettings(BACKEND, Scope(("Abs",))), Effort(count=1), tmp_path / "warm-up")
-    results = fuzz(plan_in(tmp_path), Effort(seconds=1), tmp_path / "out")
+    results = fuzz(settings_in(tmp_path), Effort(seconds=1), tmp_path / "out")
     assert (results.findings, results.details["pending"], results.details["cases"]) == ([], 0, 0)
 
 
@@ -96,8 +105,8 @@ def survives(tmp_path, effort, kill):
         if status.cases and not killed:
             killed.append(kill())
 
-    plan = CampaignSettings(f"{BACKEND}[bugs=neg]", Scope(("Neg", "Relu"), ("float32",), 21, 2))
-    results = fuzz(plan, effort, tmp_path / "out", watch)
+    settings = CampaignSettings(f"{BACKEND}[bugs=neg]", Scope(("Neg", "Relu"), ("float32",), 21, 2))
+    results = fuzz(settings, effort, tmp_path / "out", watch)
     assert killed
     assert results.details["cases"] == effort.count
     assert [finding.key for finding in results.findings] == [NEG]

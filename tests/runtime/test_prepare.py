@@ -214,7 +214,7 @@ def test_folding_keeps_to_its_budget(budget, left, monkeypatch):
 
 def test_weights_are_widened_once():
     session = checked(model_of("y = MatMul(x, k)", {"x": K}, k=K), {"x": K}, kernels=False)
-    assert session._preparer._budget.left == prepare._budget_for(session._memory) - 8 * K.size
+    assert session._preparer._spare.left == prepare._spare_bytes(session._memory) - 8 * K.size
     (step,) = session.trace({"x": K})
     assert_same(step.inputs["k"], K)
 

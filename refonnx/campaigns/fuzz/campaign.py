@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from refonnx.campaigns.fuzz.executors import Executor, open_executor
-from refonnx.campaigns.fuzz.folder import Folder, Record, check_usable, open_folder
+from refonnx.campaigns.fuzz.folder import FindingRecord, Folder, check_usable, open_folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.fuzz.summary import results_of
@@ -96,12 +96,8 @@ class _Campaign:
     def __init__(
         self, settings: CampaignSettings, effort: Effort, folder: Folder, start: float
     ) -> None:
-        self._settings, self._effort, self._folder, self._state = (
-            settings,
-            effort,
-            folder,
-            folder.state,
-        )
+        self._settings, self._effort = settings, effort
+        self._folder, self._state = folder, folder.state
         self._start, self._earlier_seconds = start, folder.state.seconds
         self._deadline = start + (effort.seconds or math.inf)
         self._saved = start
@@ -160,16 +156,16 @@ class _Campaign:
         seconds, findings = time.monotonic() - self._start, len(self._failing())
         return Status(seconds, self.cases, findings, news)
 
-    def _failing(self) -> dict[str, Record]:
+    def _failing(self) -> dict[str, FindingRecord]:
         return {key: record for key, record in self._folder.records.items() if not record.now}
 
     # Handing out
 
-    def _next_task(self, crew_size: int) -> Task | None:
+    def _next_task(self, workers: int) -> Task | None:
         now = time.monotonic()
         if self._chores and now < self._deadline + GRACE_SECONDS:
             return self._chores.popleft()()
-        if now >= self._deadline or not (self._batches or self._begin_round(crew_size)):
+        if now >= self._deadline or not (self._batches or self._begin_round(workers)):
             return None
         signs = tuple(
             Sign(key, replace(x.cause, operators=()) if x.common else x.cause, x.diagnosed)
@@ -177,12 +173,12 @@ class _Campaign:
         )
         return Explore(self._batches.popleft(), *self._steering, signs)
 
-    def _begin_round(self, crew_size: int) -> bool:
+    def _begin_round(self, workers: int) -> bool:
         """Steering changes only here, so it does not depend on how time cuts the batches."""
         # Every worker pays for steering, and more so the more operators there are.
         ops = self._settings.scope.ops
         least = max(SMALLEST_ROUND, len(ops) // 3 if ops else 5 * SMALLEST_ROUND)
-        size = min(max(self._state.cases // 6, least), LARGEST_ROUND) * crew_size
+        size = min(max(self._state.cases // 6, least), LARGEST_ROUND) * workers
         if self._effort.count is not None:
             size = min(size, self._effort.count - self._handed_out)
         if size <= 0:
@@ -192,7 +188,7 @@ class _Campaign:
         self._handed_out += size
         self.save()  # First, so that no case is run twice whenever the kill comes.
         self._steering = json.dumps(self._state.tallies), self._state.cases
-        step = math.ceil(size / crew_size)
+        step = math.ceil(size / workers)
         self._batches.extend(numbers[i : i + step] for i in range(0, size, step))
         return True
 
@@ -205,8 +201,8 @@ class _Campaign:
     def _shrink_later(self, key: str) -> None:
         def task() -> Task:
             record = self._folder.records[key]
-            budget = self._shrink_budget(record)
-            return Shrink(record.number, self._folder.files_of(record), record.cause, budget)
+            limits = self._shrink_limits(record)
+            return Shrink(record.number, self._folder.files_of(record), record.cause, limits)
 
         self._chores.append(task)
 
@@ -214,7 +210,7 @@ class _Campaign:
         record = self._folder.records[key]
         self._chores.append(lambda: Recheck(record.number, self._folder.files_of(record), key))
 
-    def _shrink_budget(self, record: Record) -> ShrinkLimits:
+    def _shrink_limits(self, record: FindingRecord) -> ShrinkLimits:
         calls = SHRINK_TIMEOUTS if record.cause.verdict == Verdict.TIMEOUT else SHRINK_CALLS
         calls, now = 0 if record.flaky else calls, time.monotonic()
         seconds = 3600.0
@@ -222,9 +218,8 @@ class _Campaign:
             # A slow backend with many bugs must still get to most of its operators.
             earned = SHRINK_SHARE * (now - self._start) + 4 - self._shrinking_seconds
             seconds = min(max(earned / 2, 0.5), 10)
-        return ShrinkLimits(
-            calls, max(min(seconds, self._deadline + GRACE_SECONDS / 2 - now), 0.01)
-        )
+        left = self._deadline + GRACE_SECONDS / 2 - now
+        return ShrinkLimits(calls, max(min(seconds, left), 0.01))
 
     # Taking back
 
@@ -288,7 +283,7 @@ class _Campaign:
             record.now = ""
             self._folder.update(record)
         elif reply.finding and reply.files:
-            record = Record(reply.cause, reply.finding, number)
+            record = FindingRecord(reply.cause, reply.finding, number)
             record.flaky, record.common = reply.flaky, reply.common
             self._folder.add(record, reply.files)
             self._news.append(key)
@@ -304,7 +299,7 @@ class _Campaign:
         record = replace(old, finding=finding, shrunk=True, flaky=flaky)
         self._folder.add(record, reply.files or task.files)
 
-    def _rechecked(self, record: Record, verdict: str) -> None:
+    def _rechecked(self, record: FindingRecord, verdict: str) -> None:
         if verdict in (Verdict.MATCH, Verdict.UNSUPPORTED):
             record.now = verdict
             self.cleared.add(record.cause.key)

@@ -179,7 +179,7 @@ def _run_control(report: Report, operator: str, x: Array) -> Report | None:
         return None
 
 
-def shrunk(report: Report, cause: Cause, budget: ShrinkLimits) -> Report:
+def shrunk(report: Report, cause: Cause, limits: ShrinkLimits) -> Report:
     """Shrinking may slip to another bug of the same operator, and is then not worth having."""
-    small = shrink(report, budget)
+    small = shrink(report, limits)
     return small if set(cause.needs) <= set(traits_in(small)) else report

@@ -34,8 +34,8 @@ class Executor(Protocol):
 
 def open_executor(jobs: int | None, scheduler: str | None) -> Executor:
     if scheduler is not None:
-        return Cluster(scheduler, jobs)
-    return Children(jobs) if jobs and jobs > 1 else ThisProcess()
+        return DaskCluster(scheduler, jobs)
+    return ChildProcesses(jobs) if jobs and jobs > 1 else ThisProcess()
 
 
 class ThisProcess:
@@ -56,16 +56,16 @@ class ThisProcess:
         self._waiting.clear()
 
 
-class Children:
+class ChildProcesses:
     """Each has a pipe of its own, so that the death of one costs only its task."""
 
     def __init__(self, count: int) -> None:
         self._count = count
         self._processes: dict[Connection, Any] = {}
         self._busy: dict[Connection, Task] = {}
-        self._hire()
+        self._spawn_missing()
 
-    def _hire(self) -> None:
+    def _spawn_missing(self) -> None:
         context = multiprocessing.get_context("spawn")
         unset = [name for name in _ONE_THREAD if name not in os.environ]
         os.environ.update(dict.fromkeys(unset, "1"))
@@ -96,14 +96,14 @@ class Children:
                 reply = pipe.recv()
             except (EOFError, OSError):
                 reply = None
-                self._dismiss(pipe)
-                self._hire()
+                self._kill(pipe)
+                self._spawn_missing()
             if isinstance(reply, RefOnnxError):
                 raise reply
             done.append((self._busy.pop(pipe), reply))
         return done
 
-    def _dismiss(self, pipe: Connection) -> None:
+    def _kill(self, pipe: Connection) -> None:
         process = self._processes.pop(pipe)
         process.kill()
         process.join()
@@ -111,7 +111,7 @@ class Children:
 
     def close(self) -> None:
         for pipe in list(self._processes):
-            self._dismiss(pipe)
+            self._kill(pipe)
 
 
 def _serve(pipe: Connection) -> None:
@@ -133,7 +133,7 @@ def _die_with_parent() -> None:
     os._exit(1)
 
 
-class Cluster:
+class DaskCluster:
     """Dask gives a lost worker's task to another, and gives up on one that kills several."""
 
     def __init__(self, address: str, most: int | None) -> None:
@@ -148,19 +148,19 @@ class Cluster:
             raise RefOnnxError(f"cannot reach a Dask scheduler at {address}: {error}") from error
         self._address, self._most = address, most
         self._busy: dict[Any, Task] = {}
-        self._last_staffed = time.monotonic()
+        self._last_had_workers = time.monotonic()
 
     def size(self) -> int:
         if self._client.status != "running":
             raise RefOnnxError(f"lost the Dask scheduler at {self._address}")
         if threads := sum(self._client.nthreads().values()):
-            self._last_staffed = time.monotonic()
-        elif time.monotonic() - self._last_staffed > SECONDS_WITHOUT_WORKERS:
+            self._last_had_workers = time.monotonic()
+        elif time.monotonic() - self._last_had_workers > SECONDS_WITHOUT_WORKERS:
             raise RefOnnxError(f"the Dask cluster at {self._address} has no workers")
         return max(1, min(threads, self._most or threads))
 
     def start(self, settings: CampaignSettings, task: Task, seconds: float) -> None:
-        self._busy[self._client.submit(_Errand(settings, task, seconds), pure=False)] = task
+        self._busy[self._client.submit(_DaskTask(settings, task, seconds), pure=False)] = task
 
     def collect(self, patience: float) -> Done:
         self.size()  # Raises if there is nobody to wait for.
@@ -184,7 +184,7 @@ class Cluster:
         self._client.close()
 
 
-class _Errand:
+class _DaskTask:
     """Opaque, since Dask would search plain arguments for tasks of its own."""
 
     __name__ = "refonnx-fuzz"

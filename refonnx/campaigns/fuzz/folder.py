@@ -31,7 +31,7 @@ _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 @dataclass(slots=True)
-class State:
+class CampaignState:
     next_number: int = 0  # No case from here on has been handed out.
     cases: int = 0
     seconds: float = 0.0
@@ -45,7 +45,7 @@ class State:
 
 
 @dataclass(slots=True)
-class Record:
+class FindingRecord:
     """A finding, and what the campaign knows about it."""
 
     cause: Cause
@@ -63,16 +63,17 @@ class Record:
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.state = State()
-        self.records: dict[str, Record] = {}  # by key
+        self.state = CampaignState()
+        self.records: dict[str, FindingRecord] = {}  # by key
 
     def load(self) -> None:
         if (path := self.path / "state.json").exists():
-            self.state = _read(path, State)
+            self.state = _read(path, CampaignState)
             if any(len(counts) != 3 for counts in self.state.tallies.values()):
                 raise RefOnnxError(f"{path}: each of its tallies must be three numbers")
         found = [
-            (_read(x, Record), x.parent) for x in self.path.glob("findings/[!.]*/finding.json")
+            (_read(x, FindingRecord), x.parent)
+            for x in self.path.glob("findings/[!.]*/finding.json")
         ]
         for record, place in sorted(found, key=lambda item: (item[0].number, item[0].shrunk)):
             if place == self.place_of(record):  # and is not a user's copy
@@ -80,19 +81,19 @@ class Folder:
 
     def save_state(self) -> None:
         faults = {key: asdict(fault) for key, fault in self.state.own_faults.items()}
-        document = {name: getattr(self.state, name) for name in State.__slots__}
+        document = {name: getattr(self.state, name) for name in CampaignState.__slots__}
         _write(self.path / "state.json", document | {"own_faults": faults}, indent=None)
 
     # Findings
 
-    def place_of(self, record: Record) -> Path:
+    def place_of(self, record: FindingRecord) -> Path:
         return self.path / "findings" / (record.cause.file_name + "-unshrunk" * (not record.shrunk))
 
-    def files_of(self, record: Record) -> Files:
+    def files_of(self, record: FindingRecord) -> Files:
         files = read_files(self.place_of(record))
         return {name: files[name] for name in record.files if name in files}
 
-    def add(self, record: Record, files: Files) -> None:
+    def add(self, record: FindingRecord, files: Files) -> None:
         """A shrunk finding gets a new folder, and only then does the old one go."""
         record.files = sorted(files)
         with new_folder(self.place_of(record)) as scratch:
@@ -100,10 +101,10 @@ class Folder:
             _write(scratch / "finding.json", asdict(record))
         self._supersede(record)
 
-    def update(self, record: Record) -> None:
+    def update(self, record: FindingRecord) -> None:
         _write(self.place_of(record) / "finding.json", asdict(record))
 
-    def _supersede(self, record: Record) -> None:
+    def _supersede(self, record: FindingRecord) -> None:
         old, self.records[record.cause.key] = self.records.get(record.cause.key), record
         if old is None:
             return
@@ -200,9 +201,9 @@ def _sweep(path: Path) -> None:
 
 
 def _flat(settings: CampaignSettings) -> dict[str, Any]:
-    settings = json.loads(json.dumps(asdict(settings)))
-    groups = settings.pop("scope") | settings.pop("tolerances")
-    return settings | groups
+    stored = json.loads(json.dumps(asdict(settings)))
+    groups = stored.pop("scope") | stored.pop("tolerances")
+    return stored | groups
 
 
 def _shown(setting: Any) -> str:

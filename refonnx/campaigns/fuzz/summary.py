@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import asdict, replace
 
-from refonnx.campaigns.fuzz.folder import Folder, Record
+from refonnx.campaigns.fuzz.folder import FindingRecord, Folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import Finding, Results, Table, Trial, diff_command
@@ -51,7 +51,7 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
     )
 
 
-def _finding(settings: CampaignSettings, folder: Folder, record: Record) -> Finding:
+def _finding(settings: CampaignSettings, folder: Folder, record: FindingRecord) -> Finding:
     place = str(folder.place_of(record))
     needs = f" (needs {', '.join(record.cause.needs)})" if record.cause.needs else ""
     return replace(

@@ -172,13 +172,13 @@ class Shrink:
     number: int
     files: Files
     cause: Cause
-    budget: ShrinkLimits
+    limits: ShrinkLimits
 
     def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
         report = examine(examiner, *_unpacked(self.files), locate=False)
         reply.flaky = report.verdict != self.cause.verdict
         if not reply.flaky:
-            _attach(shrunk(report, self.cause, self.budget), self.cause, reply)
+            _attach(shrunk(report, self.cause, self.limits), self.cause, reply)
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,7 +198,7 @@ Task: TypeAlias = Describe | Explore | Diagnose | Shrink | Recheck
 
 def perform(settings: CampaignSettings, task: Task, seconds: float = math.inf) -> Reply:
     """Raises only if the backend cannot be used."""
-    runner, reply = _Punctual(settings, seconds), Reply()
+    runner, reply = _DeadlineRunner(settings, seconds), Reply()
     examiner = Examiner(runner, settings_from(**settings.tolerances), ORACLE_LIMITS)
     try:
         with warnings.catch_warnings():
@@ -215,7 +215,7 @@ def perform(settings: CampaignSettings, task: Task, seconds: float = math.inf) -
     return reply
 
 
-class _Punctual:
+class _DeadlineRunner:
     """A runner whose calls end by a deadline. One that is cut short is no timeout."""
 
     def __init__(self, settings: CampaignSettings, seconds: float) -> None:
