@@ -3,7 +3,6 @@
 import queue
 import threading
 import time
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from glob import escape
@@ -16,7 +15,8 @@ from refonnx.campaigns.scores import score
 from refonnx.campaigns.suite import SuiteCase
 from refonnx.differential.examine import Progress, no_progress
 from refonnx.differential.output.reproducer import DEFAULT_SECONDS
-from refonnx.errors import ModelWarning, RefOnnxError
+from refonnx.errors import RefOnnxError
+from refonnx.runtime.violations import without_model_warnings
 from refonnx.values.text import suggestion
 
 
@@ -65,6 +65,7 @@ def conformance(
     probers = {runner.name: Prober(runner) for runner in runners}
     attempts: list[Attempt] = []
 
+    @without_model_warnings()
     def run(runner: Runner, case: SuiteCase) -> Attempt:
         try:
             return attempt(case, runner, probers[runner.name], replay_command(case, runner))
@@ -72,15 +73,13 @@ def conformance(
             raise type(error)(f"cannot run {case.name}: {error}") from error
 
     failures = 0
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)
-        try:
-            for done in _in_threads(run, [(x, case) for x in runners for case in cases], jobs):
-                attempts.append(done)
-                failures += done.finding is not None
-                progress(f"{done.trial.backend}, {failures} failed", len(attempts), total)
-        except KeyboardInterrupt:
-            results.interrupted = True
+    try:
+        for done in _in_threads(run, [(x, case) for x in runners for case in cases], jobs):
+            attempts.append(done)
+            failures += done.finding is not None
+            progress(f"{done.trial.backend}, {failures} failed", len(attempts), total)
+    except KeyboardInterrupt:
+        results.interrupted = True
     attempts.sort(key=lambda done: (list(probers).index(done.trial.backend), done.case.name))
     score(results, attempts, suite or cases)
     results.seconds = round(time.monotonic() - start, 3)

@@ -3,12 +3,11 @@
 import argparse
 import json
 import re
-import warnings
 from pathlib import Path
 
 from refonnx.cli import reporting
 from refonnx.cli.flags import BACKENDS, names, not_blank, positive
-from refonnx.errors import ModelWarning
+from refonnx.runtime.violations import without_model_warnings
 
 # A backend's options, in brackets, hold commas of their own.
 _BACKEND = re.compile(r'(?:[^,\[]|\[(?:"(?:\\.|[^"\\])*"|\[[^\]]*\]|[^\]])*\]?)+')
@@ -55,8 +54,7 @@ def main(args: argparse.Namespace) -> int:
     reporting.check(args, args.allowlist)
     opened = (open_backend(backend, timeout=args.timeout) for backend in args.backend)
     runners = list({runner.name: runner for runner in opened}.values())
-    with progress_bar(True) as bar, warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)
+    with progress_bar(True) as bar, without_model_warnings():
         bar("reading the cases", 0, None)
         suite = folder_cases(args.folders) if args.folders else official_cases()
         suite = [case for case in suite if args.networks or not case.is_network]

@@ -1,6 +1,5 @@
 """Whether two models compute the same on the oracle, allowing for the rounding of both."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,9 +13,10 @@ from refonnx.differential.examine import Examiner, examine
 from refonnx.differential.judge import Discrepancy, tolerances
 from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.report import Report, evidence_of
-from refonnx.errors import ModelError, ModelWarning
+from refonnx.errors import ModelError
 from refonnx.runtime.plan import plan_for
 from refonnx.runtime.session import Session, graph_of
+from refonnx.runtime.violations import without_model_warnings
 from refonnx.values.dtypes import Value
 from refonnx.values.types import ValueInfo, describe, describe_shape
 
@@ -46,8 +46,7 @@ def against(
     ours, theirs = (Session(each, limits=examiner.limits) for each in (model, other))
     _check_interface("input", ours.inputs, theirs.inputs, name)
     _check_interface("output", ours.outputs, theirs.outputs, name)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)  # Loading them has said it.
+    with without_model_warnings():  # Loading them has said it.
         other = _with_outputs(other, [output.name for output in model.graph.output])
         report = _examine(examiner, model, other, name, feeds)
         discrepancy = evidence_of(report).discrepancy

@@ -1,6 +1,5 @@
 """From a model and a backend to a report: end to end first, then node by node where needed."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,19 +9,20 @@ from onnx import ModelProto
 
 from refonnx.backends import Outcome, Runner
 from refonnx.differential.judge import Discrepancy, Judgement, judge
-from refonnx.differential.open_points import BY_OPERATOR
 from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.report import Evidence, Report, Verdict, evidence_of
-from refonnx.differential.settings import Settings
-from refonnx.errors import ModelError, ModelWarning
+from refonnx.differential.settings import CONVENTIONS, Settings
+from refonnx.errors import ModelError
 from refonnx.graph.regions import Extractor
-from refonnx.graph.walk import operator_of, stored_nodes
+from refonnx.ops.core.facts import ALL
+from refonnx.ops.core.registry import facts_of
 from refonnx.runtime.execute import observe
 from refonnx.runtime.feeds import release
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.plan import Step, plan_for
 from refonnx.runtime.session import Session, accepted_feeds, graph_of, session_scope
+from refonnx.runtime.violations import without_model_warnings
 from refonnx.values.dtypes import Value
 
 ENOUGH_CHECKED = 0.5  # the share of elements below which nothing is called a match
@@ -75,8 +75,7 @@ def examine(
         accepted = accepted_feeds(session, feeds)
         own = dict(zip(accepted, release(list(accepted.values())), strict=True))
     subject = _Subject(examiner, model, session, own)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)  # The model's first load has said it.
+    with without_model_warnings():  # The model's first load has said it.
         report, judgement = _end_to_end(subject, recorded)
         if report.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE):
             return _with_culprit(subject, report, locate)
@@ -125,9 +124,8 @@ def _end_to_end(
 
 def _conventions(subject: _Subject, discrepancy: Discrepancy) -> tuple[str, ...]:
     """The conventions that, if waived, would mask the worst element."""
-    model, waived = subject.model, subject.examiner.settings.waive
-    operators = set(map(operator_of, stored_nodes(model)))
-    points = {p.name for name in operators for p in BY_OPERATOR.get(name, ()) if p.is_convention}
+    waived = subject.examiner.settings.waive
+    points = set(run_oracle(subject.session, subject.feeds, CONVENTIONS).met) & set(CONVENTIONS)
 
     def masks(name: str) -> bool:
         oracle = run_oracle(subject.session, subject.feeds, (*waived, name))
@@ -192,6 +190,7 @@ def _replays(
 def _blame(report: Report, step: Step, values: Mapping[str, Value], alone: Report | None) -> Report:
     operands = Outputs(step.node.input, [values.get(name) for name in step.node.input])
     evidence = replace(evidence_of(report), version=step.version, operands=operands, alone=alone)
+    evidence = replace(evidence, is_elementwise=facts_of(step.operator).elementwise == ALL)
     conventions = alone.conventions if alone else report.conventions
     return replace(report, culprit=step.node, conventions=conventions, _evidence=evidence)
 

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from refonnx.graph.walk import operator_of
+from refonnx.ops.core.facts import Operands
+from refonnx.ops.core.registry import facts_of
+from refonnx.ops.core.schemas import signature_of
 from refonnx.runtime.bind import Site, bind
 from refonnx.runtime.execute import Event
 from refonnx.values.dtypes import FLOAT64, Array, Value, is_float, is_integer
@@ -25,12 +28,23 @@ def as_float64(x: Array) -> Array:
 
 
 class ExecutedNode:
-    __slots__ = ("inputs", "operator", "outputs", "step")
+    __slots__ = ("facts", "inputs", "operator", "outputs", "step")
 
     def __init__(self, event: Event) -> None:
         self.step, self.inputs, self.outputs = event.step, event.inputs, event.outputs
         # A model's own function has no budget and no open points: the nodes of its body do.
         self.operator = operator_of(event.step.node) if event.step.operator else ""
+        self.facts = facts_of(event.step.operator)
+
+    @property
+    def copied(self) -> Operands:
+        """The operands whose elements the node only copies."""
+        return self.facts.copied(self.step.attributes, self.inputs)
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether the node leaves every number as it is."""
+        return self.facts.holds or bool(self.copied)
 
     @property
     def version(self) -> int:
@@ -73,7 +87,8 @@ class ExecutedNode:
         step = self.step
         assert step.operator is not None
         changed = {**step.attributes, **attributes}
-        site = Site(step.outputs, step.operator, (), None, step.version, changed, (), False)
+        signature = signature_of(step.operator.domain, step.operator.name, step.version)
+        site = Site(step.outputs, step.operator, (), signature, step.version, changed, (), False)
         return bind(site, [None] * len(self.inputs))[0](self.inputs)[0]
 
     def evaluate(self, operands: Sequence[Value], **changed: Any) -> Any:

@@ -2,19 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from refonnx.differential import families
 from refonnx.differential.executed import ExecutedNode, is_float_tensor
-from refonnx.differential.open_points import BY_OPERATOR
-from refonnx.differential.tolerance.budgets import rounds_inside
+from refonnx.differential.fused import run_parts
+from refonnx.differential.open_points import points_at
+from refonnx.differential.tolerance.budgets import budget_for, rounds_inside, working_type
 from refonnx.errors import RefOnnxError
+from refonnx.ops.core.facts import ALL
 from refonnx.runtime.execute import Event
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session, graph_of, run_with_hook
-from refonnx.values.dtypes import STRING, Array, Value
+from refonnx.values.dtypes import STRING, Array, Value, finite_range
 from refonnx.values.rounding import round_to
 
 # Open elements: none, all of a value of any kind, or some of a tensor's.
@@ -64,7 +66,7 @@ class _Tracker:
         node = ExecutedNode(event)
         self.elements += sum(y.size for y in node.outputs if isinstance(y, np.ndarray))
         own = self._own_origins(node)
-        computes = not families.only_moves(node) and (_touches_floats(node) or rounds_inside(node))
+        computes = not node.only_moves and (_touches_floats(node) or rounds_inside(node))
         if node.step not in self.main_steps:
             self.inner.mask = True if any(o.mask is not None for o in own) else self.inner.mask
             self.inner.open_shape |= any(origin.open_shape for origin in own)
@@ -73,24 +75,49 @@ class _Tracker:
         inner, self.inner = self.inner, Origin()
         sources = [self.origins.get(name) or Origin() for name in node.step.inputs]
         open_shape = inner.open_shape or any(source.open_shape for source in sources)
-        for position in families.UNREAD_OPERANDS.get(node.operator, ()):
+        for position in node.facts.unread:
             sources[position : position + 1] = [Origin()]
         masks, lost_shape = _carried(node, [source.mask for source in sources])
         self.may_refuse |= lost_shape
-        depth = max((source.depth for source in sources), default=0) + inner.depth + computes
+        makers = self._parts(node, own) if node.facts.fused else [node]
+        rounds = computes * (1 if len(makers) == 1 else 2)
+        depth = max((source.depth for source in sources), default=0) + inner.depth + rounds
         for index, (name, origin) in enumerate(zip(node.step.outputs, own, strict=False)):
             origin.open_shape |= open_shape or lost_shape
             whole = origin.open_shape or inner.mask
             origin.mask = True if whole else _union(origin.mask, masks[index])
             origin.depth = depth
-            origin.maker = (node, index) if computes and depth == 1 else None
+            origin.maker = (makers[0], index) if computes and depth == 1 else None
             if name:
                 self.origins[name] = origin
 
+    def _parts(self, node: ExecutedNode, origins: list[Origin]) -> list[ExecutedNode]:
+        """Add what the parts of a fused node leave open. Returns its one part, if it is no more."""
+        parts: list[ExecutedNode] = []
+        opened: list[Origin] = []
+
+        def mark(high: bool, event: Event) -> None:
+            parts[1:] = [part := ExecutedNode(event)]
+            found = self._own_origins(part)
+            opened.extend(origin for origin in found if origin.mask is not None)
+            event.outputs = [
+                _marked(y, o.mask, high) for y, o in zip(part.outputs, found, strict=True)
+            ]
+
+        low = run_parts(node, working_type(node), partial(mark, False))
+        is_alone = len(parts) == 1 and budget_for(node) is None
+        high = run_parts(node, working_type(node), partial(mark, True)) if opened else []
+        for origin, a, b in zip(origins, low, high, strict=False):
+            origin.mask = _union(origin.mask, None if a is None else _fitted(a != b, a))
+            origin.open_shape |= any(each.open_shape for each in opened)
+        pairs = zip(low, parts[0].outputs, strict=False) if is_alone else ()
+        same = all(a is None or np.array_equal(a, b) or opened for a, b in pairs)
+        return parts[:1] if is_alone and same and node.y.shape == parts[0].y.shape else []
+
     def _own_origins(self, node: ExecutedNode) -> list[Origin]:
         origins = [Origin() for _ in node.outputs]
-        for point in BY_OPERATOR.get(node.operator, ()):
-            if node.y is None or (point.is_convention and point.name not in self.waived):
+        for point in points_at(node):
+            if point.is_convention and point.name not in self.waived:
                 continue
             found = point.test(node)
             each = found if isinstance(found, tuple) else (found,) * len(origins)
@@ -120,6 +147,15 @@ def _fitted(opened: Any, value: Value) -> Mask:
         return True
 
 
+def _marked(x: Value, mask: Mask, high: bool) -> Value:
+    """Two runs, with the open elements marked in two ways, differ wherever those elements reach."""
+    if mask is None:
+        return x
+    lowest, highest = finite_range(x.dtype)
+    mark = highest if high else np.nan if is_float_tensor(x) else lowest
+    return np.where(mask, np.array(mark).astype(x.dtype), x)
+
+
 def _union(a: Mask, b: Mask) -> Mask:
     if a is None or b is None:
         return b if a is None else a
@@ -134,22 +170,17 @@ def _carried(node: ExecutedNode, masks: list[Mask]) -> tuple[list[Mask], bool]:
         return [None] * count, False
     if node.operator == "Where" and masked != [0] and masks[0] is None:
         return _moved(node, masks, (1, 2)), False
-    pointwise = node.operator in families.ELEMENTWISE and not node.attribute("broadcast")
-    if pointwise or (node.operator in families.ELEMENTWISE_IN_FIRST and masked == [0]):
+    pointwise = node.facts.elementwise == ALL and not node.attribute("broadcast")
+    if pointwise or (node.facts.elementwise and masked == [0] and not node.attribute("broadcast")):
         union: Mask = None
         for position in masked:
             union = _union(union, _fitted(masks[position], node.y))
         return [union], False
-    data = families.data_operands(node)
-    if data is not None and all(position in data for position in masked):
+    data = node.copied
+    if all(position in data for position in masked):
         return _moved(node, masks, data), False
-    # An open integer past the first operand may be an index, an axis or a size.
-    steers = data is not None or any(p > 0 and _has_index_type(node.inputs[p]) for p in masked)
-    return [True] * count, steers or node.operator in families.DATA_DEPENDENT_SHAPES
-
-
-def _has_index_type(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.itemsize >= 4
+    steers = bool(data) or any(position in node.facts.steers for position in masked)
+    return [True] * count, steers or node.facts.sized_by_data
 
 
 def _moved(node: ExecutedNode, masks: list[Mask], data: Collection[int]) -> list[Mask]:

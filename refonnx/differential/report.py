@@ -40,6 +40,7 @@ class Evidence:
     open_points: tuple[str, ...] = ()  # those that masked something
     node_by_node: bool = False  # whether every node was replayed alone, and none failed
     version: int | None = None  # of the culprit's operator
+    is_elementwise: bool = False  # whether the culprit is
     operands: Outputs | None = None  # the culprit's, as the oracle computed them
     alone: "Report | None" = None  # the culprit's failure as a model of its own
 

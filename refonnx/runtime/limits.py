@@ -7,18 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from refonnx.ops.core.context import CURRENT_RUN, reserve
-from refonnx.ops.core.registry import Operator
+from refonnx.ops.core.registry import Operator, facts_of
 from refonnx.values.dtypes import FLOAT64, FLOATS, Value
 
 MAX_NESTING = 64  # subgraphs and function calls inside one another
 MAX_EXPANDED_NODES = 1_000_000  # nodes in function bodies, counted once for each call
 MAX_PASSED_BYTES = 4_000_000  # in the bodies of the calls that take a graph as an attribute
-
-# Operators that read or write no element of an operand, whatever its size.
-_VIEWING = {"Shape", "Size", "Identity", "Slice", "Split", "Squeeze", "Unsqueeze", "Transpose"}
-_VIEWING |= {"Constant", "If", "Loop", "Scan"}
-# These touch only what they select, as long as the operand is contiguous.
-_SELECTING = {"Gather", "GatherElements", "GatherND", "Reshape", "Flatten"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +30,14 @@ class Limits:
 
 def check_operands(operator: Operator | None, operands: Sequence[Value]) -> None:
     """Refuse to compute on a tensor over the limit, as a mapped file or a broadcast view can be."""
-    if operator is None or operator.name in _VIEWING:
+    touches = facts_of(operator).touches
+    if operator is None or touches == "none":
         return
     limit = CURRENT_RUN.get().memory
     for x in operands:
         if isinstance(x, np.ndarray) and x.size * 16 > limit:
             widened = operator.numerics != "exact" and x.dtype in FLOATS
-            if not (operator.name in _SELECTING and x.flags.c_contiguous):
+            if not (touches == "selected" and x.flags.c_contiguous):
                 reserve(x.shape, FLOAT64 if widened else x.dtype)
 
 

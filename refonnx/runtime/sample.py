@@ -9,6 +9,7 @@ import numpy as np
 
 from refonnx.errors import FeedError
 from refonnx.ops.core.context import reserve
+from refonnx.ops.core.registry import facts_of
 from refonnx.runtime.plan import Graph
 from refonnx.values.dtypes import (
     BOOL,
@@ -28,7 +29,6 @@ BATCH_SIZE = 1  # for an open first dimension
 OPEN_SIZE = 16  # for every other open dimension
 
 _WORDS = np.array(["the", "quick", "brown", "fox", "", "Ünï"], STRING)
-_CARRY_INDICES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 @dataclass
@@ -141,7 +141,8 @@ def table_size(name: str, graph: Graph) -> int | None:
     indices, sizes = {name}, []
     for step in graph.steps:
         operator = step.node.op_type
-        if operator in _CARRY_INDICES and step.inputs[0] in indices:
+        copies = operator == "Cast" or 0 in facts_of(step.operator).copies
+        if copies and step.inputs[0] in indices:
             indices.update(step.outputs)
         elif operator == "Gather" and step.inputs[1] in indices:
             table, axis = graph.constants.get(step.inputs[0]), step.attributes.get("axis", 0)

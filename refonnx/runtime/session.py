@@ -176,7 +176,9 @@ class Session:
 
     def _new_run(self, hook: Hook | None = None) -> Run:
         tolerate, watch = self._violations.tolerate, self._watch_memory
-        return Run(self._threads, self._seed, self._memory, self._seconds, tolerate, hook, watch)
+        return Run(
+            self._threads, self._seed, self._memory, self._seconds, tolerate, hook, None, watch
+        )
 
 
 def _integer(option: str, value: object) -> int:

@@ -3,7 +3,9 @@
 import sys
 import threading
 import warnings
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 import numpy as np
@@ -23,6 +25,17 @@ from refonnx.values.types import Shape, ValueInfo, decode_value_info, describe_s
 EARLY_OPERATORS = {("", "LayerNormalization"): 17}
 
 _MOST_LISTED = 5
+_MUTED = ContextVar("muted", default=False)
+
+
+@contextmanager
+def without_model_warnings() -> Iterator[None]:
+    """For this thread alone, which the filters of `warnings` cannot do."""
+    token = _MUTED.set(True)
+    try:
+        yield
+    finally:
+        _MUTED.reset(token)
 
 
 class Violations:
@@ -52,7 +65,7 @@ class Violations:
         message = "; ".join(met[:_MOST_LISTED]) + more
         if met and self._strict:
             raise ModelError(message)
-        if met and self._told.acquire(blocking=False):
+        if met and self._told.acquire(blocking=False) and not _MUTED.get():
             warnings.warn(message, ModelWarning, _callers_level())
 
 

@@ -1,6 +1,7 @@
 """What is allowed, what is not, and what is left open."""
 
 import pickle
+import threading
 
 import ml_dtypes
 import numpy as np
@@ -288,3 +289,23 @@ def test_a_pickled_report_still_shrinks(backend):
     copy = pickle.loads(pickle.dumps(report))
     assert copy.to_dict() == report.to_dict()
     assert [node.op_type for node in copy.shrink().model.graph.node] == ["Sin"]
+
+
+def test_a_comparison_in_one_thread_mutes_no_warning_in_another():
+    model = parse("g (float[1] x) => (float[1] y) <float[1] gone> { y = Neg(x) }")
+    inside, done = threading.Event(), threading.Event()
+
+    def backend(_, feeds):
+        inside.set()
+        done.wait(10)
+        return [-feeds["x"]]
+
+    with pytest.warns(refonnx.ModelWarning) as caught:
+        thread = threading.Thread(target=refonnx.diff, args=(model, {"x": [1.0]}, backend))
+        thread.start()
+        inside.wait(10)
+        before = len(caught)
+        refonnx.Session(model)
+        done.set()
+        thread.join()
+    assert (before, len(caught)) == (1, 2)

@@ -15,7 +15,7 @@ from onnx import defs
 import refonnx
 from refonnx import strategies
 from refonnx.differential.executed import ExecutedNode
-from refonnx.differential.open_points import BY_OPERATOR
+from refonnx.differential.open_points import points_at
 from refonnx.ops.core.define import ML
 from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.session import run_with_hook
@@ -181,7 +181,7 @@ def test_undefined_points_can_be_left_out(count):
 
         def look(event):
             node = ExecutedNode(event)
-            for point in BY_OPERATOR.get(node.operator, ()):
+            for point in points_at(node):
                 masks = False if point.is_convention else point.test(node)
                 masks = masks[: len(node.step.outputs)] if isinstance(masks, tuple) else [masks]
                 met[point.name] += any(map(np.any, masks))

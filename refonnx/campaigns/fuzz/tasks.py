@@ -9,7 +9,6 @@ import re
 import tempfile
 import time
 import traceback
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -30,8 +29,9 @@ from refonnx.differential.output import reproducer
 from refonnx.differential.report import FAULTS, Report, Verdict
 from refonnx.differential.settings import settings_from
 from refonnx.differential.shrink import ShrinkLimits
-from refonnx.errors import ModelWarning, RefOnnxError
+from refonnx.errors import RefOnnxError
 from refonnx.runtime.limits import Limits
+from refonnx.runtime.violations import without_model_warnings
 from refonnx.strategies.options import Combination
 from refonnx.values.dtypes import Value
 
@@ -201,8 +201,7 @@ def perform(settings: CampaignSettings, task: Task, seconds: float = math.inf) -
     runner, reply = _DeadlineRunner(settings, seconds), Reply()
     examiner = Examiner(runner, settings_from(**settings.tolerances), ORACLE_LIMITS)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ModelWarning)
+        with without_model_warnings():
             task.run(examiner, settings, reply)
     except OutOfTime:
         reply.out_of_time = True

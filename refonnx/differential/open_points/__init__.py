@@ -10,6 +10,6 @@ from refonnx.differential.open_points import (  # noqa: F401 (importing fills th
     undefined_numbers,
     undefined_structure,
 )
-from refonnx.differential.open_points.table import BY_NAME, BY_OPERATOR
+from refonnx.differential.open_points.table import BY_NAME, points_at
 
-__all__ = ["BY_NAME", "BY_OPERATOR"]
+__all__ = ["BY_NAME", "points_at"]

@@ -10,10 +10,9 @@ from refonnx.differential.executed import (
     is_float_tensor,
     is_integer_tensor,
 )
-from refonnx.differential.families import ELEMENTWISE
 from refonnx.differential.open_points import probes
 from refonnx.differential.open_points.probes import nans
-from refonnx.differential.open_points.table import open_point
+from refonnx.differential.open_points.table import ELEMENTWISE, open_point
 
 
 @open_point("clip-nan", "convention", "Clip")
@@ -23,10 +22,11 @@ def _clip_nan(node: ExecutedNode) -> Any:
     return nans(node.x) | any(np.isnan(bound).any() for bound in bounds)
 
 
-@open_point("nan-propagates", "convention", ELEMENTWISE - {"Clip", "Where", "Cast", "CastLike"})
+@open_point("nan-propagates", "convention", ELEMENTWISE)
 def _nan_propagates(node: ExecutedNode) -> Any:
     """Relu, Max, Min, Sign and every other elementwise function of NaN is NaN."""
-    return any(nans(x).any() for x in node.inputs) and nans(node.y)
+    has_own_rule = node.operator in ("Clip", "Where", "Cast", "CastLike")
+    return not has_own_rule and any(nans(x).any() for x in node.inputs) and nans(node.y)
 
 
 @open_point("cast-truncates", "convention", "Cast CastLike")

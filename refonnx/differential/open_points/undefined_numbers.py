@@ -10,7 +10,6 @@ from refonnx.differential.executed import (
     is_float_tensor,
     is_integer_tensor,
 )
-from refonnx.differential.families import is_training_dropout
 from refonnx.differential.open_points import probes
 from refonnx.differential.open_points.probes import has_non_finite, infinities, nans
 from refonnx.differential.open_points.table import open_point
@@ -26,10 +25,10 @@ from refonnx.values.dtypes import BOOL, STRING, bit_width, finite_range
 )
 def _random(node: ExecutedNode) -> Any:
     """Random operators, and Dropout in training, draw from the seed."""
-    return node.operator != "Dropout" or is_training_dropout(node)
+    return not node.only_moves
 
 
-@open_point("dropout-mask", "undefined", "Dropout")
+@open_point("dropout-mask", "padding", "Dropout")
 def _dropout_mask(node: ExecutedNode) -> Any:
     """Before opset 12, Dropout's mask outside training is all ones."""
     return node.version < 12 and (False, True)

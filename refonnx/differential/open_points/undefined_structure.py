@@ -223,7 +223,7 @@ def _one_hot_index(node: ExecutedNode) -> Any:
     return not (np.abs(indices) < 2.0**63).all() or (node.version < 11 and (indices < 0).any())
 
 
-@open_point("saved-statistics", "undefined", "BatchNormalization")
+@open_point("saved-statistics", "padding", "BatchNormalization")
 def _saved_statistics(node: ExecutedNode) -> Any:
     """Before opset 14, `saved_var` is the batch's variance."""
     return len(node.outputs) == 5 and (False, False, False, False, True)

@@ -8,7 +8,6 @@ import numpy as np
 from onnx import AttributeProto, NodeProto
 
 from refonnx.differential.executed import is_float_tensor
-from refonnx.differential.families import ELEMENTWISE
 from refonnx.differential.judge import Discrepancy, Element
 from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.report import Report, Verdict, evidence_of
@@ -80,7 +79,7 @@ def _attribute(attribute: AttributeProto) -> Any:
 def _operands(report: Report, discrepancy: Discrepancy | None) -> list[dict[str, Any]]:
     """Each operand's first values and, if it is elementwise, the one behind the worst element."""
     assert report.culprit is not None
-    pointwise = operator_of(report.culprit) in ELEMENTWISE and discrepancy and discrepancy.worst
+    pointwise = evidence_of(report).is_elementwise and discrepancy and discrepancy.worst
     listed = []
     for name, value in (evidence_of(report).operands or {}).items():
         facts = {"name": name, "type": describe(value), "values": _preview(value)}

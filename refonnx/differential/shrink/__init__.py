@@ -1,6 +1,5 @@
 """Making a failure as small as it can be: fewer nodes, then shorter axes, then plainer values."""
 
-import warnings
 from dataclasses import replace
 
 from refonnx.differential.examine import examine
@@ -8,7 +7,8 @@ from refonnx.differential.report import Report, Verdict, evidence_of
 from refonnx.differential.shrink import bodies, nodes, numbers, shapes
 from refonnx.differential.shrink.failure import Failure, cause_of
 from refonnx.differential.shrink.search import LimitReached, Search, ShrinkLimits
-from refonnx.errors import ModelWarning, RefOnnxError
+from refonnx.errors import RefOnnxError
+from refonnx.runtime.violations import without_model_warnings
 
 __all__ = ["ShrinkLimits", "cause_of", "shrink"]
 
@@ -38,8 +38,7 @@ def shrink(report: Report, budget: ShrinkLimits | None = None) -> Report:
             "recorded outputs cannot be shrunk: shrinking runs the backend on smaller models\n"
             "Give the backend to refonnx.diff, or save the report as it is."
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)  # The first comparison has said it.
+    with without_model_warnings():  # The first comparison has said it.
         if report.culprit is None and not evidence.node_by_node:
             report = _located(report)
         search = Search(report, budget or ShrinkLimits())

@@ -1,7 +1,7 @@
 """How far a sound backend's result for one node may be from the right one.
 
-The figures allow for what runtimes measure and for what TOSA and WebNN publish. An operator that
-is not listed has no budget if it is of the exact class, and `DEFAULT` otherwise.
+The figures allow for what runtimes measure and for what TOSA and WebNN publish. Every operator
+is listed, unless it only moves data, is random, or is fused and so takes the budgets of its parts.
 """
 
 import math
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor
-from refonnx.differential.families import names, only_moves
 from refonnx.differential.tolerance import error_terms as terms
 from refonnx.differential.tolerance.error_terms import Term, is_power_of_two, magnitude, peak
 from refonnx.differential.tolerance.formats import Format, coarser
@@ -101,8 +100,7 @@ _GATED = Budget(6, 1, _in_eps(lambda node, y: 8 * _x(node)), float32_inside=True
 _GATED_PAIR = Budget(8, 0, _in_eps(lambda n, y: (1 + 8 * _x(n)) * magnitude(n.inputs[1])))
 _SAMPLED = Budget(4, term=terms.interpolation, discrete=True, steps=1)
 _NORMALIZED = Budget(2, term=terms.normalization)
-_SQUASHED = Budget(16, 16, terms.sensitivity())  # with a Sigmoid, Tanh or Softmax inside
-_SCORED = Budget(16, 16, terms.sensitivity(), discrete=True, float32_inside=True)
+_SENSITIVE = Budget(16, term=terms.sensitivity())  # with many roundings inside
 
 
 def _sum(count: terms.Count, *, mean: bool = False) -> Budget:
@@ -113,7 +111,7 @@ def _operand_count(node: ExecutedNode) -> float:
     return len(node.inputs)
 
 
-_TABLE = {
+_TABLE: dict[str, Budget | None] = {
     "Add Sub Mul Shrink": Budget(1),
     "Div": Budget(3, term=_quotient),
     "Reciprocal Sqrt LeakyRelu PRelu": Budget(2),
@@ -136,7 +134,7 @@ _TABLE = {
         4, term=_in_eps(lambda n, y: 2 * abs(n.attribute("alpha") * n.attribute("gamma")))
     ),
     "HardSigmoid": Budget(2, 1, _in_eps(lambda node, y: abs(node.attribute("beta")))),
-    "Gelu HardSwish Mish Swish com.microsoft.Gelu com.microsoft.QuickGelu": _GATED,
+    "Gelu HardSwish Mish Swish": _GATED,
     "GeGLU SwiGLU": _GATED_PAIR,
     "Sum": _sum(_operand_count),
     "Mean": _sum(_operand_count, mean=True),
@@ -175,9 +173,14 @@ _TABLE = {
         4, 8, steps=1, float32_inside=True
     ),
     "AffineGrid": Budget(4, term=_in_eps(lambda node, y: 16 * peak(node.x)), float32_inside=True),
-    "RNN GRU LSTM SoftmaxCrossEntropyLoss": _SQUASHED,
+    "SoftmaxCrossEntropyLoss": Budget(16, 16, terms.sensitivity()),
+    """CausalConvWithState DeformConv Det NegativeLogLikelihoodLoss TfIdfVectorizer
+    ai.onnx.ml.Normalizer ai.onnx.ml.Scaler ai.onnx.preview.training.Adagrad
+    ai.onnx.preview.training.Adam ai.onnx.preview.training.Gradient
+    ai.onnx.preview.training.Momentum""": _SENSITIVE,
     # The scale is worked out in float32, whatever the data is.
-    "Attention LinearAttention ai.onnx.preview.FlexAttention": Budget(
+    "Attention": Budget(float32_inside=True),
+    "LinearAttention ai.onnx.preview.FlexAttention": Budget(
         16, 16, terms.sensitivity(), float32_inside=True
     ),
     "QuantizeLinear": Budget(term=terms.requantization(1), discrete=True),
@@ -185,36 +188,46 @@ _TABLE = {
     "DynamicQuantizeLinear": Budget(term=terms.dynamic_quantization, discrete=True),
     "DequantizeLinear": Budget(2, term=_dequantization),
     "DequantizePacked": Budget(4, term=_in_eps(lambda node, y: 4 * peak(y))),
-    "com.microsoft.QuantizeLinear": Budget(term=terms.requantization(1), discrete=True),
-    "com.microsoft.DequantizeLinear": Budget(2, term=_dequantization),
-    "com.microsoft.DynamicQuantizeMatMul": Budget(4, term=terms.quantized_product),
-    # One step of the state, which is quantised anew on every trip, and feeds back.
-    "com.microsoft.DynamicQuantizeLSTM": Budget(16, term=lambda n, i, y, f: peak(y) / 32),
     "NonMaxSuppression": Budget(),
     """ai.onnx.ml.LinearClassifier ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMClassifier
-    ai.onnx.ml.SVMRegressor""": _SCORED,
+    ai.onnx.ml.SVMRegressor""": Budget(16, 16, float32_inside=True),
     # Branches compare exactly, so only the sum of the leaves is rounded.
     """ai.onnx.ml.TreeEnsemble ai.onnx.ml.TreeEnsembleClassifier
     ai.onnx.ml.TreeEnsembleRegressor""": Budget(16, 16, _in_eps(lambda node, y: 16 * peak(y))),
+    # These round nothing, or round in one way only.
+    """Abs And ArgMax ArgMin BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast
+    CastLike Ceil Clip ConvInteger Equal EyeLike Floor GlobalMaxPool Greater GreaterOrEqual Hardmax
+    ImageDecoder IsInf IsNaN Less LessOrEqual MatMulInteger Max MaxPool MaxRoiPool Min Neg NonZero
+    Not OptionalHasElement Or Pack ReduceMax ReduceMin RegexFullMatch Relu Round SequenceLength
+    Shape Sign Size StringConcat StringNormalizer StringSplit ThresholdedRelu TopK Unique Unpack Xor
+    ai.onnx.ml.Binarizer ai.onnx.ml.CastMap ai.onnx.ml.CategoryMapper ai.onnx.ml.DictVectorizer
+    ai.onnx.ml.FeatureVectorizer ai.onnx.ml.Imputer ai.onnx.ml.LabelEncoder
+    ai.onnx.ml.OneHotEncoder Dropout""": None,
 }
-BUDGETS = {name: budget for group, budget in _TABLE.items() for name in names(group)}
-DEFAULT = Budget(16, term=terms.sensitivity())
-# The quantised operators of other domains leave their rounding to the runtime.
-_CONTRIBUTED = Budget(16, 16, terms.sensitivity(), steps=1)
+BUDGETS = {name: budget for group, budget in _TABLE.items() for name in group.split()}
 
 
 def budget_for(node: ExecutedNode) -> Budget | None:
-    if node.operator in BUDGETS:
-        return None if only_moves(node) else BUDGETS[node.operator]
-    if node.operator.startswith("com.microsoft."):
-        return _CONTRIBUTED
     operator = node.step.operator
-    return DEFAULT if operator is not None and operator.numerics != "exact" else None
+    if operator is None or node.only_moves or node.facts.random:
+        return None
+    if node.facts.fused:
+        return BUDGETS.get(node.operator)  # for what it rounds outside its parts
+    if operator.facts is None:  # A plug-in states no budget, so its own is measured.
+        stated = BUDGETS.get(node.operator)
+        if stated is None or not (stated.ulps or stated.term):
+            return None if operator.numerics == "exact" else _SENSITIVE
+    return BUDGETS[node.operator]
 
 
 def rounds_inside(node: ExecutedNode) -> bool:
     """Whether even a result of integers alone comes from real arithmetic, as a logarithm does."""
-    return node.operator in BUDGETS and BUDGETS[node.operator].steps > 0
+    return bool((budget := budget_for(node)) and budget.steps)
+
+
+def working_type(node: ExecutedNode, narrow: DType | None = None) -> DType:
+    """The type in which a backend may compute the parts of a fused node."""
+    return _working_format(node, node.y, budget_for(node) or Budget(), narrow).dtype
 
 
 def _working_format(

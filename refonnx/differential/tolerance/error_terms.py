@@ -14,6 +14,7 @@ import numpy as np
 from refonnx.differential.executed import ExecutedNode, as_float64
 from refonnx.differential.tolerance.formats import Format, format_of
 from refonnx.errors import RefOnnxError
+from refonnx.ops.standard.normalization import is_training
 from refonnx.values.dtypes import FLOAT32, FLOAT64, STRING, Array, dtype_of
 
 Term: TypeAlias = Callable[[ExecutedNode, int, Array, Format], Any]
@@ -174,7 +175,8 @@ def log_softmax(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
 
 
 def batch_normalization(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
-    if node.attribute("training_mode") or len(node.outputs) > 1 or _trains_by_default(node):
+    given = (node.attribute("training_mode"), node.attribute("is_test"), node.step.outputs)
+    if is_training(*given, node.version):
         return (normalization if index == 0 else sensitivity())(node, index, y, f)
     uncancelled = {position: magnitude(node.inputs[position]) for position in range(3)}
     total = as_float64(node.rerun(uncancelled | {3: -magnitude(node.inputs[3])})[0])
@@ -183,10 +185,6 @@ def batch_normalization(node: ExecutedNode, index: int, y: Array, f: Format) -> 
     unit = {0: np.ones(node.x.shape), 2: np.zeros(node.inputs[2].shape)}
     factor = as_float64(node.rerun(uncancelled | unit | {3: unit[2]})[0])
     return np.where(np.maximum(total, factor) > f.max, np.inf, 4 * max(f.eps, mixed) * total)
-
-
-def _trains_by_default(node: ExecutedNode) -> bool:
-    return node.version < 7 and not node.attribute("is_test")
 
 
 def _groups(node: ExecutedNode) -> tuple[Array, tuple[int, ...]]:
@@ -231,7 +229,9 @@ def normalization(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
     variance_error = (growth * square + inner.underflow) / variance
     lost = ~(variance_error < 0.25) | ~(square * count < inner.max)
     if index:
-        return np.where(lost, np.inf, mean_error if index == 1 else y * (variance_error + f.eps))
+        return np.where(
+            lost, np.inf, mean_error if index == 1 and centred else y * (variance_error + f.eps)
+        )
     deviation = np.sqrt(variance)
     normal = np.abs(x - mean) / deviation
     error = mean_error / deviation + normal * variance_error
@@ -361,15 +361,6 @@ def dynamic_quantization(node: ExecutedNode, index: int, y: Array, f: Format) ->
         return np.abs(np.abs(steps) % 1 - 0.5) <= 4 * f.eps * np.abs(steps)
 
     return near_tie(low / scale) * 1.0 + (near_tie(x / scale) if index == 0 else 0.0)
-
-
-def quantized_product(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
-    """The operand is quantised inside the node, and a few near-ties may fall the other way."""
-    x = node.wide(0)
-    step = (x.max(initial=0.0) - x.min(initial=0.0)) / 255
-    flips = dynamic_quantization(node, 0, y, f).sum(axis=-1, keepdims=x.ndim > 1)
-    weight = (peak(node.inputs[1]) + peak(node.input(3))) * peak(node.inputs[2])
-    return flips * step * weight + 16 * f.eps * peak(y)
 
 
 def float_remainder(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:

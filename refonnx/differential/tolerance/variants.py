@@ -13,9 +13,9 @@ from refonnx.differential.executed import (
     is_float_tensor,
     is_integer_tensor,
 )
-from refonnx.differential.families import only_moves
+from refonnx.differential.fused import run_parts
 from refonnx.differential.settings import Settings
-from refonnx.differential.tolerance.budgets import allowance, noise
+from refonnx.differential.tolerance.budgets import allowance, noise, working_type
 from refonnx.differential.tolerance.formats import coarser, format_of
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.execute import Event, Hook
@@ -67,8 +67,9 @@ def _perturb(settings: Settings, rng: Any, sign: int, event: Event) -> None:
     if narrow is not None and event.step.operator is not None:
         _rerun_on(event, partial(_through, narrow))
     node = ExecutedNode(event)
-    if only_moves(node):
+    if node.only_moves:
         return
+    _through_parts(event, node, partial(_perturb, settings, rng, sign), narrow)
     outputs = list(node.outputs)
     for index, y in enumerate(outputs):
         if not (is_float_tensor(y) or is_integer_tensor(y)):
@@ -86,6 +87,13 @@ def _perturb(settings: Settings, rng: Any, sign: int, event: Event) -> None:
             moved = np.clip(as_float64(y) + step, *finite_range(y.dtype))
             outputs[index] = np.where(step == 0, y, round_to(moved, y.dtype))
     event.outputs = outputs
+
+
+def _through_parts(
+    event: Event, node: ExecutedNode, hook: Hook, narrow: DType | None = None
+) -> None:
+    if node.facts.fused:
+        event.outputs = node.outputs = run_parts(node, working_type(node, narrow), hook)
 
 
 def _through(narrow: DType | None, x: Array) -> Array:
@@ -110,8 +118,9 @@ def _rerun_on(event: Event, change: Any) -> None:
 
 def _flush(event: Event) -> None:
     """Treat subnormal operands and results as zero."""
-    if not only_moves(ExecutedNode(event)):
+    if not ExecutedNode(event).only_moves:
         _rerun_on(event, _without_subnormals)
+        _through_parts(event, ExecutedNode(event), _flush)
         event.outputs = [_without_subnormals(y) if is_float_tensor(y) else y for y in event.outputs]
 
 
@@ -120,7 +129,9 @@ def _snap(settings: Settings, event: Event) -> None:
 
     What has no bound becomes NaN. The perturbed runs may miss it: noise cures a zero variance.
     """
-    node, outputs = ExecutedNode(event), list(event.outputs)
+    node = ExecutedNode(event)
+    _through_parts(event, node, partial(_snap, settings), settings.narrow)
+    outputs = list(event.outputs)
     for index, y in enumerate(outputs):
         if is_float_tensor(y) and (error := allowance(node, index, settings.narrow)) is not None:
             wide = as_float64(y)

@@ -10,6 +10,8 @@ from refonnx.ops.contrib.schemas import BYTES, REALS, contrib, refuse_inputs, su
 from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import FUSED
+from refonnx.ops.core.parts import part
 from refonnx.ops.standard.attention import (
     attend,
     extend_cache,
@@ -17,7 +19,6 @@ from refonnx.ops.standard.attention import (
     split_heads,
     visible_keys,
 )
-from refonnx.ops.standard.linalg import matrix_product
 from refonnx.values.dtypes import Array
 
 
@@ -57,7 +58,7 @@ def _attend_padded(
         require_broadcasts_to(bias, (batch, heads, queries, keys), "attention_bias")
     if mask is not None:
         padding = np.where(_unpadded(mask, batch, queries, keys), 0.0, mask_filter_value)
-        bias = padding if bias is None else padding + bias
+        bias = padding if bias is None else part("Add", padding, bias)
     visible = None
     if unidirectional and queries > 1:
         supported(keys == past + queries, "unidirectional attention to another sequence")
@@ -99,6 +100,7 @@ def _self_attention(
         input: T, weights: T, bias?: T, mask_index?: int32, past?: T, attention_bias?: T,
         past_sequence_length?: int32
     ) -> output: T, present?: T""",
+    FUSED(steers=(3, 6)),
     only={"do_rotary": 0, "rotary_embedding_dim": 0, "past_present_share_buffer": 0},
     T=REALS,
 )
@@ -121,7 +123,7 @@ def attention(
     refuse_inputs(past_sequence_length=past_sequence_length)
     require((x.ndim, weights.ndim) == (3, 2), "input and weights must have ranks 3 and 2")
     return _self_attention(
-        with_bias(matrix_product(x, weights), bias),
+        with_bias(part("MatMul", x, weights), bias),
         qkv_hidden_sizes,
         mask_index,
         past,
@@ -140,6 +142,7 @@ def attention(
         input: TA, weight: TB, bias: T, input_scale: T, weight_scale: T, mask_index?: int32,
         input_zero_point?: TA, weight_zero_point?: TB, past?: T
     ) -> output: T, present?: T""",
+    FUSED(steers=(5,)),
     only={"do_rotary": 0, "past_present_share_buffer": 0},
     TA=BYTES,
     TB=BYTES,
@@ -180,7 +183,7 @@ def q_attention(
 
 def _unpacked(packed: Array, heads: int, count: int, name: str) -> list[Array]:
     require_shape(packed, (None, None, heads, count, None), name)
-    return [merge_heads(part) for part in packed.transpose(3, 0, 2, 1, 4)]
+    return [merge_heads(each) for each in packed.transpose(3, 0, 2, 1, 4)]
 
 
 def _biased_heads(operands: list[Array], bias: Array | None, heads: int) -> list[Array]:
@@ -191,8 +194,8 @@ def _biased_heads(operands: list[Array], bias: Array | None, heads: int) -> list
     ends = np.cumsum([heads * x.shape[3] for x in split])
     require_shape(bias, (ends[-1],), "bias")
     return [
-        x if given.ndim == 4 else x + part.reshape(heads, 1, x.shape[3])
-        for x, given, part in zip(split, operands, np.split(bias, ends[:2]), strict=True)
+        x if given.ndim == 4 else part("Add", x, own.reshape(heads, 1, x.shape[3]))
+        for x, given, own in zip(split, operands, np.split(bias, ends[:2]), strict=True)
     ]
 
 
@@ -202,6 +205,7 @@ def _biased_heads(operands: list[Array], bias: Array | None, heads: int) -> list
         query: T, key?: T, value?: T, bias?: T, key_padding_mask?: int32, attention_bias?: T,
         past_key?: T, past_value?: T, past_sequence_length?: int32, cache_indirection?: int32
     ) -> output: T, present_key?: T, present_value?: T, qk?: T""",
+    FUSED(steers=(4, 8, 9)),
     T=REALS,
 )
 def multi_head_attention(

@@ -11,9 +11,10 @@ from refonnx.ops.contrib.schemas import REALS, contrib, supported
 from refonnx.ops.core.checks import normalize_axis, require, require_shape
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import FUSED
+from refonnx.ops.core.parts import part
 from refonnx.ops.standard.indexing import gather
-from refonnx.ops.standard.linalg import matrix_product
-from refonnx.ops.standard.quantization import dequantize, dequantize_linear
+from refonnx.ops.standard.quantization import dequantize
 from refonnx.values.dtypes import Array, is_float
 
 _UINT8 = np.dtype(np.uint8)
@@ -45,6 +46,7 @@ def _table(x: Array, shape: tuple[int, ...], name: str) -> Array:
 @contrib(
     accumulating,
     "MatMulNBits(A: T, B: uint8, scales: T, zero_points?: Z, g_idx?: int32, bias?: T) -> Y: T",
+    FUSED(steers=(4,)),
     only={"weight_prepacked": 0},
     T=REALS,
     Z=f"uint8 {REALS}",
@@ -88,12 +90,13 @@ def mat_mul_n_bits(
         require(((block_of >= 0) & (block_of < blocks)).all(), f"g_idx is outside [0, {blocks})")
     reserve((N, K))
     weights = dequantize(codes, scales.take(block_of, 1), zero_points.take(block_of, 1))
-    return with_bias(matrix_product(a, weights.T), bias)
+    return with_bias(part("MatMul", a, weights.T), bias)
 
 
 @contrib(
     exact,
     "GatherBlockQuantized(data: Q, indices: I, scales: T, zero_points?: Q) -> output: T",
+    FUSED(steers=(1,)),
     Q="int4 uint4 uint8 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float4e2m1",
     I="int32 int64",
     T=REALS,
@@ -127,7 +130,9 @@ def gather_block_quantized(
 
     def real(data: Array, scales: Array, zero_points: Array) -> Array:
         codes = _codes(data, bits) if in_bytes else data
-        return dequantize_linear(codes, scales, zero_points, axis=blocked, block_size=block_size)
+        return part(
+            "DequantizeLinear", codes, scales, zero_points, axis=blocked, block_size=block_size
+        )
 
     # Unlike Gather, it gives zeros for an index that is out of range.
     size, flat = data.shape[axis], indices.reshape(-1)

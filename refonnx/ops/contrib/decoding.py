@@ -10,6 +10,7 @@ from refonnx.ops.contrib.schemas import REALS, contrib, refuse_inputs, supported
 from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import FUSED
 from refonnx.ops.standard.attention import (
     attend,
     merge_heads,
@@ -23,6 +24,7 @@ from refonnx.values.dtypes import INT64, Array
 @contrib(
     accumulating,
     "RotaryEmbedding(input: T, position_ids: int64, cos_cache: T, sin_cache: T) -> output: T",
+    FUSED(steers=(1,)),
     only={"is_packed_batching": 0, "scale": 1.0},
     T=REALS,
 )
@@ -103,6 +105,7 @@ def _with_sinks(k: Array, v: Array, mask: Array, sinks: Array) -> tuple[Array, A
         attention_bias?: T, head_sink?: T, k_scale?: float, v_scale?: float,
         q_norm_weight?: T, k_norm_weight?: T, query_seqlens?: int32
     ) -> output: T, present_key?: T, present_value?: T, output_qk?: T""",
+    FUSED(steers=(5, 6, 9, 16)),
     only={
         "k_quant_type": "NONE",
         "v_quant_type": "NONE",

@@ -1,52 +1,41 @@
 """Activations, and the products and convolutions that they are fused with."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from refonnx.ops.contrib.schemas import REALS, contrib, supported
 from refonnx.ops.core.checks import require, require_shape
 from refonnx.ops.core.define import accumulating, elementary
+from refonnx.ops.core.facts import ALL, FUSED
+from refonnx.ops.core.parts import part, scaled
 from refonnx.ops.numerics.windows import AutoPad, Ints
-from refonnx.ops.standard import activations
-from refonnx.ops.standard.arithmetic import clip_by_attributes
-from refonnx.ops.standard.convolution import conv
-from refonnx.ops.standard.linalg import gemm, matrix_product
 from refonnx.values.dtypes import Array
 
-# Each function, and the names of its parameters in the order in which FusedConv lists them.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
-    "": (lambda x: x, ()),
-    "Clip": (clip_by_attributes, ("min", "max")),
-    "Elu": (activations.elu, ("alpha",)),
-    "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
-    "HardSwish": (activations.hard_swish, ()),
-    "LeakyRelu": (activations.leaky_relu, ("alpha",)),
-    "ParametricSoftplus": (
-        lambda x, alpha, beta: alpha * activations.softplus(beta * x),
-        ("alpha", "beta"),
-    ),
-    "Relu": (activations.relu, ()),
-    "ScaledTanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), ("alpha", "beta")),
-    "Selu": (activations.selu, ("alpha", "gamma")),
-    "Sigmoid": (activations.sigmoid, ()),
-    "Softplus": (activations.softplus, ()),
-    "Softsign": (activations.softsign, ()),
-    "Tanh": (np.tanh, ()),
-    "ThresholdedRelu": (activations.thresholded_relu, ("alpha",)),
+# The parameters of each activation, in the order in which FusedConv lists them.
+ACTIVATIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("", "HardSwish", "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"), ()),
+    **dict.fromkeys(("Elu", "LeakyRelu", "ThresholdedRelu"), ("alpha",)),
+    **dict.fromkeys(("HardSigmoid", "ParametricSoftplus", "ScaledTanh"), ("alpha", "beta")),
+    "Clip": ("min", "max"),
+    "Selu": ("alpha", "gamma"),
 }
+_SCALED = {"ParametricSoftplus": "Softplus", "ScaledTanh": "Tanh"}
 
 
 def _activate(x: Array, name: str, given: Mapping[str, float] | tuple[float, ...]) -> Array:
-    supported(name in _ACTIVATIONS, f"activation {name!r}")
-    function, wanted = _ACTIVATIONS[name]
+    supported(name in ACTIVATIONS, f"activation {name!r}")
+    wanted = ACTIVATIONS[name]
     named = dict(zip(wanted, given, strict=False)) if isinstance(given, tuple) else given
     require(
         len(given) == len(wanted) and named.keys() == set(wanted),
         f"activation {name!r} takes the parameters {list(wanted)}, but is given {given}",
     )
-    return np.asarray(function(x, **named))
+    if name == "Clip":
+        return part(name, x, np.asarray(named["min"]), np.asarray(named["max"]))
+    if name in _SCALED:
+        return scaled(_SCALED[name], x, **named)
+    return part(name, x, **named) if name else x
 
 
 def with_bias(x: Array, bias: Array | None) -> Array:
@@ -54,30 +43,30 @@ def with_bias(x: Array, bias: Array | None) -> Array:
     if bias is None:
         return x
     require_shape(bias, x.shape[-1:], "bias")
-    return np.asarray(x + bias)
+    return part("Add", x, bias)
 
 
-@contrib(elementary, "Gelu(X: T) -> Y: T", T=REALS)
+@contrib(elementary, "Gelu(X: T) -> Y: T", FUSED(elementwise=ALL), T=REALS)
 def gelu(x: Array) -> Array:
-    return activations.gelu(x)
+    return part("Gelu", x)
 
 
-@contrib(elementary, "BiasGelu(A: T, B: T) -> C: T", T=REALS)
+@contrib(elementary, "BiasGelu(A: T, B: T) -> C: T", FUSED(elementwise=ALL), T=REALS)
 def bias_gelu(x: Array, bias: Array) -> Array:
-    return activations.gelu(with_bias(x, bias))
+    return part("Gelu", with_bias(x, bias))
 
 
-@contrib(elementary, "FastGelu(X: T, bias?: T) -> Y: T", T=REALS)
+@contrib(elementary, "FastGelu(X: T, bias?: T) -> Y: T", FUSED(elementwise=ALL), T=REALS)
 def fast_gelu(x: Array, bias: Array | None = None) -> Array:
-    return activations.gelu(with_bias(x, bias), approximate="tanh")
+    return part("Gelu", with_bias(x, bias), approximate="tanh")
 
 
-@contrib(elementary, "QuickGelu(X: T) -> Y: T", T=REALS)
+@contrib(elementary, "QuickGelu(X: T) -> Y: T", FUSED(elementwise=ALL), T=REALS)
 def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
-    return activations.swish(x, alpha=alpha)
+    return part("Swish", x, alpha=alpha)
 
 
-@contrib(accumulating, "FusedMatMul(A: T, B: T) -> Y: T", T=REALS)
+@contrib(accumulating, "FusedMatMul(A: T, B: T) -> Y: T", FUSED, T=REALS)
 def fused_mat_mul(
     a: Array,
     b: Array,
@@ -96,10 +85,11 @@ def fused_mat_mul(
         return x.mT if matrix and x.ndim > 1 else x
 
     a, b = arranged(a, transBatchA, transA), arranged(b, transBatchB, transB)
-    return alpha * matrix_product(a, b)
+    y = part("MatMul", a, b)
+    return y if alpha == 1 else part("Mul", np.asarray(alpha), y)
 
 
-@contrib(accumulating, "FusedGemm(A: T, B: T, C?: T) -> Y: T", T=REALS)
+@contrib(accumulating, "FusedGemm(A: T, B: T, C?: T) -> Y: T", FUSED, T=REALS)
 def fused_gemm(
     a: Array,
     b: Array,
@@ -114,12 +104,12 @@ def fused_gemm(
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
 ) -> Array:
-    y = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB, version=13)
+    y = part("Gemm", a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     return _activate(y, activation, {name: v for name, v in given.items() if v is not None})
 
 
-@contrib(accumulating, "FusedConv(X: T, W: T, B?: T, Z?: T) -> Y: T", T=REALS)
+@contrib(accumulating, "FusedConv(X: T, W: T, B?: T, Z?: T) -> Y: T", FUSED, T=REALS)
 def fused_conv(
     x: Array,
     w: Array,
@@ -136,8 +126,8 @@ def fused_conv(
     strides: Ints = None,
 ) -> Array:
     window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads}
-    y = conv(x, w, b, auto_pad=auto_pad, group=group, strides=strides, **window)
+    y = part("Conv", x, w, b, auto_pad=auto_pad, group=group, strides=strides, **window)
     if z is not None:
         require_shape(z, y.shape, "Z")
-        y = y + z
+        y = part("Add", y, z)
     return _activate(y, activation, activation_params)

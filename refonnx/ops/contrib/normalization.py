@@ -1,6 +1,6 @@
 """Layer normalisation, fused with the residual sum or the embeddings that come before it."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,17 +9,20 @@ from refonnx.ops.contrib.qlinear import dequantized
 from refonnx.ops.contrib.schemas import BYTES, REALS, contrib
 from refonnx.ops.core.checks import normalize_axis, require, require_broadcasts_to, require_shape
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import BLENDS, FUSED
+from refonnx.ops.core.parts import part
 from refonnx.ops.standard.indexing import gather
 from refonnx.ops.standard.normalization import moments
-from refonnx.values.dtypes import Array, DType
+from refonnx.values.dtypes import Array, DType, code_of
 
 _SIMPLIFIED = "SimplifiedLayerNormalization(X: T, scale: V) -> Y: V, inv_std_var?: U"
 _SKIP_OUTPUTS = "output: T, mean?: float, inv_std_var?: float, input_skip_bias_sum?: T"
 
 
 # onnxruntime writes this one into the default domain.
-@contrib(accumulating, _SIMPLIFIED, domain="", typed_by="stash_type", T=REALS, U=REALS, V=REALS)
-@contrib(accumulating, _SIMPLIFIED, typed_by="stash_type", T=REALS, U=REALS, V=REALS)
+@contrib(
+    accumulating, _SIMPLIFIED, BLENDS, domain="", typed_by="stash_type", T=REALS, U=REALS, V=REALS
+)
 def simplified_layer_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType | int = 1
 ) -> tuple[Array, Array]:
@@ -29,26 +32,33 @@ def simplified_layer_normalization(
     return layer.standardized(epsilon) * scale, 1 / layer.spread(epsilon) / layer.unit
 
 
-def _normalized(
-    x: Array, gamma: Array, beta: Array | None, epsilon: float, *, centred: bool = True
-) -> tuple[Array, Array, Array]:
+@contrib(accumulating, _SIMPLIFIED, FUSED, typed_by="stash_type", T=REALS, U=REALS, V=REALS)
+def contrib_simplified_layer_normalization(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Any = 1
+) -> tuple[Array, Array]:
+    require(stash_type is not None, "stash_type must name a float type")
+    given = {"axis": axis, "epsilon": epsilon, "stash_type": code_of(stash_type)}
+    return part("SimplifiedLayerNormalization", x, scale, **given)
+
+
+def _normalized(x: Array, gamma: Array, beta: Array | None, epsilon: float) -> tuple[Array, ...]:
     """Along the last axis: the result, the mean, and the inverse of the standard deviation."""
     require_shape(gamma, x.shape[-1:], "gamma")
-    layer = moments(x, (x.ndim - 1,), centred=centred)
-    inverse = 1 / layer.spread(epsilon) / layer.unit
-    mean = np.broadcast_to(layer.mean * layer.unit, inverse.shape)
-    return with_bias(layer.standardized(epsilon) * gamma, beta), mean, inverse
+    if beta is not None:
+        require_shape(beta, x.shape[-1:], "bias")
+    return part("LayerNormalization", x, gamma, beta, epsilon=epsilon)
 
 
 def _residual(x: Array, skip: Array, bias: Array | None) -> Array:
     require(x.ndim in (2, 3), f"input must have rank 2 or 3, but has shape {list(x.shape)}")
     require_broadcasts_to(skip, x.shape, "skip")
-    return with_bias(x + skip, bias)
+    return with_bias(part("Add", x, skip), bias)
 
 
 @contrib(
     accumulating,
     f"SkipLayerNormalization(input: T, skip: T, gamma: T, beta?: T, bias?: T) -> {_SKIP_OUTPUTS}",
+    FUSED,
     T=REALS,
 )
 def skip_layer_normalization(
@@ -67,13 +77,16 @@ def skip_layer_normalization(
 @contrib(
     accumulating,
     f"SkipSimplifiedLayerNormalization(input: T, skip: T, gamma: T, bias?: T) -> {_SKIP_OUTPUTS}",
+    FUSED,
     T=REALS,
 )
 def skip_simplified_layer_normalization(
     x: Array, skip: Array, gamma: Array, bias: Array | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Array, ...]:
     total = _residual(x, skip, bias)
-    return *_normalized(total, gamma, None, epsilon, centred=False), total
+    require_shape(gamma, x.shape[-1:], "gamma")
+    y, inverse = part("SimplifiedLayerNormalization", total, gamma, epsilon=epsilon)
+    return y, np.zeros(inverse.shape), inverse, total
 
 
 def _rows(table: Array, ids: Array, name: str) -> Array:
@@ -118,6 +131,7 @@ def _mask_index(mask: Array | None, ids: Array) -> Array:
         input_ids: int32, segment_ids?: int32, word_embedding: T, position_embedding: T,
         segment_embedding?: T, gamma: T, beta: T, mask?: int32, position_ids?: int32
     ) -> output: T, mask_index?: int32, embedding_sum?: T""",
+    FUSED(steers=(0, 1, 8)),
     T=REALS,
 )
 def embed_layer_normalization(
@@ -134,8 +148,7 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: Literal[0, 1] = 1,  # a hint for shape inference
 ) -> tuple[Array, Array, Array]:
-    first, *others = _embeddings(ids, segment_ids, position_ids, (words, positions, segments))
-    total = sum(others, first)
+    total = part("Sum", *_embeddings(ids, segment_ids, position_ids, (words, positions, segments)))
     return _normalized(total, gamma, beta, epsilon)[0], _mask_index(mask, ids), total
 
 
@@ -149,6 +162,7 @@ def embed_layer_normalization(
         word_zero_point: Q, position_zero_point: Q, segment_zero_point?: Q,
         gamma_zero_point: Q, beta_zero_point: Q
     ) -> output: float, mask_index: int32""",
+    FUSED(steers=(0, 1)),
     Q=BYTES,
 )
 def q_embed_layer_normalization(
@@ -169,6 +183,6 @@ def q_embed_layer_normalization(
         return dequantized(x, scale, zero_point)
 
     found = _embeddings(ids, segment_ids, None, (words, positions, segments))
-    first, *others = (real(rows, index) for index, rows in enumerate(found))
-    y = _normalized(sum(others, first), real(gamma, 3), real(beta, 4), epsilon)[0]
+    total = part("Sum", *(real(rows, index) for index, rows in enumerate(found)))
+    y = _normalized(total, real(gamma, 3), real(beta, 4), epsilon)[0]
     return y, _mask_index(mask, ids)

@@ -8,17 +8,14 @@ import numpy as np
 from refonnx.ops.contrib.schemas import BYTES, contrib
 from refonnx.ops.core.checks import broadcast_shape, require, scalar
 from refonnx.ops.core.define import accumulating, elementary, exact
+from refonnx.ops.core.facts import FUSED
+from refonnx.ops.core.parts import part
 from refonnx.ops.numerics.windows import AutoPad, Ints
-from refonnx.ops.standard.activations import leaky_relu, sigmoid
-from refonnx.ops.standard.pooling import average_pool, global_average_pool
 from refonnx.ops.standard.quantization import (
-    dequantize,
-    dequantize_linear,
-    quantize_linear,
     requantize,
 )
 from refonnx.ops.standard.slicing import concat
-from refonnx.ops.standard.softmax import flattened_softmax, softmax
+from refonnx.ops.standard.softmax import as_rows
 from refonnx.values.dtypes import FLOAT64, Array, DType
 
 _UNARY = "(X: T, x_scale: float, x_zero_point?: T, y_scale: float, y_zero_point?: T) -> Y: T"
@@ -34,18 +31,23 @@ def _zero_point(given: Array | None, dtype: DType) -> Array:
 
 def dequantized(x: Array, scale: Array, zero_point: Array | None) -> Array:
     """Per tensor, to float64, which holds the result exactly."""
-    return dequantize(x, scalar(scale, "a scale"), _zero_point(zero_point, x.dtype))
+    scale, codes = scalar(scale, "a scale"), (x, _zero_point(zero_point, x.dtype))
+    # Kernels fold the zero point into one offset, and so round the two products apart.
+    return part("Sub", *(part("Mul", code.astype(FLOAT64), scale) for code in codes))
 
 
 def quantized(y: Array, dtype: DType, scale: Array, zero_point: Array | None = None) -> Array:
-    return requantize(np.asarray(y / scalar(scale, "a scale")), _zero_point(zero_point, dtype))
+    return requantize(
+        np.asarray(part("Div", y, scalar(scale, "a scale"))), _zero_point(zero_point, dtype)
+    )
 
 
 def _shifted_then_rounded(
     y: Array, dtype: DType, scale: Array, zero_point: Array | None = None
 ) -> Array:
     """Unlike QuantizeLinear, this rounds a tie to even after the zero point is added."""
-    steps = y / scalar(scale, "a scale") + _zero_point(zero_point, dtype)
+    offset = _zero_point(zero_point, dtype).astype(FLOAT64)
+    steps = part("Add", part("Div", y, scalar(scale, "a scale")), offset)
     return requantize(np.asarray(steps), np.zeros((), dtype))
 
 
@@ -76,31 +78,33 @@ def _binary(
 @contrib(
     exact,
     "QuantizeLinear(x: T, y_scale: T, y_zero_point?: Q) -> y: Q",
+    FUSED(elementwise=(0,)),
     T="float16 float",
     Q=f"{BYTES} int16 uint16 int4 uint4",
 )
 def contrib_quantize_linear(*operands: Array, axis: int = 1) -> Array:
-    return quantize_linear(*operands, axis=axis)
+    return part("QuantizeLinear", *operands, axis=axis)
 
 
 @contrib(
     exact,
     "DequantizeLinear(x: Q, x_scale: T, x_zero_point?: Q) -> y: T",
+    FUSED(elementwise=(0,)),
     T="float16 float",
     Q=f"{BYTES} int16 uint16 int32 int4 uint4",
 )
 def contrib_dequantize_linear(*operands: Array, axis: int = 1) -> Array:
-    return dequantize_linear(*operands, axis=axis)
+    return part("DequantizeLinear", *operands, axis=axis)
 
 
-@contrib(elementary, f"QLinearAdd{_BINARY}", T=BYTES)
+@contrib(elementary, f"QLinearAdd{_BINARY}", FUSED, T=BYTES)
 def q_linear_add(*operands: Array) -> Array:
-    return _binary(np.add, operands, _shifted_then_rounded)
+    return _binary(partial(part, "Add"), operands, _shifted_then_rounded)
 
 
-@contrib(elementary, f"QLinearMul{_BINARY}", T=BYTES)
+@contrib(elementary, f"QLinearMul{_BINARY}", FUSED, T=BYTES)
 def q_linear_mul(*operands: Array) -> Array:
-    return _binary(np.multiply, operands, _shifted_then_rounded)
+    return _binary(partial(part, "Mul"), operands, _shifted_then_rounded)
 
 
 @contrib(
@@ -109,6 +113,7 @@ def q_linear_mul(*operands: Array) -> Array:
         condition: bool, X: T, x_scale: float, x_zero_point: T,
         Y: T, y_scale: float, y_zero_point: T, z_scale: float, z_zero_point: T
     ) -> Z: T""",
+    FUSED,
     T=BYTES,
 )
 def q_linear_where(condition: Array, *operands: Array) -> Array:
@@ -116,28 +121,29 @@ def q_linear_where(condition: Array, *operands: Array) -> Array:
     return _binary(lambda x, y: np.where(condition, x, y), operands, quantized)
 
 
-@contrib(elementary, f"QLinearSigmoid{_UNARY}", T=BYTES)
+@contrib(elementary, f"QLinearSigmoid{_UNARY}", FUSED, T=BYTES)
 def q_linear_sigmoid(*operands: Array) -> Array:
-    return _unary(sigmoid, operands)
+    return _unary(partial(part, "Sigmoid"), operands)
 
 
-@contrib(elementary, f"QLinearLeakyRelu{_UNARY}", T=BYTES)
+@contrib(elementary, f"QLinearLeakyRelu{_UNARY}", FUSED, T=BYTES)
 def q_linear_leaky_relu(*operands: Array, alpha: float = 0.01) -> Array:
-    return _unary(partial(leaky_relu, alpha=alpha), operands)
+    return _unary(partial(part, "LeakyRelu", alpha=alpha), operands)
 
 
-@contrib(accumulating, f"QLinearSoftmax{_UNARY}", T=BYTES)
+@contrib(accumulating, f"QLinearSoftmax{_UNARY}", FUSED, T=BYTES)
 def q_linear_softmax(*operands: Array, opset: int, axis: int = -1) -> Array:
-    function = softmax if opset >= 13 else partial(flattened_softmax, version=11)
-    return _unary(partial(function, axis=axis), operands)
+    if opset >= 13:
+        return _unary(partial(part, "Softmax", axis=axis), operands)
+    return _unary(lambda x: part("Softmax", as_rows(x, axis, 11)).reshape(x.shape), operands)
 
 
-@contrib(accumulating, f"QLinearGlobalAveragePool{_UNARY}", T=BYTES)
+@contrib(accumulating, f"QLinearGlobalAveragePool{_UNARY}", FUSED, T=BYTES)
 def q_linear_global_average_pool(*operands: Array, channels_last: int = 0) -> Array:
-    return _unary(global_average_pool, operands, channels_last)
+    return _unary(partial(part, "GlobalAveragePool"), operands, channels_last)
 
 
-@contrib(accumulating, f"QLinearAveragePool{_UNARY}", T=BYTES)
+@contrib(accumulating, f"QLinearAveragePool{_UNARY}", FUSED, T=BYTES)
 def q_linear_average_pool(
     *operands: Array,
     kernel_shape: Sequence[int],
@@ -149,7 +155,8 @@ def q_linear_average_pool(
     strides: Ints = None,
 ) -> Array:
     pool = partial(
-        average_pool,
+        part,
+        "AveragePool",
         auto_pad=auto_pad,
         kernel_shape=kernel_shape,
         ceil_mode=ceil_mode,
@@ -163,6 +170,7 @@ def q_linear_average_pool(
 @contrib(
     elementary,
     "QLinearConcat(Y_scale: float, Y_zero_point: T, inputs*: V) -> Y: T",
+    FUSED,
     T=BYTES,
     V=f"{BYTES} float",
 )
@@ -173,5 +181,5 @@ def q_linear_concat(scale: Array, zero_point: Array, *inputs: Array, axis: int) 
         inputs and found == [dtype.name, FLOAT64.name, dtype.name] * (len(inputs) // 3),
         f"inputs must be triples of a tensor, a scale and a zero point, quantised as {dtype.name}",
     )
-    parts = [dequantized(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
-    return quantized(concat(*parts, axis=axis), dtype, scale, zero_point)
+    pieces = [dequantized(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
+    return quantized(concat(*pieces, axis=axis), dtype, scale, zero_point)

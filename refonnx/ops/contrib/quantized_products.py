@@ -2,25 +2,24 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from refonnx.ops.contrib.fused import with_bias
 from refonnx.ops.contrib.qlinear import dequantized, quantized
 from refonnx.ops.contrib.schemas import BYTES, contrib, supported
 from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape, scalar
 from refonnx.ops.core.define import accumulating
-from refonnx.ops.standard.linalg import matrix_product
-from refonnx.ops.standard.quantization import dequantize, dynamic_quantize_linear
+from refonnx.ops.core.facts import FUSED
+from refonnx.ops.core.parts import part
+from refonnx.ops.standard.quantization import dequantize
 from refonnx.ops.standard.quantized_linalg import mat_mul_integer
 from refonnx.ops.standard.recurrent import ActivationName, Direction, Layer, lstm_layer
-from refonnx.values.dtypes import Array, DType
+from refonnx.values.dtypes import FLOAT64, Array, DType
 from refonnx.values.rounding import round_to, widen
 
 
 def _scaled(product: Array, scale: Array, name: str) -> Array:
     scale = scale.reshape(()) if scale.size == 1 else scale
     require_broadcasts_to(scale, product.shape, name)
-    return np.asarray(product * scale)
+    return part("Mul", product.astype(FLOAT64), scale)
 
 
 @contrib(
@@ -28,6 +27,7 @@ def _scaled(product: Array, scale: Array, name: str) -> Array:
     """MatMulIntegerToFloat(
         A: TA, B: TB, a_scale: T, b_scale: T, a_zero_point?: TA, b_zero_point?: TB, bias?: T
     ) -> Y: T""",
+    FUSED,
     TA=BYTES,
     TB=BYTES,
     T="float16 float",
@@ -49,6 +49,7 @@ def mat_mul_integer_to_float(
 @contrib(
     accumulating,
     "DynamicQuantizeMatMul(A: T, B: Q, b_scale: T, b_zero_point?: Q, bias?: T) -> Y: T",
+    FUSED,
     T="float",
     Q=BYTES,
 )
@@ -62,7 +63,7 @@ def dynamic_quantize_mat_mul(
     input_types: Sequence[DType],
 ) -> Array:
     # In A's own type, as the DynamicQuantizeLinear that was fused: ties depend on it.
-    a, scale, zero_point = dynamic_quantize_linear(round_to(a, input_types[0]))
+    a, scale, zero_point = part("DynamicQuantizeLinear", round_to(a, input_types[0]))
     return mat_mul_integer_to_float(a, b, widen(scale), b_scale, zero_point, b_zero_point, bias)
 
 
@@ -72,6 +73,7 @@ def dynamic_quantize_mat_mul(
         A: TA, a_scale: float, a_zero_point: TA, B: TB, b_scale: float, b_zero_point: TB,
         C?: int32, y_scale?: float, y_zero_point?: TZ
     ) -> Y: TY""",
+    FUSED,
     TA=BYTES,
     TB=BYTES,
     TZ=BYTES,
@@ -122,6 +124,7 @@ def _lstm_weights(w: Array, scale: Array, zero_point: Array, name: str) -> Array
         X: T, W: Q, R: Q, B?: T, sequence_lens?: int32, initial_h?: T, initial_c?: T, P?: T,
         W_scale: T, W_zero_point: Q, R_scale: T, R_zero_point: Q
     ) -> Y?: T, Y_h?: T, Y_c?: T""",
+    FUSED(steers=(4,)),
     T="float",
     Q=BYTES,
 )
@@ -144,8 +147,8 @@ def dynamic_quantize_lstm(
     r = _lstm_weights(r, r_scale, r_zero_point, "R")
 
     def product(rows: Array, weights: Array) -> Array:
-        coded = dynamic_quantize_linear(round_to(rows, input_types[0]))
-        return matrix_product(dequantized(*coded), weights)
+        coded, scale, zero_point = part("DynamicQuantizeLinear", round_to(rows, input_types[0]))
+        return part("MatMul", dequantized(coded, widen(scale), zero_point), weights)
 
     layer = Layer(direction, hidden_size, 0, activations, activation_alpha, activation_beta, clip)
     return lstm_layer(layer, x, w, r, *optional, input_forget=input_forget, product=product)

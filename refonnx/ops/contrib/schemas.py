@@ -11,6 +11,7 @@ from onnx.defs import OpSchema
 
 from refonnx.errors import UnsupportedError
 from refonnx.ops.core.define import MICROSOFT
+from refonnx.ops.core.facts import Facts
 from refonnx.ops.core.parameters import SUPPLIED
 from refonnx.ops.core.registry import Function
 from refonnx.values.dtypes import Array
@@ -28,6 +29,7 @@ _KINDS = {int: "INT", float: "FLOAT", str: "STRING"}
 def contrib(
     define: Callable[..., Callable[[Function], Function]],
     text: str,
+    facts: Facts,
     *,
     domain: str = MICROSOFT,
     typed_by: str | None = None,
@@ -70,7 +72,7 @@ def contrib(
                 *(_with_default(*item) for item in (only or {}).items()),
             ],
         )
-        return define(name, domain=domain, typed_by=typed_by, schema=schema)(function)
+        return define(name, facts, domain=domain, typed_by=typed_by, schema=schema)(function)
 
     return decorate
 

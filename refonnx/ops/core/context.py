@@ -41,6 +41,8 @@ class Run:
     tolerate: Callable[[str], None] = lambda violation: None
     # Called after each node, at any depth: see `refonnx.runtime.execute.Hook`.
     hook: Callable[[Any], None] | None = None
+    # Runs each part of a fused operator, if set: see `refonnx.ops.core.parts`.
+    part_hook: Callable[[Any, Sequence[Value]], Any] | None = None
     # Whether to hold every operand and result to `memory`, and not only what operators reserve.
     watch_memory: bool = False
     allowance: Iterator[int] | None = None  # Each `check_deadline` takes one.

@@ -5,6 +5,7 @@ from functools import partial
 
 from onnx.defs import OpSchema
 
+from refonnx.ops.core.facts import Facts
 from refonnx.ops.core.registry import BUILT_IN, Function, Numerics, Operator, register
 
 MICROSOFT = "com.microsoft"
@@ -20,6 +21,7 @@ KNOWN_OPSETS = {"": 29, ML: 5, PREVIEW: 1, TRAINING: 1, MICROSOFT: 1}
 def _define(
     numerics: Numerics,
     name: str,
+    facts: Facts,
     *,
     since: int = 1,
     domain: str = "",
@@ -37,6 +39,7 @@ def _define(
             until=KNOWN_OPSETS[domain],
             function=function,
             numerics=numerics,
+            facts=facts,
             typed_by=typed_by,
             reads_bits=reads_bits,
             schema=schema,

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 import numpy as np
 from onnx.defs import OpSchema
 
+from refonnx.ops.core.facts import COMPUTES, HOLDS, Facts
 from refonnx.ops.core.parameters import Parameters, parameters_of
 from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, DType
 from refonnx.values.text import suggestion
@@ -38,6 +39,7 @@ class Operator(Implementation):
 
     # "exact" gets operands as they are; the others get floats as float64.
     numerics: Numerics
+    facts: Facts | None = None  # None for a plug-in's: see `facts_of`
     # The attribute that names the type of those outputs that no input's type decides.
     typed_by: str | None = None
     # Whether the result depends on the operands' bits, so that they can never be left unrounded.
@@ -91,6 +93,17 @@ def candidates(registries: Iterable[Registry], domain: str, name: str) -> tuple[
 
 def is_built_in(entry: Implementation) -> bool:
     return entry in BUILT_IN._entries.get((entry.domain, entry.name), ())
+
+
+def facts_of(operator: Operator | None) -> Facts:
+    """A plug-in takes those of the operator that it replaces. None stands for a function."""
+    if operator is None:
+        return HOLDS(touches="none")
+    if operator.facts is not None:
+        return operator.facts
+    replaced = BUILT_IN._entries.get((operator.domain, operator.name), ())
+    known = (entry.facts for entry in replaced if isinstance(entry, Operator) and entry.facts)
+    return next(known, COMPUTES)(fused=False)
 
 
 def find(

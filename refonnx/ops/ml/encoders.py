@@ -5,12 +5,13 @@ import numpy as np
 from refonnx.ops.core.checks import require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import ML, exact
+from refonnx.ops.core.facts import COMPUTES, ELEMENTWISE
 from refonnx.ops.ml.operands import Floats, Ints, Strings, one_of, require_length
 from refonnx.ops.numerics.lookup import positions
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, dtype_name, is_float
 
 
-@exact("CategoryMapper", domain=ML)
+@exact("CategoryMapper", ELEMENTWISE, domain=ML)
 def category_mapper(
     x: Array,
     *,
@@ -26,7 +27,7 @@ def category_mapper(
     return _translate(x, numbers, names, default_string)
 
 
-@exact("LabelEncoder", domain=ML)
+@exact("LabelEncoder", ELEMENTWISE, domain=ML)
 def label_encoder_1(
     x: Array, *, classes_strings: Strings = (), default_int64: int, default_string: str
 ) -> Array:
@@ -39,7 +40,7 @@ def label_encoder_1(
     )
 
 
-@exact("LabelEncoder", domain=ML, since=2)
+@exact("LabelEncoder", ELEMENTWISE, domain=ML, since=2)
 def label_encoder(
     x: Array,
     *,
@@ -89,7 +90,7 @@ def label_encoder(
     return _translate(x, keys, values, default)
 
 
-@exact("OneHotEncoder", domain=ML)
+@exact("OneHotEncoder", COMPUTES, domain=ML)
 def one_hot_encoder(
     x: Array, *, cats_int64s: Ints = (), cats_strings: Strings = (), zeros: int
 ) -> Array:

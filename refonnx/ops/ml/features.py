@@ -8,12 +8,13 @@ import numpy as np
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import ML, accumulating, elementary, exact
+from refonnx.ops.core.facts import COMPUTES, ELEMENTWISE, MOVES
 from refonnx.ops.ml.operands import Floats, Ints, as_rows, difference, one_of, require_length
 from refonnx.ops.numerics.accumulate import scaled_norm, scaled_total
 from refonnx.values.dtypes import FLOAT64, Array, dtype_name, is_float
 
 
-@exact("ArrayFeatureExtractor", domain=ML)
+@exact("ArrayFeatureExtractor", MOVES, domain=ML)
 def array_feature_extractor(x: Array, indices: Array) -> Array:
     require(x.ndim, "the input must have rank 1 or more")
     x, indices = np.atleast_2d(x), indices.reshape(-1)
@@ -23,12 +24,12 @@ def array_feature_extractor(x: Array, indices: Array) -> Array:
     return x.take(indices, axis=-1)
 
 
-@exact("Binarizer", domain=ML)
+@exact("Binarizer", ELEMENTWISE, domain=ML)
 def binarizer(x: Array, *, threshold: float) -> Array:
     return difference(x, threshold) > 0
 
 
-@exact("FeatureVectorizer", domain=ML)
+@exact("FeatureVectorizer", COMPUTES, domain=ML)
 def feature_vectorizer(*inputs: Array, inputdimensions: Ints = ()) -> Array:
     """Each input is cut, or padded with zeros, to its entry of `inputdimensions`."""
     require(all(x.ndim for x in inputs), "every input must have rank 1 or more")
@@ -45,7 +46,7 @@ def feature_vectorizer(*inputs: Array, inputdimensions: Ints = ()) -> Array:
     return result
 
 
-@exact("Imputer", domain=ML)
+@exact("Imputer", COMPUTES, domain=ML)
 def imputer(
     x: Array,
     *,
@@ -68,7 +69,7 @@ def imputer(
     return np.where(missing, _per_feature(imputed, x, "the imputed values"), x)
 
 
-@accumulating("Normalizer", domain=ML)
+@accumulating("Normalizer", COMPUTES, domain=ML)
 def normalizer(x: Array, *, norm: Literal["MAX", "L1", "L2"]) -> Array:
     rows = as_rows(x).astype(FLOAT64, copy=False)
     if not x.size:
@@ -83,7 +84,7 @@ def normalizer(x: Array, *, norm: Literal["MAX", "L1", "L2"]) -> Array:
     return np.where(divisor == 0, rows, scaled / divisor).reshape(x.shape)
 
 
-@elementary("Scaler", domain=ML)
+@elementary("Scaler", COMPUTES, domain=ML)
 def scaler(x: Array, *, offset: Floats = (), scale: Floats = ()) -> Array:
     require_length(len(offset), scale=scale)
     centred = difference(x, _per_feature(np.array(offset), x, "offset and scale"))

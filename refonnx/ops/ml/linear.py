@@ -5,20 +5,22 @@ import numpy as np
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import ML, accumulating
+from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.parts import part
 from refonnx.ops.ml.operands import Floats, Ints, Strings, as_rows, matrix, one_of
 from refonnx.ops.ml.scores import Transform, transform, two_classes
-from refonnx.values.dtypes import Array
+from refonnx.values.dtypes import FLOAT64, Array
 
 
 def affine(x: Array, count: int, coefficients: Floats, intercepts: Floats) -> Array:
     """[N, count] scores for [N, C] rows. The coefficients of each score are contiguous."""
     weights = matrix(count, x.shape[1], coefficients=coefficients)
     reserve((len(x), count))
-    scores = x @ weights.T
-    return scores + matrix(1, count, intercepts=intercepts) if intercepts else scores
+    offsets = [matrix(1, count, intercepts=intercepts)] if intercepts else []
+    return part("Gemm", x.astype(FLOAT64, copy=False), weights, *offsets, transB=1)
 
 
-@accumulating("LinearRegressor", domain=ML)
+@accumulating("LinearRegressor", COMPUTES(fused=True), domain=ML)
 def linear_regressor(
     x: Array,
     *,
@@ -31,7 +33,7 @@ def linear_regressor(
     return transform(affine(as_rows(x), targets, coefficients, intercepts), post_transform)
 
 
-@accumulating("LinearClassifier", domain=ML)
+@accumulating("LinearClassifier", COMPUTES(fused=True), domain=ML)
 def linear_classifier(
     x: Array,
     *,

@@ -7,6 +7,7 @@ import numpy as np
 from refonnx.ops.core.checks import require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import ML, exact
+from refonnx.ops.core.facts import COMPUTES, HOLDS
 from refonnx.ops.ml.operands import Ints, Strings, as_rows, one_of
 from refonnx.ops.numerics.lookup import positions
 from refonnx.ops.standard.casts import cast
@@ -26,7 +27,7 @@ from refonnx.values.maps import TypedMap
 _CAST_TYPES = {"TO_FLOAT": FLOAT32, "TO_STRING": STRING, "TO_INT64": INT64}
 
 
-@exact("ZipMap", domain=ML)
+@exact("ZipMap", HOLDS, domain=ML)
 def zip_map(
     x: Array, *, classlabels_int64s: Ints = (), classlabels_strings: Strings = ()
 ) -> list[dict[int | str, float]]:
@@ -36,7 +37,7 @@ def zip_map(
     return [dict(zip(keys, row, strict=True)) for row in x.tolist()]
 
 
-@exact("DictVectorizer", domain=ML)
+@exact("DictVectorizer", COMPUTES, domain=ML)
 def dict_vectorizer(
     x: dict[int | str, Value], *, int64_vocabulary: Ints = (), string_vocabulary: Strings = ()
 ) -> Array:
@@ -51,7 +52,7 @@ def dict_vectorizer(
     return np.concatenate([values, zeros((1,), values.dtype)])[None, positions(vocabulary, keys)]
 
 
-@exact("CastMap", domain=ML)
+@exact("CastMap", COMPUTES, domain=ML)
 def cast_map(
     x: dict[int | str, Value],
     *,

@@ -8,6 +8,8 @@ import numpy as np
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import ML, accumulating
+from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.parts import part
 from refonnx.ops.ml.linear import affine
 from refonnx.ops.ml.operands import (
     Floats,
@@ -20,8 +22,7 @@ from refonnx.ops.ml.operands import (
     require_length,
 )
 from refonnx.ops.ml.scores import Transform, transform, two_classes
-from refonnx.ops.standard.activations import sigmoid
-from refonnx.values.dtypes import Array
+from refonnx.values.dtypes import FLOAT64, Array
 
 KernelType: TypeAlias = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]
 
@@ -31,7 +32,7 @@ _TOLERANCE = 0.005
 _ITERATIONS = 100
 
 
-@accumulating("SVMRegressor", domain=ML)
+@accumulating("SVMRegressor", COMPUTES(fused=True), domain=ML)
 def svm_regressor(
     x: Array,
     *,
@@ -54,7 +55,7 @@ def svm_regressor(
     return transform(np.where(scores > 0, 1.0, -1.0) if one_class else scores, post_transform)
 
 
-@accumulating("SVMClassifier", domain=ML)
+@accumulating("SVMClassifier", COMPUTES(fused=True), domain=ML)
 def svm_classifier(
     x: Array,
     *,
@@ -75,7 +76,7 @@ def svm_classifier(
     require_length(len(prob_a), prob_b=prob_b)
     if not any(vectors_per_class):  # one linear model for each class
         require(len(rho) in (1, classes), "rho must hold one value, or one for each class")
-        scores = affine(x, classes, coefficients, ()) + np.array(rho)
+        scores = part("Add", affine(x, classes, coefficients, ()), np.array(rho))
         return labels[scores.argmax(axis=1)], transform(scores, post_transform)
 
     require(classes > 1, "support vectors need two classes or more")
@@ -85,14 +86,16 @@ def svm_classifier(
     vectors = matrix(sum(vectors_per_class), x.shape[1], support_vectors=support_vectors)
     weights = matrix(classes - 1, len(vectors), coefficients=coefficients)
     kernel = _kernel(x, vectors, kernel_type, kernel_params)
-    scores = _one_against_one(kernel, weights, vectors_per_class) + offsets
+    scores = part("Add", _one_against_one(kernel, weights, vectors_per_class), offsets)
 
     votes = np.zeros((len(x), classes), np.intp)
     preferred = np.where(scores > 0, *np.triu_indices(classes, 1))
     np.add.at(votes, (np.arange(len(x))[:, None], preferred), 1)
     if prob_a:
         require_length(len(rho), prob_a=prob_a)
-        scores = _couple(sigmoid(-(scores * np.array(prob_a) + np.array(prob_b))), classes)
+        scores = _couple(
+            part("Sigmoid", -part("Add", scores * np.array(prob_a), np.array(prob_b))), classes
+        )
     elif classes == 2:
         scores = two_classes(scores, post_transform, is_probability=False)
     return labels[votes.argmax(axis=1)], transform(scores, post_transform)
@@ -101,25 +104,28 @@ def svm_classifier(
 def _kernel(x: Array, vectors: Array, kind: KernelType, parameters: Floats) -> Array:
     """The kernel of each row with each support vector."""
     gamma, coef0, degree = matrix(1, 3, kernel_params=parameters or (0.0,) * 3)[0]
+    x = x.astype(FLOAT64, copy=False)
     reserve((len(x), len(vectors)))
     if kind == "RBF":
         # From differences: expanding the square cancels when the data is far from the origin.
         distances = np.empty((len(x), len(vectors)))
         for rows in batches(len(x), vectors.size):
-            distances[rows] = np.square(x[rows, None] - vectors).sum(axis=2)
-        return np.exp(-gamma * distances)
-    products = x @ vectors.T
+            distances[rows] = part("ReduceSumSquare", x[rows, None] - vectors, np.array([2]))[
+                ..., 0
+            ]
+        return part("Exp", -gamma * distances)
+    products = part("MatMul", x, vectors.T)
     if kind == "LINEAR":
         return products
-    scaled = gamma * products + coef0
-    return scaled**degree if kind == "POLY" else np.tanh(scaled)
+    scaled = part("Add", gamma * products, np.asarray(coef0))
+    return part("Pow", scaled, np.asarray(degree)) if kind == "POLY" else part("Tanh", scaled)
 
 
 def _one_against_one(kernel: Array, weights: Array, vectors_per_class: Ints) -> Array:
     """A score for each pair of classes i < j. A vector has a weight against each other class."""
     reserve((len(kernel), len(vectors_per_class), len(weights)))
     spans = pairwise(accumulate(vectors_per_class, initial=0))
-    sums = [kernel[:, start:stop] @ weights[:, start:stop].T for start, stop in spans]
+    sums = [part("MatMul", kernel[:, a:b], weights[:, a:b].T) for a, b in spans]
     pairs = combinations(range(len(sums)), 2)
     return np.stack([sums[i][:, j - 1] + sums[j][:, i] for i, j in pairs], axis=1)
 

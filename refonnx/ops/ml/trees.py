@@ -7,6 +7,7 @@ import numpy as np
 from refonnx.ops.core.caching import per_node
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.define import ML, accumulating
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.ml.forest import MODE_CODES, Aggregate, Branches, Forest, Votes
 from refonnx.ops.ml.operands import Floats, Ints, Strings, as_rows, one_of, require_length
 from refonnx.ops.ml.scores import Transform, transform, two_classes
@@ -18,7 +19,7 @@ _NAMED_MODES = {mode: code for mode, code in MODE_CODES.items() if mode != "BRAN
 _NAMED_MODES["LEAF"] = _LEAF
 
 
-@accumulating("TreeEnsemble", domain=ML, since=5)
+@accumulating("TreeEnsemble", COMPUTES, domain=ML, since=5)
 def tree_ensemble(
     x: Array,
     *,
@@ -35,7 +36,7 @@ def tree_ensemble(
     return transform(scores, get_args(Transform)[post_transform])
 
 
-@accumulating("TreeEnsembleRegressor", domain=ML)
+@accumulating("TreeEnsembleRegressor", COMPUTES, domain=ML)
 def tree_ensemble_regressor(
     x: Array,
     *,
@@ -54,7 +55,7 @@ def tree_ensemble_regressor(
     return transform(_add_base(scores, base), post_transform)
 
 
-@accumulating("TreeEnsembleClassifier", domain=ML)
+@accumulating("TreeEnsembleClassifier", COMPUTES, domain=ML)
 def tree_ensemble_classifier(
     x: Array,
     *,

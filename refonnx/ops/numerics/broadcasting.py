@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from refonnx.ops.core.checks import require, require_broadcasts_to
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import ELEMENTWISE
 from refonnx.values.dtypes import Array
 
 Binary: TypeAlias = Callable[[Array, Array], Array]
@@ -20,8 +21,8 @@ def with_legacy_broadcast(name: str, define: Any = exact) -> Callable[[Binary], 
             require_same_shape(a, b, when="without broadcast = 1")
             return function(a, b)
 
-        define(name)(legacy)
-        define(name, since=7)(function)
+        define(name, ELEMENTWISE)(legacy)
+        define(name, ELEMENTWISE, since=7)(function)
         return function
 
     return decorate

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from refonnx.ops.core.define import elementary, exact
+from refonnx.ops.core.facts import ELEMENTWISE
 from refonnx.ops.numerics.broadcasting import align, require_same_shape
 from refonnx.ops.numerics.double_double import Pair, add, constant, exp_times, multiply, product
 from refonnx.ops.standard.elementary import erfc
@@ -21,7 +22,7 @@ _GELU_CUBIC = constant("0.044715")
 _NORMAL_TAIL = 36.0  # erfc underflows soon after this many standard deviations
 
 
-@exact("Relu")
+@exact("Relu", ELEMENTWISE)
 def relu(x: Array) -> Array:
     zero = x.dtype.type(0)
     y = np.maximum(x, zero)
@@ -29,24 +30,24 @@ def relu(x: Array) -> Array:
     return y
 
 
-@elementary("LeakyRelu")
+@elementary("LeakyRelu", ELEMENTWISE)
 def leaky_relu(x: Array, *, alpha: float) -> Array:
     return np.where(x < 0, alpha * x, x)
 
 
-@exact("PRelu")
+@exact("PRelu", ELEMENTWISE)
 def prelu(x: Array, slope: Array, *, version: int) -> Array:
     # Before there was broadcasting, a vector held one slope for each channel.
     per_channel = version < 7 and slope.ndim == 1 and slope.shape == x.shape[1:2]
     return np.where(x < 0, align(slope, x.shape, 1 if per_channel else None, "slope") * x, x)
 
 
-@exact("ThresholdedRelu")
+@exact("ThresholdedRelu", ELEMENTWISE)
 def thresholded_relu(x: Array, *, alpha: float) -> Array:
     return np.where(widen(x) > alpha, x, x.dtype.type(0))
 
 
-@elementary("Shrink")
+@elementary("Shrink", ELEMENTWISE)
 def shrink(x: Array, *, bias: float, lambd: float) -> Array:
     if is_float(x.dtype) or not math.isfinite(bias + lambd):
         x = x.astype(FLOAT64, copy=False)
@@ -62,17 +63,17 @@ def _add_truncating(x: Array, addend: float) -> Array:
     return (x.astype(UINT64) + np.uint64(whole % 2**64) + negative_fraction).astype(x.dtype)
 
 
-@elementary("Elu")
+@elementary("Elu", ELEMENTWISE)
 def elu(x: Array, *, alpha: float) -> Array:
     return np.where(x < 0, alpha * np.expm1(x), x)
 
 
-@elementary("Selu")
+@elementary("Selu", ELEMENTWISE)
 def selu(x: Array, *, alpha: float, gamma: float) -> Array:
     return np.where(x > 0, gamma * x, gamma * alpha * np.expm1(x + 0.0))
 
 
-@elementary("Celu")
+@elementary("Celu", ELEMENTWISE)
 def celu(x: Array, *, alpha: float) -> Array:
     t = x / alpha
     y = alpha * np.expm1(t)
@@ -83,34 +84,34 @@ def celu(x: Array, *, alpha: float) -> Array:
     return np.where(x >= -abs(alpha) * 2.0**-60, x + 0.0, y)
 
 
-@elementary("Sigmoid")
+@elementary("Sigmoid", ELEMENTWISE)
 def sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x))
     return np.maximum(small, x >= 0) / (1 + small)
 
 
-@elementary("HardSigmoid")
+@elementary("HardSigmoid", ELEMENTWISE)
 def hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Array:
     high, low = product(alpha, x)  # beta may cancel all of the rounded product
     return np.minimum(relu(high + beta + low), 1.0)
 
 
-@elementary("HardSwish")
+@elementary("HardSwish", ELEMENTWISE)
 def hard_swish(x: Array) -> Array:
     return x * (np.minimum(np.maximum(x + 3, 0.0), 6.0) / 6)
 
 
-@elementary("Softplus")
+@elementary("Softplus", ELEMENTWISE)
 def softplus(x: Array) -> Array:
     return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
 
 
-@elementary("Softsign")
+@elementary("Softsign", ELEMENTWISE)
 def softsign(x: Array) -> Array:
     return x / (1 + np.abs(x))
 
 
-@elementary("Mish")
+@elementary("Mish", ELEMENTWISE)
 def mish(x: Array) -> Array:
     # With e = exp(x), tanh(log(1 + e)) = e (e + 2) / (e (e + 2) + 2).
     e = np.exp(x)
@@ -118,23 +119,23 @@ def mish(x: Array) -> Array:
     return exp_times((np.minimum(x, 0.0), 0.0), factor, x)
 
 
-@elementary("Swish")
+@elementary("Swish", ELEMENTWISE)
 def swish(x: Array, *, alpha: float = 1.0) -> Array:
     return exp_times(*_logistic_gate(product(alpha, x)), x)
 
 
-@elementary("SwiGLU")
+@elementary("SwiGLU", ELEMENTWISE)
 def swiglu(a: Array, b: Array, *, alpha: float) -> Array:
     require_same_shape(a, b, when="in a gated unit")
     return exp_times(*_logistic_gate(product(alpha, a)), a, b)
 
 
-@elementary("Gelu")
+@elementary("Gelu", ELEMENTWISE)
 def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
     return exp_times(*_GELU_GATES[approximate](x), x)
 
 
-@elementary("GeGLU")
+@elementary("GeGLU", ELEMENTWISE)
 def geglu(a: Array, b: Array, *, approximate: Literal["none", "tanh"]) -> Array:
     require_same_shape(a, b, when="in a gated unit")
     return exp_times(*_GELU_GATES[approximate](a), a, b)

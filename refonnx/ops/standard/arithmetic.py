@@ -7,6 +7,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import broadcast_shape, require, scalar
 from refonnx.ops.core.define import accumulating, elementary, exact
+from refonnx.ops.core.facts import ELEMENTWISE
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.numerics.broadcasting import require_same_shape, with_legacy_broadcast
 from refonnx.values.dtypes import FLOAT64, INT64, UINT64, Array, is_float
@@ -41,7 +42,7 @@ def divide(a: Array, b: Array) -> Array:
     return floor + ((remainder != 0) & (floor < 0))
 
 
-@exact("Mod")
+@exact("Mod", ELEMENTWISE)
 def modulo(a: Array, b: Array, *, fmod: Literal[0, 1], version: int) -> Array:
     broadcast_shape(a, b)
     require(fmod or version >= 28 or not is_float(a.dtype), "floats need fmod = 1 before opset 28")
@@ -74,42 +75,42 @@ def _integer_power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (np.abs(x) != 1), 0, wrapped)
 
 
-@exact("Neg")
+@exact("Neg", ELEMENTWISE)
 def negative(x: Array) -> Array:
     return np.negative(x)
 
 
-@exact("Abs")
+@exact("Abs", ELEMENTWISE)
 def absolute(x: Array) -> Array:
     return np.abs(x)
 
 
-@exact("Sign")
+@exact("Sign", ELEMENTWISE)
 def sign(x: Array) -> Array:
     return np.sign(x) + x.dtype.type(0)  # adding 0 turns -0 into +0
 
 
-@exact("Reciprocal")
+@exact("Reciprocal", ELEMENTWISE)
 def reciprocal(x: Array) -> Array:
     return np.divide(x.dtype.type(1), x)
 
 
-@exact("Sqrt")
+@exact("Sqrt", ELEMENTWISE)
 def sqrt(x: Array) -> Array:
     return np.sqrt(x)
 
 
-@exact("Floor")
+@exact("Floor", ELEMENTWISE)
 def floor(x: Array) -> Array:
     return np.floor(x)
 
 
-@exact("Ceil")
+@exact("Ceil", ELEMENTWISE)
 def ceil(x: Array) -> Array:
     return np.ceil(x)
 
 
-@exact("Round")
+@exact("Round", ELEMENTWISE)
 def round_half_to_even(x: Array) -> Array:
     return np.rint(x)
 
@@ -130,25 +131,25 @@ def _has_float_zero(x: Array) -> bool:
     return is_float(x.dtype) and bool((x == 0).any())
 
 
-@exact("Max")
+@exact("Max", ELEMENTWISE)
 def largest(*operands: Array, version: int) -> Array:
     _check_shapes(operands, version)
     return reduce(maximum, operands)
 
 
-@exact("Min")
+@exact("Min", ELEMENTWISE)
 def smallest(*operands: Array, version: int) -> Array:
     _check_shapes(operands, version)
     return reduce(minimum, operands)
 
 
-@accumulating("Sum")
+@accumulating("Sum", ELEMENTWISE)
 def total(*operands: Array, version: int) -> Array:
     _check_shapes(operands, version)
     return without_overflow(lambda *terms: reduce(np.add, terms), *operands)
 
 
-@accumulating("Mean")
+@accumulating("Mean", ELEMENTWISE)
 def mean(*operands: Array, version: int) -> Array:
     _check_shapes(operands, version)
     return without_overflow(lambda *terms: reduce(np.add, terms) / len(terms), *operands)
@@ -160,7 +161,7 @@ def _check_shapes(operands: tuple[Array, ...], version: int) -> None:
     broadcast_shape(*operands)
 
 
-@exact("Clip", since=11)
+@exact("Clip", ELEMENTWISE, since=11)
 def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     """`x < low ? low : x`, then `x > high ? high : x`. So a NaN bound is no bound.
 
@@ -175,12 +176,12 @@ def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array
     return x
 
 
-@exact("Clip")
+@exact("Clip", ELEMENTWISE)
 def clip_by_attributes(x: Array, *, min: float = -np.inf, max: float = np.inf) -> Array:
     return clip(x, round_to(np.array(min), x.dtype), round_to(np.array(max), x.dtype))
 
 
-@exact("Where")
+@exact("Where", ELEMENTWISE(copies=(1, 2)))
 def where(condition: Array, x: Array, y: Array) -> Array:
     broadcast_shape(condition, x, y)
     return np.where(condition, x, y)

@@ -11,8 +11,8 @@ import numpy as np
 from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape
 from refonnx.ops.core.context import Subgraph, reserve
 from refonnx.ops.core.define import PREVIEW, accumulating
-from refonnx.ops.standard.linalg import matrix_product
-from refonnx.ops.standard.softmax import softmax
+from refonnx.ops.core.facts import COMPUTES, FUSED
+from refonnx.ops.core.parts import part
 from refonnx.values.dtypes import BOOL, FLOAT64, Array
 
 # float, float16, double, bfloat16. Each is only the least precision allowed, so none changes ours.
@@ -48,7 +48,7 @@ def _grouped_product(a: Array, b: Array) -> Array:
     (batch, heads, rows, inner), groups = a.shape, b.shape[1]
     reserve((batch, heads, rows, b.shape[3]))
     stacked = a.reshape(batch, groups, heads // max(groups, 1) * rows, inner)
-    return matrix_product(stacked, b).reshape(batch, heads, rows, b.shape[3])
+    return part("MatMul", stacked, b).reshape(batch, heads, rows, b.shape[3])
 
 
 def scaled_scores(q: Array, k: Array, scale: float | None) -> Array:
@@ -61,7 +61,7 @@ def scaled_scores(q: Array, k: Array, scale: float | None) -> Array:
     )
     scale = 1 / math.sqrt(max(q.shape[3], 1)) if scale is None else scale
     keys = k.swapaxes(2, 3)
-    scores = _grouped_product(q, keys) * scale
+    scores = part("Mul", _grouped_product(q, keys), np.asarray(scale))
     if not (finite := np.isfinite(scores)).all():
         # Scaling first adds roundings, but saves a product that only overflows unscaled.
         root = math.sqrt(abs(scale))
@@ -98,6 +98,10 @@ def visible_keys(
     return np.asarray(visible)
 
 
+def _capped(scores: Array, cap: Array) -> Array:
+    return part("Mul", cap, part("Tanh", part("Div", scores, cap)))
+
+
 def attend(
     q: Array,
     k: Array,
@@ -115,17 +119,17 @@ def attend(
     """
     scaled = scaled_scores(q, k, scale)
     require_shape(v, (*k.shape[:3], None), "V")
-    masked = capped = softcap * np.tanh(scaled / softcap) if softcap else scaled
+    masked = capped = _capped(scaled, np.asarray(softcap)) if softcap else scaled
     if mask is not None:
         require_broadcasts_to(mask, scaled.shape, "the attention mask")
         if mask.dtype != BOOL:
-            masked, mask = capped + mask, np.asarray(mask != -np.inf)
+            masked, mask = part("Add", capped, mask), np.asarray(mask != -np.inf)
         visible = mask if visible is None else visible & mask
     if visible is None or visible.all():
-        weights = softmax(masked, axis=-1)
+        weights = part("Softmax", masked)
         return _grouped_product(weights, v), (scaled, capped, masked, weights)
     masked = np.where(visible, masked, -np.inf)
-    weights = np.where(visible, softmax(masked, axis=-1), 0.0)
+    weights = np.where(visible, part("Softmax", masked), 0.0)
     return _mix_visible(weights, v, visible), (scaled, capped, masked, weights)
 
 
@@ -152,7 +156,7 @@ def _padded_mask(mask: Array, keys: int) -> Array:
     return padded
 
 
-@accumulating("Attention", since=23)
+@accumulating("Attention", FUSED(steers=(6,)), since=23)
 def attention(
     q: Array,
     k: Array,
@@ -198,7 +202,7 @@ def attention(
     return merge_heads(y) if packed else y, k, v, stages[qk_matmul_output_mode]
 
 
-@accumulating("FlexAttention", domain=PREVIEW)
+@accumulating("FlexAttention", COMPUTES, domain=PREVIEW)
 def flex_attention(
     q: Array,
     k: Array,
@@ -213,7 +217,7 @@ def flex_attention(
     require_shape(q, (None,) * 4, "Q")
     scores = _modified(scaled_scores(q, k, scale), score_mod, "score_mod")
     require_shape(v, (*k.shape[:3], None), "V")
-    return _grouped_product(_modified(softmax(scores, axis=-1), prob_mod, "prob_mod"), v)
+    return _grouped_product(_modified(part("Softmax", scores), prob_mod, "prob_mod"), v)
 
 
 def _modified(x: Array, modifier: Subgraph | None, name: str) -> Array:
@@ -233,12 +237,12 @@ def rotate(x: Array, cos: Array, sin: Array, *, interleaved: int) -> Array:
     first = np.s_[..., 0 : 2 * pairs : 2] if interleaved else np.s_[..., :pairs]
     second = np.s_[..., 1 : 2 * pairs : 2] if interleaved else np.s_[..., pairs : 2 * pairs]
     y = x.copy(order="K")
-    y[first] = cos * x[first] - sin * x[second]
-    y[second] = sin * x[first] + cos * x[second]
+    y[first] = part("Sub", part("Mul", cos, x[first]), part("Mul", sin, x[second]))
+    y[second] = part("Add", part("Mul", sin, x[first]), part("Mul", cos, x[second]))
     return y
 
 
-@accumulating("RotaryEmbedding", since=23)
+@accumulating("RotaryEmbedding", FUSED(steers=(3,)), since=23)
 def rotary_embedding(
     x: Array,
     cos_cache: Array,

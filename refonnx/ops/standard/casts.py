@@ -10,6 +10,7 @@ import numpy as np
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import ELEMENTWISE
 from refonnx.values.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -34,7 +35,7 @@ _NUMBER = re.compile(
 )
 
 
-@exact("Cast", typed_by="to")
+@exact("Cast", ELEMENTWISE, typed_by="to")
 def cast(
     x: Array, *, to: DType, saturate: int = 1, round_mode: RoundMode = "up", version: int
 ) -> Array:
@@ -54,14 +55,14 @@ def cast(
     return round_to(x, to, saturate=bool(saturate))
 
 
-@exact("CastLike")
+@exact("CastLike", ELEMENTWISE(unread=(1,)))
 def cast_like(
     x: Array, like: Array, *, saturate: int = 1, round_mode: RoundMode = "up", version: int
 ) -> Array:
     return cast(x, to=like.dtype, saturate=saturate, round_mode=round_mode, version=version)
 
 
-@exact("BitCast", typed_by="to", reads_bits=True)
+@exact("BitCast", ELEMENTWISE, typed_by="to", reads_bits=True)
 def bit_cast(x: Array, *, to: DType) -> Array:
     bits = bit_width(to)
     require(

@@ -9,6 +9,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import normalize_axis, require, scalar
 from refonnx.ops.core.context import CURRENT_RUN, Subgraph, check_deadline, reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import HOLDS
 from refonnx.ops.numerics.scan_outputs import ScanOutput, without_trips
 from refonnx.ops.standard.indexing import require_lengths
 from refonnx.ops.standard.sequences import insert_in_place
@@ -27,7 +28,7 @@ def _require_arity(graph: Subgraph, name: str, inputs: int, outputs: int) -> Non
         )
 
 
-@exact("If")
+@exact("If", HOLDS(steers=(0,), touches="none"))
 def if_(
     condition: Array, *, then_branch: Subgraph, else_branch: Subgraph, output_count: int
 ) -> tuple[Value, ...]:
@@ -39,7 +40,7 @@ def if_(
     return tuple(then_branch() if scalar(condition, "cond") else else_branch())
 
 
-@exact("Loop")
+@exact("Loop", HOLDS(steers=(0, 1), touches="none"))
 def loop(
     most: Array | None = None,
     condition: Array | None = None,
@@ -112,7 +113,7 @@ def _carry(before: list[Value], after: list[Value], *, same_shape: bool) -> list
     return after
 
 
-@exact("Scan", since=9)
+@exact("Scan", HOLDS(touches="none"), since=9)
 def scan(
     *operands: Array,
     body: Subgraph,
@@ -141,7 +142,7 @@ def scan(
     return (*states, *outputs)
 
 
-@exact("Scan")
+@exact("Scan", HOLDS(touches="none"))
 def scan_8(
     lengths: Array | None,
     *operands: Array,
@@ -231,7 +232,7 @@ def _batched(y: Array, batch: int, steps: int) -> Array:
     return zeros(shape, y.dtype)
 
 
-@exact("SequenceMap")
+@exact("SequenceMap", HOLDS)
 def sequence_map(
     sequence: list[Array], *others: Value, body: Subgraph, output_count: int
 ) -> tuple[list[Array], ...]:

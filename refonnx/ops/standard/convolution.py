@@ -10,6 +10,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import integers, require, scalar
 from refonnx.ops.core.context import reserve, tolerate
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import BLENDS, COMPUTES
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.numerics.windows import (
     AutoPad,
@@ -75,7 +76,7 @@ def conv_slides(
     return slides
 
 
-@accumulating("Conv")
+@accumulating("Conv", BLENDS)
 def conv(
     x: Array,
     w: Array,
@@ -137,7 +138,7 @@ def _per_filter(value: Array, w: Array, name: str) -> Array:
     return value.reshape(-1)
 
 
-@exact("ConvInteger")
+@exact("ConvInteger", COMPUTES)
 def conv_integer(
     x: Array,
     w: Array,
@@ -168,7 +169,7 @@ def conv_integer(
     ).astype(INT64)
 
 
-@accumulating("QLinearConv")
+@accumulating("QLinearConv", COMPUTES)
 def qlinear_conv(
     x: Array,
     x_scale: Array,
@@ -204,7 +205,7 @@ def qlinear_conv(
     return requantize(real / scalar(y_scale, "y_scale"), scalar(y_zero_point, "y_zero_point"))
 
 
-@accumulating("ConvTranspose")
+@accumulating("ConvTranspose", BLENDS)
 def conv_transpose(
     x: Array,
     w: Array,
@@ -278,7 +279,7 @@ def _transposed(
     return result
 
 
-@accumulating("DeformConv")
+@accumulating("DeformConv", COMPUTES)
 def deform_conv(
     x: Array,
     w: Array,
@@ -327,7 +328,7 @@ def deform_conv(
     return _add_bias(y, b)
 
 
-@accumulating("Col2Im")
+@accumulating("Col2Im", BLENDS(steers=(1, 2)))
 def col2im(
     x: Array,
     image_shape: Array,

@@ -7,6 +7,7 @@ import numpy as np
 from refonnx.ops.core.checks import require, scalar
 from refonnx.ops.core.context import reserve, tolerate
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import ALL, COMPUTES, HOLDS
 from refonnx.ops.standard.shapes import sizes_of
 from refonnx.values.dtypes import (
     FLOAT16,
@@ -20,7 +21,7 @@ from refonnx.values.dtypes import (
 )
 
 
-@exact("Constant", since=9, typed_by="value")
+@exact("Constant", HOLDS(touches="none"), since=9, typed_by="value")
 def constant(
     *,
     value: Array | None = None,
@@ -47,7 +48,7 @@ def constant(
     return given[0]
 
 
-@exact("Constant")
+@exact("Constant", HOLDS(touches="none"))
 def constant_1(*, value: Array) -> Array:
     """Exporters of the time wrote shapes and indices this way, whatever the schema said."""
     if value.dtype not in (FLOAT16, FLOAT32, FLOAT64):
@@ -55,7 +56,7 @@ def constant_1(*, value: Array) -> Array:
     return value
 
 
-@exact("ConstantOfShape", typed_by="value")
+@exact("ConstantOfShape", HOLDS(steers=(0,)), typed_by="value")
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     fill = np.zeros((), FLOAT32) if value is None else scalar(value, "value")
     sizes = sizes_of(shape, "shape")
@@ -63,14 +64,14 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     return np.full(sizes, fill, fill.dtype)
 
 
-@exact("EyeLike", typed_by="dtype")
+@exact("EyeLike", COMPUTES(unread=(0,)), typed_by="dtype")
 def eye_like(x: Array, *, k: int, dtype: DType | None = None) -> Array:
     require(x.ndim == 2, f"the input must have rank 2, not {x.ndim}")
     rows, columns = x.shape
     return np.eye(rows, columns, min(max(k, -rows), columns), x.dtype if dtype is None else dtype)
 
 
-@accumulating("Range")
+@accumulating("Range", COMPUTES(steers=ALL))
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     """Each element is start + i * delta, so no error builds up and `stash_type` has no effect."""
     first, end = scalar(start, "start").item(), scalar(limit, "limit").item()

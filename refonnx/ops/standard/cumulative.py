@@ -6,6 +6,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import normalize_axis, scalar
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import BLENDS
 from refonnx.ops.numerics.accumulate import running_product, without_overflow
 from refonnx.values.dtypes import Array, is_float
 
@@ -32,18 +33,18 @@ def _running_sum(x: Array, axis: int) -> Array:
     return without_overflow(lambda x: np.cumsum(x, axis), x)
 
 
-@accumulating("CumSum")
+@accumulating("CumSum", BLENDS(steers=(1,)))
 def cum_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
     return _prefixes(_running_sum, 0, x, axis, exclusive, reverse)
 
 
-@accumulating("CumProd")
+@accumulating("CumProd", BLENDS(steers=(1,)))
 def cum_prod(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
     if is_float(x.dtype):
         return _prefixes(running_product, 1, x, axis, exclusive, reverse)
     return _prefixes(np.cumprod, 1, x, axis, exclusive, reverse)
 
 
-@accumulating("LogCumSumExp")
+@accumulating("LogCumSumExp", BLENDS)
 def log_cum_sum_exp(x: Array, *, axis: int) -> Array:
     return np.logaddexp.accumulate(x, normalize_axis(axis, x.ndim))

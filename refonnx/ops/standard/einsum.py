@@ -12,6 +12,7 @@ from refonnx.errors import ExecutionError, UnsupportedError
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import CURRENT_RUN, check_deadline, reserve
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import BLENDS
 from refonnx.values.dtypes import UINT64, Array, is_float
 
 _TERM = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
@@ -59,7 +60,7 @@ def axis_labels(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[
     return inputs, output
 
 
-@accumulating("Einsum")
+@accumulating("Einsum", BLENDS)
 def einsum(*operands: Array, equation: str) -> Array:
     inputs, output = axis_labels(equation, [x.ndim for x in operands])
     sizes: dict[str, int] = {}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from refonnx.ops.core.define import elementary
+from refonnx.ops.core.facts import ELEMENTWISE
 from refonnx.values.dtypes import FLOAT64, Array
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -33,10 +34,10 @@ def _unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
 
 
 for _name, _ufunc in _UFUNCS.items():
-    elementary(_name)(_unary(_ufunc))
+    elementary(_name, ELEMENTWISE)(_unary(_ufunc))
 
 
-@elementary("Erf")
+@elementary("Erf", ELEMENTWISE)
 def erf(x: Array) -> Array:
     return _map(math.erf, x)
 

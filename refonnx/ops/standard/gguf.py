@@ -17,6 +17,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.values.dtypes import FLOAT32, INT32, Array, DType
 
 Decoder: TypeAlias = Callable[[Array], Array]
@@ -33,7 +34,7 @@ _NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 
 _TWICE_E2M1 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
 
 
-@exact("DequantizePacked", typed_by="output_dtype")
+@exact("DequantizePacked", COMPUTES, typed_by="output_dtype")
 def dequantize_packed(
     x: Array, *, format: str, shape: tuple[int, ...], output_dtype: DType | None
 ) -> Array:

@@ -9,13 +9,14 @@ from refonnx.errors import LimitError, UnsupportedError
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.values.dtypes import Array
 
 # The specification's formats alone: some of Pillow's other readers start outside programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
 
 
-@exact("ImageDecoder")
+@exact("ImageDecoder", COMPUTES(sized_by_data=True))
 def image_decoder(stream: Array, *, pixel_format: Literal["RGB", "BGR", "Grayscale"]) -> Array:
     try:
         from PIL import Image

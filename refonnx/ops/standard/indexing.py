@@ -8,6 +8,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import normalize_axis, require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES, MOVES, SELECTS
 from refonnx.values.dtypes import INT64, STRING, Array, is_float, zeros
 from refonnx.values.rounding import widen
 
@@ -60,7 +61,7 @@ def _grid(x: Array, count: int) -> list[Array]:
     return [np.arange(x.shape[a]).reshape(-1, *[1] * (x.ndim - a - 1)) for a in range(count)]
 
 
-@exact("Gather")
+@exact("Gather", SELECTS)
 def gather(data: Array, indices: Array, *, axis: int) -> Array:
     axis = normalize_axis(axis, data.ndim)
     require_in_bounds(indices, data.shape[axis], axis)
@@ -72,12 +73,12 @@ def gather(data: Array, indices: Array, *, axis: int) -> Array:
     return np.empty(shape, data.dtype) if 0 in shape else data.take(indices, axis)
 
 
-@exact("GatherElements")
+@exact("GatherElements", SELECTS)
 def gather_elements(data: Array, indices: Array, *, axis: int) -> Array:
     return data[element_coordinates(data, indices, axis)]
 
 
-@exact("GatherND")
+@exact("GatherND", SELECTS)
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = tuple_coordinates(data, indices, batch_dims)
     require(coordinates, "index tuples cannot be empty")
@@ -85,7 +86,7 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return np.asarray(data[coordinates], data.dtype)
 
 
-@exact("Compress")
+@exact("Compress", MOVES(sized_by_data=True))
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     require(x.ndim, "the input must have rank 1 or more")
     require(condition.ndim == 1, f"condition must have rank 1, not {condition.ndim}")
@@ -94,7 +95,7 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     return gather(x, np.flatnonzero(condition), axis=axis)
 
 
-@exact("NonZero")
+@exact("NonZero", COMPUTES(sized_by_data=True))
 def non_zero(x: Array) -> Array:
     mask = np.asarray(x != ("" if x.dtype == STRING else x.dtype.type(0)))
     shape = x.ndim, int(np.count_nonzero(mask))
@@ -102,7 +103,7 @@ def non_zero(x: Array) -> Array:
     return np.array(mask.nonzero(), INT64) if x.ndim else np.empty(shape, INT64)
 
 
-@exact("OneHot")
+@exact("OneHot", MOVES(copies=(2,)))
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int, version: int) -> Array:
     axis = normalize_axis(axis, indices.ndim + 1)
     require(values.shape == (2,), f"values must have shape [2], not {list(values.shape)}")
@@ -121,7 +122,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int, version: 
     return result
 
 
-@exact("Trilu")
+@exact("Trilu", MOVES)
 def trilu(x: Array, k: Array | None = None, *, upper: int) -> Array:
     require(x.ndim >= 2, f"the input must have rank 2 or more, not {x.ndim}")
     diagonal = 0 if k is None else int(scalar(k, "k"))
@@ -143,7 +144,7 @@ def require_lengths(lengths: Array, batch: int, steps: int) -> None:
     require(((lengths >= 0) & (lengths <= steps)).all(), f"sequence_lens must lie in [0, {steps}]")
 
 
-@exact("ReverseSequence")
+@exact("ReverseSequence", MOVES)
 def reverse_sequence(
     x: Array, lengths: Array, *, batch_axis: Literal[0, 1], time_axis: Literal[0, 1]
 ) -> Array:

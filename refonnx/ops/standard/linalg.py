@@ -7,6 +7,7 @@ import numpy as np
 from refonnx.ops.core.checks import broadcast_shapes, require, require_broadcasts_to
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import BLENDS, COMPUTES
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.values.dtypes import FLOAT64, INT64, UINT64, Array, is_float
 
@@ -65,12 +66,12 @@ def _product_bound(a: Array, b: Array) -> int:
     return int(a.shape[-1]) * math.prod(max(-int(x.min()), int(x.max())) for x in (a, b))
 
 
-@accumulating("MatMul")
+@accumulating("MatMul", BLENDS)
 def mat_mul(a: Array, b: Array) -> Array:
     return matrix_product(a, b)
 
 
-@accumulating("Gemm")
+@accumulating("Gemm", BLENDS)
 def gemm(
     a: Array,
     b: Array,
@@ -129,7 +130,7 @@ def _integer_gemm(a: Array, b: Array, c: Array, alpha: float, beta: float) -> Ar
     return np.asarray(np.where(numerator < 0, -magnitude, magnitude) % 2**64).astype(UINT64)
 
 
-@accumulating("GroupedMatMul")
+@accumulating("GroupedMatMul", COMPUTES(steers=(2,)))
 def grouped_mat_mul(
     x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int
 ) -> Array:
@@ -162,7 +163,7 @@ def _equilibrated(x: Array) -> tuple[Array, Array]:
     return np.ldexp(x, -rows - columns), (rows + columns.mT).sum((1, 2), INT64)
 
 
-@accumulating("Det")
+@accumulating("Det", COMPUTES)
 def det(x: Array) -> Array:
     """Bareiss elimination with row pivoting, which is exact on matrices of small integers.
 

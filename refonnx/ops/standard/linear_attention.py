@@ -9,13 +9,14 @@ import numpy as np
 from refonnx.ops.core.checks import require, require_shape
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.standard.activations import swish
 from refonnx.ops.standard.attention import merge_heads, split_heads
 from refonnx.values.dtypes import Array, DType
 from refonnx.values.rounding import round_to
 
 
-@accumulating("LinearAttention", since=27)
+@accumulating("LinearAttention", COMPUTES, since=27)
 def linear_attention(
     query: Array,
     key: Array,
@@ -97,7 +98,7 @@ def _per_token(x: Array, k: Array, widths: tuple[int, int], name: str) -> Array:
     return x
 
 
-@accumulating("CausalConvWithState", since=27)
+@accumulating("CausalConvWithState", COMPUTES, since=27)
 def causal_conv_with_state(
     x: Array,
     weight: Array,

@@ -7,6 +7,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.numerics.accumulate import total, unit_scale, without_overflow
 from refonnx.ops.standard.softmax import log_softmax
 from refonnx.values.dtypes import INT64, Array, DType
@@ -14,7 +15,7 @@ from refonnx.values.dtypes import INT64, Array, DType
 Reduction = Literal["none", "sum", "mean"]
 
 
-@accumulating("NegativeLogLikelihoodLoss")
+@accumulating("NegativeLogLikelihoodLoss", COMPUTES(steers=(1,)))
 def negative_log_likelihood_loss(
     x: Array,
     target: Array,
@@ -46,7 +47,7 @@ def negative_log_likelihood_loss(
     return without_overflow(lambda x: total(x * weights, (0,)) / divisor, losses).reshape(())
 
 
-@accumulating("SoftmaxCrossEntropyLoss")
+@accumulating("SoftmaxCrossEntropyLoss", COMPUTES(steers=(1,)))
 def softmax_cross_entropy_loss(
     scores: Array,
     labels: Array,

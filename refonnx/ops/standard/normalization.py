@@ -7,6 +7,7 @@ import numpy as np
 from refonnx.ops.core.checks import normalize_axis, require, require_broadcasts_to
 from refonnx.ops.core.context import check_deadline
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import BLENDS
 from refonnx.ops.numerics import accumulate
 from refonnx.ops.numerics.accumulate import Axes, term_count, total
 from refonnx.ops.standard.reductions import reduction_axes
@@ -66,7 +67,12 @@ def _per_channel(shape: tuple[int, ...], rank: int, **parameters: Array) -> list
     return [p.reshape(shape + (1,) * (rank - 1 - len(shape))) for p in parameters.values()]
 
 
-@accumulating("BatchNormalization")
+def is_training(mode: int, is_test: int, outputs: tuple[str, ...], version: int) -> bool:
+    """Whether a BatchNormalization uses the batch's own statistics."""
+    return not is_test if version < 7 else any(outputs[1:]) if version < 14 else bool(mode)
+
+
+@accumulating("BatchNormalization", BLENDS)
 def batch_normalization(
     x: Array,
     scale: Array,
@@ -83,13 +89,11 @@ def batch_normalization(
     output_names: tuple[str, ...],
 ) -> Array | tuple[Array, ...]:
     require(x.ndim, "the input needs a batch axis, but has rank 0")
-    wants_statistics = any(output_names[1:])
-    training = not is_test if version < 7 else wants_statistics if version < 14 else training_mode
     # Before version 7 the parameters are per channel even when `spatial` is 0.
     per_channel = spatial or (version < 7 and scale.ndim == 1)
     shape = (x.shape[1:2] if per_channel else x.shape[1:]) or (1,)
     scale, bias, mean, var = _per_channel(shape, x.ndim, scale=scale, B=bias, mean=mean, var=var)
-    if not training:
+    if not is_training(training_mode, is_test, output_names, version):
         gain = scale / np.sqrt(var + epsilon)
         return accumulate.without_overflow(lambda x, m, b: (x - m) * gain + b, x, mean, bias)
     batch = moments(x, (0, *range(1 + len(shape), x.ndim)))
@@ -103,14 +107,14 @@ def batch_normalization(
     return batch.standardized(epsilon) * scale + bias, *(s.reshape(shape) for s in statistics)
 
 
-@accumulating("InstanceNormalization")
+@accumulating("InstanceNormalization", BLENDS)
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float) -> Array:
     _require_channels(x)
     scale, bias = _per_channel(x.shape[1:2], x.ndim, scale=scale, B=bias)
     return np.asarray(moments(x, tuple(range(2, x.ndim))).standardized(epsilon) * scale + bias)
 
 
-@accumulating("GroupNormalization")
+@accumulating("GroupNormalization", BLENDS)
 def group_normalization(
     x: Array,
     scale: Array,
@@ -135,7 +139,7 @@ def group_normalization(
     return np.reshape(y * scale + bias, x.shape)
 
 
-@accumulating("LayerNormalization", typed_by="stash_type")
+@accumulating("LayerNormalization", BLENDS, typed_by="stash_type")
 def layer_normalization(
     x: Array,
     scale: Array,
@@ -156,7 +160,7 @@ def layer_normalization(
     return y, layer.mean * layer.unit, 1 / layer.spread(epsilon) / layer.unit
 
 
-@accumulating("RMSNormalization")
+@accumulating("RMSNormalization", BLENDS)
 def rms_normalization(
     x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: StashType
 ) -> Array:
@@ -165,7 +169,7 @@ def rms_normalization(
     return np.asarray(moments(x, axes, centred=False).standardized(epsilon) * scale)
 
 
-@accumulating("MeanVarianceNormalization")
+@accumulating("MeanVarianceNormalization", BLENDS)
 def mean_variance_normalization(
     x: Array, *, axes: Axes, epsilon: float = float(np.float32(1e-9))
 ) -> Array:
@@ -173,7 +177,7 @@ def mean_variance_normalization(
     return np.asarray(deviation / (np.sqrt(variance) + epsilon / unit))
 
 
-@accumulating("LpNormalization")
+@accumulating("LpNormalization", BLENDS)
 def lp_normalization(x: Array, *, axis: int, p: Literal[1, 2]) -> Array:
     axes = (normalize_axis(axis, x.ndim),)
     norm, unit = (
@@ -182,7 +186,7 @@ def lp_normalization(x: Array, *, axis: int, p: Literal[1, 2]) -> Array:
     return np.where(norm == 0, 0.0, x / unit / norm)
 
 
-@accumulating("LRN")
+@accumulating("LRN", BLENDS)
 def lrn(x: Array, *, alpha: float, beta: float, bias: float, size: int) -> Array:
     _require_channels(x)
     require(size > 0, f"size must be positive, but is {size}")

@@ -6,10 +6,11 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import normalize_axis, require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.values.dtypes import Array, DType
 
 
-@exact("Pack", typed_by="output_type")
+@exact("Pack", COMPUTES, typed_by="output_type")
 def pack(
     x: Array,
     *,
@@ -30,7 +31,7 @@ def pack(
     return np.moveaxis(words, -1, axis)
 
 
-@exact("Unpack")
+@exact("Unpack", COMPUTES(steers=(1,)))
 def unpack(
     x: Array,
     count: Array,

@@ -9,6 +9,7 @@ import numpy as np
 from refonnx.ops.core.checks import integers, require
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import BLENDS, COMPUTES, MOVES
 from refonnx.ops.numerics.accumulate import mean, without_overflow
 from refonnx.ops.numerics.windows import (
     AutoPad,
@@ -52,7 +53,7 @@ def _pool(x: Array, slides: Sequence[Slide], combine: np.ufunc, fill: float) -> 
     return x
 
 
-@exact("MaxPool")
+@exact("MaxPool", COMPUTES)
 def max_pool(
     x: Array,
     *,
@@ -92,7 +93,7 @@ def max_pool(
     return y, np.where(found, indices, -1)
 
 
-@accumulating("AveragePool")
+@accumulating("AveragePool", BLENDS)
 def average_pool(
     x: Array,
     *,
@@ -134,7 +135,7 @@ def _lp_norm(x: Array, axes: tuple[int, ...], p: float) -> Array:
     return scale * x.sum(axes, keepdims=True) ** (1 / p)
 
 
-@accumulating("LpPool")
+@accumulating("LpPool", BLENDS)
 def lp_pool(
     x: Array,
     *,
@@ -159,23 +160,23 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@exact("GlobalMaxPool")
+@exact("GlobalMaxPool", BLENDS)
 def global_max_pool(x: Array) -> Array:
     reserve(x.shape[:2], x.dtype)  # An empty input can have any number of channels.
     return x.max(_spatial_axes(x), keepdims=True, initial=-math.inf)
 
 
-@accumulating("GlobalAveragePool")
+@accumulating("GlobalAveragePool", BLENDS)
 def global_average_pool(x: Array) -> Array:
     return mean(x, _spatial_axes(x))
 
 
-@accumulating("GlobalLpPool")
+@accumulating("GlobalLpPool", BLENDS)
 def global_lp_pool(x: Array, *, p: float) -> Array:
     return _lp_norm(x, _spatial_axes(x), p)
 
 
-@exact("MaxUnpool")
+@exact("MaxUnpool", MOVES)
 def max_unpool(
     x: Array,
     indices: Array,

@@ -4,6 +4,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import normalize_axis, require
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.numerics import double_double
 from refonnx.values.dtypes import (
     FLOAT32,
@@ -55,7 +56,7 @@ def dequantize(x: Array, scale: Array, zero_point: Array, dtype: DType = FLOAT64
     return round_to(steps * scale, dtype)
 
 
-@exact("QuantizeLinear", typed_by="output_dtype")
+@exact("QuantizeLinear", COMPUTES(elementwise=(0,)), typed_by="output_dtype")
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -83,7 +84,7 @@ def quantize_linear(
     return quantize(x, scale, zero_point, saturate=bool(saturate))
 
 
-@exact("DequantizeLinear", typed_by="output_dtype")
+@exact("DequantizeLinear", COMPUTES(elementwise=(0,)), typed_by="output_dtype")
 def dequantize_linear(
     x: Array,
     scale: Array,
@@ -100,7 +101,7 @@ def dequantize_linear(
     return dequantize(x, *_spread(scale, zero_point, x.shape, axis, block_size), dtype)
 
 
-@exact("DynamicQuantizeLinear")
+@exact("DynamicQuantizeLinear", COMPUTES)
 def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     # Each step rounds to the input's type, as in the function body: ties depend on it.
     low, high = x.min(initial=0), x.max(initial=0)

@@ -1,11 +1,15 @@
 """Random operators. The runtime seeds `rng` from the session and the `seed` attribute."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 
 from refonnx.ops.core.checks import require, scalar
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import MOVES, RANDOM
 from refonnx.ops.standard.softmax import softmax
 from refonnx.values.dtypes import BOOL, INT64, Array, DType, dtype_name, is_float
 from refonnx.values.rounding import round_to, widen
@@ -17,7 +21,7 @@ def _reserve_draws(shape: tuple[int, ...], dtype: DType) -> None:
     reserve(shape)
 
 
-@exact("RandomNormal", typed_by="dtype")
+@exact("RandomNormal", RANDOM, typed_by="dtype")
 def random_normal(
     *,
     shape: tuple[int, ...],
@@ -32,7 +36,7 @@ def random_normal(
     return round_to(rng.normal(mean, scale, shape), dtype)
 
 
-@exact("RandomNormalLike", typed_by="dtype")
+@exact("RandomNormalLike", RANDOM(unread=(0,)), typed_by="dtype")
 def random_normal_like(
     x: Array,
     *,
@@ -46,7 +50,7 @@ def random_normal_like(
     return random_normal(shape=x.shape, dtype=dtype, mean=mean, scale=scale, rng=rng)
 
 
-@exact("RandomUniform", typed_by="dtype")
+@exact("RandomUniform", RANDOM, typed_by="dtype")
 def random_uniform(
     *,
     shape: tuple[int, ...],
@@ -64,7 +68,7 @@ def random_uniform(
     return np.where(widen(y) < low, np.nextafter(y, np.array(np.inf, dtype)), y)
 
 
-@exact("RandomUniformLike", typed_by="dtype")
+@exact("RandomUniformLike", RANDOM(unread=(0,)), typed_by="dtype")
 def random_uniform_like(
     x: Array,
     *,
@@ -78,7 +82,7 @@ def random_uniform_like(
     return random_uniform(shape=x.shape, dtype=dtype, low=low, high=high, rng=rng)
 
 
-@exact("Bernoulli", typed_by="dtype")
+@exact("Bernoulli", RANDOM, typed_by="dtype")
 def bernoulli(
     x: Array, *, dtype: DType | None = None, seed: float | None = None, rng: Generator
 ) -> Array:
@@ -87,7 +91,7 @@ def bernoulli(
     return round_to(rng.random(x.shape) < chance, x.dtype if dtype is None else dtype)
 
 
-@exact("Multinomial", typed_by="dtype")
+@exact("Multinomial", RANDOM, typed_by="dtype")
 def multinomial(
     x: Array, *, dtype: DType, sample_size: int, seed: float | None = None, rng: Generator
 ) -> Array:
@@ -104,6 +108,13 @@ def multinomial(
     return y
 
 
+def _trains(_: Mapping[str, Any], operands: Sequence[Array | None]) -> bool:
+    ratio, training_mode = (*operands, None, None)[1:3]
+    return training_mode is not None and bool(
+        training_mode.any() and (ratio is None or ratio.any())
+    )
+
+
 def _drop(x: Array, ratio: float, training: bool, rng: Generator) -> tuple[Array, Array]:
     if not training:
         return x, np.ones(x.shape, BOOL)
@@ -112,7 +123,7 @@ def _drop(x: Array, ratio: float, training: bool, rng: Generator) -> tuple[Array
     return widen(x) * mask / (1 - ratio), mask
 
 
-@exact("Dropout", since=12)
+@exact("Dropout", MOVES(computes_if=_trains), since=12)
 def dropout(
     x: Array,
     ratio: Array | None = None,
@@ -126,7 +137,7 @@ def dropout(
     return _drop(x, chance, training, rng)
 
 
-@exact("Dropout")
+@exact("Dropout", MOVES(computes_if=lambda attributes, _: not attributes.get("is_test", 1)))
 def dropout_1(x: Array, *, ratio: float, is_test: int = 1, rng: Generator) -> tuple[Array, Array]:
     """Versions 7 and 10 have no `is_test`, and so no way to ask for training."""
     return _drop(x, ratio, not is_test, rng)

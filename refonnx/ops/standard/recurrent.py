@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from refonnx.ops.core.checks import require, require_shape
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating
-from refonnx.ops.standard import activations as unary
+from refonnx.ops.core.facts import FUSED
+from refonnx.ops.core.parts import part, scaled
 from refonnx.ops.standard.indexing import require_lengths
-from refonnx.ops.standard.linalg import matrix_product
 from refonnx.values.dtypes import Array
 
 ActivationName: TypeAlias = Literal[
@@ -24,20 +25,25 @@ States: TypeAlias = tuple[Array, ...]  # the hidden state first
 Cell: TypeAlias = Callable[[Array, States], States]
 Product: TypeAlias = Callable[[Array, Array], Array]
 
+_add, _mul, _mat_mul = (partial(part, name) for name in ("Add", "Mul", "MatMul"))
+
 # Each formula, with the defaults of the alpha and the beta that it takes (float32, as attributes).
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
-    "Relu": (unary.relu, ()),
-    "Tanh": (np.tanh, ()),
-    "Sigmoid": (unary.sigmoid, ()),
-    "Affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "LeakyRelu": (lambda x, alpha: unary.leaky_relu(x, alpha=alpha), (0.01,)),
+    "Relu": (partial(part, "Relu"), ()),
+    "Tanh": (partial(part, "Tanh"), ()),
+    "Sigmoid": (partial(part, "Sigmoid"), ()),
+    "Affine": (
+        lambda x, alpha, beta: _add(_mul(np.asarray(alpha), x), np.asarray(beta)),
+        (1.0, 0.0),
+    ),
+    "LeakyRelu": (lambda x, alpha: part("LeakyRelu", x, alpha=alpha), (0.01,)),
     # Unlike the operator of this name, it keeps x = alpha.
     "ThresholdedRelu": (lambda x, alpha: np.where(x < alpha, 0.0, x), (1.0,)),
-    "ScaledTanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), (1.0, 1.0)),
-    "HardSigmoid": (lambda x, a, b: unary.hard_sigmoid(x, alpha=a, beta=b), (0.2, 0.5)),
-    "Elu": (lambda x, alpha: unary.elu(x, alpha=alpha), (1.0,)),
-    "Softsign": (unary.softsign, ()),
-    "Softplus": (unary.softplus, ()),
+    "ScaledTanh": (partial(scaled, "Tanh"), (1.0, 1.0)),
+    "HardSigmoid": (lambda x, a, b: part("HardSigmoid", x, alpha=a, beta=b), (0.2, 0.5)),
+    "Elu": (lambda x, alpha: part("Elu", x, alpha=alpha), (1.0,)),
+    "Softsign": (partial(part, "Softsign"), ()),
+    "Softplus": (partial(part, "Softplus"), ()),
 }
 
 
@@ -55,7 +61,7 @@ class Activation:
 
     def complement(self, x: Array) -> Array:
         """1 - f(x), which for a saturated sigmoid would cancel to nothing."""
-        return self(-x) if self.name == "Sigmoid" else 1 - self(x)
+        return self(-x) if self.name == "Sigmoid" else part("Sub", np.ones(()), self(x))
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +101,7 @@ def _drive(
     gates: int,
     operands: tuple[Array, Array, Array, Array | None, Array | None],
     initial: dict[str, Array | None],
-    product: Product = matrix_product,
+    product: Product = _mat_mul,
 ) -> tuple[Array, ...]:
     """Y, then each final state. `cell_for` takes a direction's index, its Rᵀ and its Rb."""
     x, w, r, b, lengths = operands
@@ -121,7 +127,7 @@ def _drive(
     for index in range(directions if y.size else 0):
         input_bias, recurrent_bias = b[index].reshape(2, -1)
         cell = cell_for(index, r[index].T, recurrent_bias)
-        projected = product(x.reshape(steps * batch, width), w[index].T) + input_bias
+        projected = _add(product(x.reshape(steps * batch, width), w[index].T), input_bias)
         backward = index == 1 or layer.direction == "reverse"
         states = tuple(state[index] for state in carried)
         states = _scan(
@@ -149,7 +155,7 @@ def _scan(
     return states
 
 
-@accumulating("RNN")
+@accumulating("RNN", FUSED(steers=(4,)))
 def rnn(
     x: Array,
     w: Array,
@@ -176,12 +182,12 @@ def rnn(
 
     def cell_for(index: int, recurrence: Array, bias: Array) -> Cell:
         (f,) = functions[index]
-        return lambda xt, states: (f(xt + matrix_product(states[0], recurrence) + bias),)
+        return lambda xt, states: (f(_add(xt + _mat_mul(states[0], recurrence), bias)),)
 
     return _drive(layer, cell_for, 1, (x, w, r, b, sequence_lens), {"initial_h": initial_h})
 
 
-@accumulating("GRU")
+@accumulating("GRU", FUSED(steers=(4,)))
 def gru(
     x: Array,
     w: Array,
@@ -213,20 +219,20 @@ def gru(
 
         def cell(xt: Array, states: States) -> States:
             (before,) = states
-            gates = xt[:, zr] + matrix_product(before, recurrence[:, zr]) + bias[zr]
+            gates = _add(xt[:, zr] + _mat_mul(before, recurrence[:, zr]), bias[zr])
             update, reset = gates[:, :size], f(gates[:, size:])
             if linear_before_reset:
-                recalled = reset * (matrix_product(before, recurrence[:, h]) + bias[h])
+                recalled = _mul(reset, _add(_mat_mul(before, recurrence[:, h]), bias[h]))
             else:
-                recalled = matrix_product(reset * before, recurrence[:, h]) + bias[h]
-            return (f.complement(update) * g(xt[:, h] + recalled) + f(update) * before,)
+                recalled = _add(_mat_mul(reset * before, recurrence[:, h]), bias[h])
+            return (_add(f.complement(update) * g(_add(xt[:, h], recalled)), f(update) * before),)
 
         return cell
 
     return _drive(layer, cell_for, 3, (x, w, r, b, sequence_lens), {"initial_h": initial_h})
 
 
-@accumulating("LSTM")
+@accumulating("LSTM", FUSED(steers=(4,)))
 def lstm(
     *operands: Array,
     direction: Direction,
@@ -257,7 +263,7 @@ def lstm_layer(
     p: Array | None = None,
     *,
     input_forget: int,
-    product: Product = matrix_product,
+    product: Product = _mat_mul,
 ) -> tuple[Array, ...]:
     """`product` multiplies all of X by Wᵀ, and each H by Rᵀ: a quantised LSTM brings its own."""
     functions = layer.activations_by_direction("Sigmoid", "Tanh", "Tanh")
@@ -269,16 +275,16 @@ def lstm_layer(
         peepholes = None if p is None else p[index].reshape(3, size)
 
         def peek(gate: Array, which: int, memory: Array) -> Array:
-            return gate if peepholes is None else gate + peepholes[which] * memory
+            return gate if peepholes is None else _add(gate, peepholes[which] * memory)
 
         def cell(xt: Array, states: States) -> States:
             hidden, memory = states
-            gates = xt + product(hidden, recurrence) + bias
+            gates = _add(xt + product(hidden, recurrence), bias)
             enter, emit, forget, candidate = gates.reshape(-1, 4, size).swapaxes(0, 1)
             enter = peek(enter, 0, memory)
             kept = f.complement(enter) if input_forget else f(peek(forget, 2, memory))
-            memory = kept * memory + f(enter) * g(candidate)
-            return f(peek(emit, 1, memory)) * h.unclipped(memory), memory
+            memory = _add(kept * memory, f(enter) * g(candidate))
+            return _mul(f(peek(emit, 1, memory)), h.unclipped(memory)), memory
 
         return cell
 

@@ -8,6 +8,7 @@ import numpy as np
 from refonnx.ops.core.checks import integers, normalize_axis, require
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import BLENDS, COMPUTES
 from refonnx.ops.numerics import accumulate
 from refonnx.ops.numerics.accumulate import Axes, reduced_shape, term_count, total
 from refonnx.values.dtypes import (
@@ -56,7 +57,7 @@ def _reduction(name: str, *, rounds: bool = True) -> Callable[[Reducer], Reducer
             y = np.asarray(reducer(x, over))
             return y if keepdims else y.squeeze(over)
 
-        (accumulating if rounds else exact)(name)(operator)
+        (accumulating if rounds else exact)(name, BLENDS(steers=(1,)))(operator)
         return reducer
 
     return decorate
@@ -180,11 +181,11 @@ def _position(find: Callable[..., Array], x: Array, axis: int, keepdims: int, la
     return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims)))
 
 
-@exact("ArgMax")
+@exact("ArgMax", COMPUTES)
 def arg_max(x: Array, *, axis: int, keepdims: int, select_last_index: int = 0) -> Array:
     return _position(np.argmax, x, axis, keepdims, select_last_index)
 
 
-@exact("ArgMin")
+@exact("ArgMin", COMPUTES)
 def arg_min(x: Array, *, axis: int, keepdims: int, select_last_index: int = 0) -> Array:
     return _position(np.argmin, x, axis, keepdims, select_last_index)

@@ -10,6 +10,7 @@ import numpy as np
 from refonnx.ops.core.checks import require, scalar
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.standard.sampling import Taps, clamped, resample, taps_at
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, Array
@@ -26,7 +27,7 @@ def _blank_pools(x: Array, boxes: Array, images: Array, bins: Sequence[int]) -> 
     return np.zeros(shape)
 
 
-@accumulating("RoiAlign")
+@accumulating("RoiAlign", COMPUTES(steers=(2,)))
 def roi_align(
     x: Array,
     rois: Array,
@@ -87,7 +88,7 @@ def _bin_taps(start: float, length: float, bins: int, size: int, sampling_ratio:
     return Taps(indices.reshape(-1, bins), weights.reshape(-1, bins))
 
 
-@exact("MaxRoiPool")
+@exact("MaxRoiPool", COMPUTES)
 def max_roi_pool(
     x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float
 ) -> Array:
@@ -116,7 +117,7 @@ def _bin_members(first: int, last: int, bins: int, size: int) -> tuple[Array, Ar
     return np.minimum(members, ends - 1), starts < ends
 
 
-@accumulating("NonMaxSuppression")
+@accumulating("NonMaxSuppression", COMPUTES(sized_by_data=True))
 def non_max_suppression(
     boxes: Array,
     scores: Array,

@@ -11,6 +11,7 @@ import numpy as np
 from refonnx.ops.core.checks import integers, normalize_axes, require
 from refonnx.ops.core.context import reserve, tolerate
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import MOVES
 from refonnx.ops.standard.sampling import (
     Taps,
     clamped,
@@ -196,7 +197,10 @@ def _extrapolate(y: Array, lines: Sequence[_Line], value: float) -> Array:
     return y
 
 
-@exact("Resize", since=11)
+_RESAMPLES = MOVES(computes_if=lambda attributes, _: attributes["mode"] != "nearest")
+
+
+@exact("Resize", _RESAMPLES, since=11)
 def resize(
     x: Array,
     roi: Array | None = None,
@@ -251,7 +255,7 @@ def resize(
     return _extrapolate(x, lines, extrapolation_value)
 
 
-@exact("Resize", since=10)
+@exact("Resize", _RESAMPLES, since=10)
 def resize_10(x: Array, scales: Array, *, mode: Literal["nearest", "linear"]) -> Array:
     """The text gives no coordinates. These are the ones that runtimes settled on."""
     axes, factors = range(x.ndim), _scales(scales, x.ndim)
@@ -266,18 +270,18 @@ def resize_10(x: Array, scales: Array, *, mode: Literal["nearest", "linear"]) ->
     return x
 
 
-@exact("Upsample", since=9)
+@exact("Upsample", _RESAMPLES, since=9)
 def upsample(x: Array, scales: Array, *, mode: Literal["nearest", "linear"]) -> Array:
     require((scales >= 1).all(), "scales must be at least 1")
     return resize_10(x, scales, mode=mode)
 
 
-@exact("Upsample", since=7)
+@exact("Upsample", _RESAMPLES, since=7)
 def upsample_7(x: Array, *, mode: Literal["nearest", "linear"], scales: Sequence[float]) -> Array:
     return upsample(x, np.array(scales), mode=mode)
 
 
-@exact("Upsample")
+@exact("Upsample", _RESAMPLES)
 def upsample_1(
     x: Array, *, height_scale: float, width_scale: float, mode: Literal["nearest", "bilinear"]
 ) -> Array:

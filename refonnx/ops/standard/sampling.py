@@ -10,6 +10,7 @@ import numpy as np
 from refonnx.ops.core.checks import integers, require
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.numerics.windows import blocks, spatial_shape
 from refonnx.values.dtypes import FLOAT64, INT64, STRING, Array, finite_range, is_integer, zeros
@@ -117,7 +118,7 @@ def interpolate(x: Array, weighted_sums: Callable[[Array], Array]) -> Array:
     return np.where(y >= highest, x.dtype.type(highest), np.maximum(y, lowest).astype(x.dtype))
 
 
-@accumulating("GridSample", since=16)
+@accumulating("GridSample", COMPUTES, since=16)
 def grid_sample_16(
     x: Array,
     grid: Array,
@@ -133,7 +134,7 @@ def grid_sample_16(
     )
 
 
-@accumulating("GridSample", since=20)
+@accumulating("GridSample", COMPUTES, since=20)
 def grid_sample(
     x: Array,
     grid: Array,
@@ -186,7 +187,7 @@ def _grid_taps(grid: Array, size: int, mode: str, padding: Padding, align_corner
     return clamped(taps, size)
 
 
-@accumulating("AffineGrid")
+@accumulating("AffineGrid", COMPUTES(steers=(1,)))
 def affine_grid(theta: Array, size: Array, *, align_corners: int) -> Array:
     dims = integers(size, "size")
     require(len(dims) in (4, 5), "size must be [N, C, H, W] or [N, C, D, H, W]")

@@ -9,6 +9,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import normalize_axis, require
 from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import MOVES
 from refonnx.ops.numerics.accumulate import balanced_factors, without_overflow
 from refonnx.ops.standard.indexing import element_coordinates, tuple_coordinates
 from refonnx.values.dtypes import (
@@ -31,10 +32,13 @@ _UFUNCS: dict[str, np.ufunc] = {
     "max": np.maximum,
     "min": np.minimum,
 }
+_SCATTERS = MOVES(
+    copies=(0, 2), computes_if=lambda attributes, _: attributes.get("reduction", "none") != "none"
+)
 
 
-@exact("Scatter")
-@exact("ScatterElements")
+@exact("Scatter", MOVES(copies=(0, 2)))
+@exact("ScatterElements", _SCATTERS)
 def scatter_elements(
     data: Array,
     indices: Array,
@@ -48,7 +52,7 @@ def scatter_elements(
     return _scatter(data, coordinates, indices.shape, updates, reduction, version)
 
 
-@exact("ScatterND")
+@exact("ScatterND", _SCATTERS)
 def scatter_nd(
     data: Array, indices: Array, updates: Array, *, reduction: Reduction = "none", version: int
 ) -> Array:
@@ -139,7 +143,7 @@ def _products(terms: Array, starts: Array) -> Array:
     return products
 
 
-@exact("TensorScatter")
+@exact("TensorScatter", MOVES(copies=(0, 1)))
 def tensor_scatter(
     cache: Array,
     update: Array,

@@ -9,6 +9,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import normalize_axis, require, scalar
 from refonnx.ops.core.context import growth_limit, reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES, HOLDS
 from refonnx.ops.standard.shapes import sizes_of, unsqueeze
 from refonnx.ops.standard.slicing import concat, cut
 from refonnx.values.dtypes import FLOAT32, INT64, Array, DType, Value, dtype_name, dtype_of
@@ -36,27 +37,27 @@ def _position(position: Array | None, length: int, highest: int) -> int:
     return index + length if index < 0 else index
 
 
-@exact("SequenceEmpty")
+@exact("SequenceEmpty", HOLDS)
 def sequence_empty(*, dtype: int | None = None) -> list[Array]:
     return TypedSequence([], FLOAT32 if dtype is None else dtype_of(dtype))
 
 
-@exact("SequenceConstruct")
+@exact("SequenceConstruct", HOLDS)
 def sequence_construct(*tensors: Array) -> list[Array]:
     return list(tensors)
 
 
-@exact("SequenceLength")
+@exact("SequenceLength", COMPUTES(unread=(0,)))
 def sequence_length(sequence: list[Array]) -> Array:
     return np.array(len(sequence), INT64)
 
 
-@exact("SequenceAt")
+@exact("SequenceAt", HOLDS(steers=(1,)))
 def sequence_at(sequence: list[Array], position: Array) -> Array:
     return sequence[_position(position, len(sequence), len(sequence) - 1)]
 
 
-@exact("SequenceInsert")
+@exact("SequenceInsert", HOLDS(steers=(2,)))
 def sequence_insert(
     sequence: list[Array], tensor: Array, position: Array | None = None
 ) -> list[Array]:
@@ -80,7 +81,7 @@ def insert_in_place(sequence: TypedSequence, index: int, tensor: Array) -> None:
     sequence.dtype, sequence.nbytes = tensor.dtype, size
 
 
-@exact("SequenceErase")
+@exact("SequenceErase", HOLDS(steers=(1,)))
 def sequence_erase(sequence: list[Array], position: Array | None = None) -> list[Array]:
     require(sequence, "cannot erase from an empty sequence")
     index = _position(position, len(sequence), len(sequence) - 1)
@@ -89,7 +90,7 @@ def sequence_erase(sequence: list[Array], position: Array | None = None) -> list
     return result
 
 
-@exact("SplitToSequence")
+@exact("SplitToSequence", HOLDS(steers=(1,)))
 def split_to_sequence(
     x: Array, split: Array | None = None, *, axis: int, keepdims: int
 ) -> list[Array]:
@@ -108,7 +109,7 @@ def split_to_sequence(
     return parts or TypedSequence([], x.dtype)
 
 
-@exact("ConcatFromSequence")
+@exact("ConcatFromSequence", HOLDS)
 def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: Literal[0, 1]) -> Array:
     require(sequence, "cannot concatenate an empty sequence")
     require_one_type([tensor.dtype for tensor in sequence])
@@ -117,18 +118,18 @@ def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: Literal[
     return concat(*sequence, axis=axis)
 
 
-@exact("Optional")
+@exact("Optional", HOLDS)
 def optional(x: Value = None, *, type: ValueType | None = None) -> Value:
     require(x is not None or type is not None, "give either an input or the attribute 'type'")
     return x
 
 
-@exact("OptionalHasElement")
+@exact("OptionalHasElement", COMPUTES(unread=(0,)))
 def optional_has_element(x: Value = None) -> Array:
     return np.array(x is not None)
 
 
-@exact("OptionalGetElement")
+@exact("OptionalGetElement", HOLDS)
 def optional_get_element(x: Value = None) -> Value:
     require(x is not None, "the optional is empty")
     return x

@@ -17,6 +17,7 @@ from refonnx.ops.core.checks import (
 )
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES, MOVES, SELECTS, VIEWS
 from refonnx.values.dtypes import INT64, Array, Value
 
 
@@ -34,22 +35,22 @@ def require_whole(x: Array, name: str) -> Array:
     return x
 
 
-@exact("Identity")
+@exact("Identity", VIEWS)
 def identity(x: Value) -> Value:
     return x
 
 
-@exact("Shape")
+@exact("Shape", COMPUTES(unread=(0,), touches="none"))
 def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(x.shape[start:end], INT64)
 
 
-@exact("Size")
+@exact("Size", COMPUTES(unread=(0,), touches="none"))
 def size_of(x: Array) -> Array:
     return np.array(x.size, INT64)
 
 
-@exact("Reshape", since=5)
+@exact("Reshape", SELECTS, since=5)
 def reshape(x: Array, shape: Array | Sequence[int], *, allowzero: int = 0) -> Array:
     target = asked = integers(shape, "shape")
     if not allowzero and 0 in asked:
@@ -65,18 +66,18 @@ def reshape(x: Array, shape: Array | Sequence[int], *, allowzero: int = 0) -> Ar
     return x.reshape(target)
 
 
-@exact("Reshape")
+@exact("Reshape", SELECTS)
 def reshape_1(x: Array, *, shape: tuple[int, ...] = ()) -> Array:
     return reshape(x, shape)
 
 
-@exact("Flatten")
+@exact("Flatten", SELECTS)
 def flatten(x: Array, *, axis: int) -> Array:
     require(abs(axis) <= x.ndim, f"axis {axis} is out of range for rank {x.ndim}")
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@exact("Squeeze", since=13)
+@exact("Squeeze", VIEWS, since=13)
 def squeeze(x: Array, axes: Array | Sequence[int] | None = None) -> Array:
     if axes is None:
         return x.squeeze()
@@ -87,12 +88,12 @@ def squeeze(x: Array, axes: Array | Sequence[int] | None = None) -> Array:
     return x.squeeze(dropped)
 
 
-@exact("Squeeze")
+@exact("Squeeze", VIEWS)
 def squeeze_1(x: Array, *, axes: tuple[int, ...] | None = None) -> Array:
     return squeeze(x, axes)
 
 
-@exact("Unsqueeze", since=13)
+@exact("Unsqueeze", VIEWS, since=13)
 def unsqueeze(x: Array, axes: Array | Sequence[int]) -> Array:
     added, shape = integers(axes, "axes"), list(x.shape)
     for axis in sorted(normalize_axes(added, x.ndim + len(added))):
@@ -100,19 +101,19 @@ def unsqueeze(x: Array, axes: Array | Sequence[int]) -> Array:
     return x.reshape(shape)
 
 
-@exact("Unsqueeze")
+@exact("Unsqueeze", VIEWS)
 def unsqueeze_1(x: Array, *, axes: tuple[int, ...]) -> Array:
     return unsqueeze(x, axes)
 
 
-@exact("Transpose")
+@exact("Transpose", VIEWS)
 def transpose(x: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     if perm is not None and sorted(perm) != list(range(x.ndim)):
         raise ExecutionError(f"perm {list(perm)} is not a permutation of {x.ndim} axes")
     return x.transpose(perm)
 
 
-@exact("Expand")
+@exact("Expand", MOVES)
 def expand(x: Array, shape: Array) -> Array:
     target = broadcast_shapes(x.shape, sizes_of(shape, "shape"))
     if target == x.shape:
@@ -121,7 +122,7 @@ def expand(x: Array, shape: Array) -> Array:
     return np.broadcast_to(x, target)
 
 
-@exact("Tile", since=6)
+@exact("Tile", MOVES, since=6)
 def tile(x: Array, repeats: Array | Sequence[int]) -> Array:
     counts = sizes_of(repeats, "repeats")
     require(len(counts) == x.ndim, f"repeats has {len(counts)} entries for rank {x.ndim}")
@@ -130,7 +131,7 @@ def tile(x: Array, repeats: Array | Sequence[int]) -> Array:
     return np.empty(shape, x.dtype) if 0 in shape else np.tile(x, counts)
 
 
-@exact("Tile")
+@exact("Tile", MOVES)
 def tile_1(x: Array, tiles: Array, axis: Array) -> Array:
     along = normalize_axis(int(require_whole(scalar(axis, "axis"), "axis")), x.ndim)
     repeats = [1] * x.ndim
@@ -138,7 +139,7 @@ def tile_1(x: Array, tiles: Array, axis: Array) -> Array:
     return tile(x, repeats)
 
 
-@exact("DepthToSpace")
+@exact("DepthToSpace", MOVES)
 def depth_to_space(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Array:
     n, c, h, w = _image_shape(x, blocksize)
     depth, rest = divmod(c, blocksize**2)
@@ -150,7 +151,7 @@ def depth_to_space(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "D
     return blocks.reshape(n, depth, h * blocksize, w * blocksize)
 
 
-@exact("SpaceToDepth")
+@exact("SpaceToDepth", MOVES)
 def space_to_depth(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Array:
     n, c, h, w = _image_shape(x, blocksize)
     require(

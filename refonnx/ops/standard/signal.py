@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from refonnx.ops.core.checks import normalize_axis, require, scalar
 from refonnx.ops.core.context import reserve, tolerate
 from refonnx.ops.core.define import accumulating, elementary
+from refonnx.ops.core.facts import ALL, BLENDS, COMPUTES
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.values.dtypes import Array, DType
 
@@ -39,7 +40,7 @@ def _fft(x: Array, length: int, axis: int, inverse: int, onesided: int) -> Array
     return np.stack([y.real, y.imag], -1)
 
 
-@accumulating("DFT")
+@accumulating("DFT", BLENDS(steers=(1, 2)))
 def dft(
     x: Array,
     dft_length: Array | None = None,
@@ -56,7 +57,7 @@ def dft(
     return _transform(x, _positive(dft_length, "dft_length"), axis, inverse, onesided)
 
 
-@accumulating("STFT")
+@accumulating("STFT", COMPUTES(steers=(1, 3)))
 def stft(
     signal: Array,
     frame_step: Array,
@@ -83,7 +84,7 @@ def stft(
     )
 
 
-@elementary("HannWindow", typed_by="output_datatype")
+@elementary("HannWindow", COMPUTES(steers=ALL), typed_by="output_datatype")
 def hann_window(size: Array, *, periodic: int, output_datatype: DType | None = None) -> Array:
     """(1 - cos 2t) / 2 as sin² t. The other windows build on it, as it has no cancellation."""
     length = int(scalar(size, "size"))
@@ -93,13 +94,13 @@ def hann_window(size: Array, *, periodic: int, output_datatype: DType | None = N
     return np.asarray(np.square(np.sin(np.pi * (np.minimum(n, period - n) / period))))
 
 
-@elementary("HammingWindow", typed_by="output_datatype")
+@elementary("HammingWindow", COMPUTES(steers=ALL), typed_by="output_datatype")
 def hamming_window_17(size: Array, *, periodic: int, output_datatype: DType) -> Array:
     """25/46 - 21/46 cos 2t."""
     return np.asarray((2 + 21 * hann_window(size, periodic=periodic)) / 23)
 
 
-@elementary("HammingWindow", since=29, typed_by="output_datatype")
+@elementary("HammingWindow", COMPUTES(steers=ALL), since=29, typed_by="output_datatype")
 def hamming_window(
     size: Array, *, alpha: float, beta: float, periodic: int, output_datatype: DType
 ) -> Array:
@@ -107,14 +108,14 @@ def hamming_window(
     return np.asarray(alpha - beta + 2 * beta * hann_window(size, periodic=periodic))
 
 
-@elementary("BlackmanWindow", typed_by="output_datatype")
+@elementary("BlackmanWindow", COMPUTES(steers=ALL), typed_by="output_datatype")
 def blackman_window(size: Array, *, periodic: int, output_datatype: DType) -> Array:
     """0.42 - 0.5 cos 2t + 0.08 cos 4t."""
     hann = hann_window(size, periodic=periodic)
     return np.asarray(hann * (9 + 16 * hann) / 25)
 
 
-@elementary("MelWeightMatrix", typed_by="output_datatype")
+@elementary("MelWeightMatrix", COMPUTES(steers=ALL), typed_by="output_datatype")
 def mel_weight_matrix(
     num_mel_bins: Array,
     dft_length: Array,

@@ -10,6 +10,7 @@ from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import integers, normalize_axes, normalize_axis, require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import ALL, MOVES, VIEWS
 from refonnx.ops.standard.shapes import require_whole, sizes_of
 from refonnx.values.dtypes import INT64, Array, zeros
 from refonnx.values.rounding import round_to
@@ -17,7 +18,7 @@ from refonnx.values.rounding import round_to
 Integers: TypeAlias = Array | Sequence[int]
 
 
-@exact("Concat")
+@exact("Concat", MOVES(copies=ALL))
 def concat(*parts: Array, axis: int = 1) -> Array:
     first = parts[0].shape
     axis = normalize_axis(axis, len(first))
@@ -41,7 +42,7 @@ def cut(x: Array, lengths: Sequence[int], axis: int) -> list[Array]:
     return [x[*whole, start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
 
 
-@exact("Split", since=13)
+@exact("Split", VIEWS, since=13)
 def split_(
     x: Array,
     split: Integers | None = None,
@@ -76,7 +77,7 @@ def split_(
     return tuple(cut(x, lengths, axis))
 
 
-@exact("Split")
+@exact("Split", VIEWS)
 def split_1(
     x: Array,
     lengths: Array | None = None,
@@ -90,7 +91,7 @@ def split_1(
     return split_(x, given, axis=axis, output_count=output_count, version=1)
 
 
-@exact("Slice", since=10)
+@exact("Slice", VIEWS, since=10)
 def slice_(
     x: Array,
     starts: Integers,
@@ -113,7 +114,7 @@ def slice_(
     return _part(x, index)
 
 
-@exact("Slice")
+@exact("Slice", VIEWS)
 def slice_1(
     x: Array, *, starts: tuple[int, ...], ends: tuple[int, ...], axes: tuple[int, ...] | None = None
 ) -> Array:
@@ -130,7 +131,7 @@ def _chosen_axes(axes: Integers | None, rank: int, count: int) -> tuple[int, ...
     return normalize_axes(range(count) if axes is None else integers(axes, "axes"), rank)
 
 
-@exact("Pad", since=19)
+@exact("Pad", MOVES(copies=(0, 2)), since=19)
 def pad(
     x: Array,
     pads: Integers,
@@ -179,7 +180,7 @@ def _fold(positions: Array, size: int, mode: str) -> Array:
     return mirrored
 
 
-@exact("Pad", since=11)
+@exact("Pad", MOVES(copies=(0, 2)), since=11)
 def pad_11(
     x: Array,
     pads: Array,
@@ -191,14 +192,14 @@ def pad_11(
     return pad(x, pads, value, axes, mode=mode)
 
 
-@exact("Pad", since=2)
+@exact("Pad", MOVES(copies=(0, 2)), since=2)
 def pad_2(
     x: Array, *, pads: tuple[int, ...], value: float, mode: Literal["constant", "reflect", "edge"]
 ) -> Array:
     return pad(x, pads, round_to(np.array(value), x.dtype), mode=mode)
 
 
-@exact("Pad")
+@exact("Pad", MOVES(copies=(0, 2)))
 def pad_1(
     x: Array,
     *,
@@ -209,7 +210,7 @@ def pad_1(
     return pad(x, paddings, round_to(np.array(value), x.dtype), mode=mode)
 
 
-@exact("CenterCropPad")
+@exact("CenterCropPad", MOVES)
 def center_crop_pad(x: Array, shape: Array, *, axes: tuple[int, ...] | None = None) -> Array:
     sizes, axes = sizes_of(shape, "shape"), _chosen_axes(axes, x.ndim, x.ndim)
     require(len(sizes) == len(axes), f"shape has {len(sizes)} entries for {len(axes)} axes")

@@ -7,6 +7,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import normalize_axis
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import BLENDS, COMPUTES
 from refonnx.ops.numerics import double_double
 from refonnx.ops.numerics.accumulate import log_total_exp
 from refonnx.ops.standard.reductions import arg_max
@@ -21,7 +22,7 @@ def _exp_of_difference(x: Array, peak: Array) -> Array:
     return y
 
 
-@accumulating("Softmax", since=13)
+@accumulating("Softmax", BLENDS, since=13)
 def softmax(x: Array, *, axis: int = -1, input_types: Sequence[DType] = ()) -> Array:
     """Of a float64 tensor. A row that is all -inf, or holds +inf or NaN, gives NaN."""
     axis = normalize_axis(axis, x.ndim)
@@ -37,7 +38,7 @@ def softmax(x: Array, *, axis: int = -1, input_types: Sequence[DType] = ()) -> A
     return y
 
 
-@accumulating("LogSoftmax", since=13)
+@accumulating("LogSoftmax", BLENDS, since=13)
 def log_softmax(x: Array, *, axis: int = -1, input_types: Sequence[DType] = ()) -> Array:
     axis = normalize_axis(axis, x.ndim)
     if not x.size:
@@ -48,7 +49,7 @@ def log_softmax(x: Array, *, axis: int = -1, input_types: Sequence[DType] = ()) 
     return y
 
 
-@exact("Hardmax", since=13)
+@exact("Hardmax", COMPUTES, since=13)
 def hardmax(x: Array, *, axis: int = -1) -> Array:
     axis = normalize_axis(axis, x.ndim)
     y = np.zeros(x.shape, x.dtype)
@@ -57,27 +58,27 @@ def hardmax(x: Array, *, axis: int = -1) -> Array:
     return y
 
 
-def _rows(x: Array, axis: int, version: int) -> Array:
+def as_rows(x: Array, axis: int, version: int) -> Array:
     """Before version 13, all the axes from `axis` on make one row."""
     # Version 1 sets no range, and its text allows rows of one element.
     split = axis if version == 1 and axis == x.ndim else normalize_axis(axis, x.ndim)
     return x.reshape(math.prod(x.shape[:split]), math.prod(x.shape[split:]))
 
 
-@accumulating("Softmax")
+@accumulating("Softmax", BLENDS)
 def flattened_softmax(
     x: Array, *, axis: int, version: int, input_types: Sequence[DType] = ()
 ) -> Array:
-    return softmax(_rows(x, axis, version), input_types=input_types).reshape(x.shape)
+    return softmax(as_rows(x, axis, version), input_types=input_types).reshape(x.shape)
 
 
-@accumulating("LogSoftmax")
+@accumulating("LogSoftmax", BLENDS)
 def flattened_log_softmax(
     x: Array, *, axis: int, version: int, input_types: Sequence[DType]
 ) -> Array:
-    return log_softmax(_rows(x, axis, version), input_types=input_types).reshape(x.shape)
+    return log_softmax(as_rows(x, axis, version), input_types=input_types).reshape(x.shape)
 
 
-@exact("Hardmax")
+@exact("Hardmax", COMPUTES)
 def flattened_hardmax(x: Array, *, axis: int, version: int) -> Array:
-    return hardmax(_rows(x, axis, version)).reshape(x.shape)
+    return hardmax(as_rows(x, axis, version)).reshape(x.shape)

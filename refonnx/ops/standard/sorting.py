@@ -5,11 +5,12 @@ import numpy as np
 from refonnx.ops.core.checks import normalize_axis, require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.values.dtypes import INT64, Array
 from refonnx.values.rounding import widen
 
 
-@exact("TopK", since=10)
+@exact("TopK", COMPUTES(steers=(1,)), since=10)
 def top_k(
     x: Array, k: Array, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
@@ -25,7 +26,7 @@ def top_k(
     return np.take_along_axis(x, indices, axis) if x.size else indices.astype(x.dtype), indices
 
 
-@exact("TopK")
+@exact("TopK", COMPUTES(steers=(1,)))
 def top_k_1(x: Array, *, axis: int, k: int) -> tuple[Array, Array]:
     return top_k(x, np.array(k), axis=axis)
 
@@ -43,7 +44,7 @@ def _slice_ranks(x: Array, axis: int) -> Array:
     return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
 
 
-@exact("Unique")
+@exact("Unique", COMPUTES(sized_by_data=True))
 def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, ...]:
     require(sorted in (0, 1), f"sorted must be 0 or 1, but is {sorted}")
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis(axis, x.ndim))

@@ -10,6 +10,7 @@ import numpy as np
 from refonnx.ops.core.checks import broadcast_shape, require
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating, exact
+from refonnx.ops.core.facts import COMPUTES, ELEMENTWISE
 from refonnx.ops.numerics.lookup import positions
 from refonnx.ops.numerics.regex import full_matcher
 from refonnx.values.dtypes import BOOL, INT64, STRING, Array, dtype_name, zeros
@@ -21,12 +22,12 @@ _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".joi
 _GAP = re.compile(f"[{_WHITESPACE}]+")
 
 
-@exact("StringConcat")
+@exact("StringConcat", ELEMENTWISE)
 def string_concat(x: Array, y: Array) -> Array:
     return np.add(x, y, out=np.empty(broadcast_shape(x, y), STRING))
 
 
-@exact("StringSplit")
+@exact("StringSplit", COMPUTES(sized_by_data=True))
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
     def split(text: str) -> list[str]:
         if delimiter:
@@ -45,12 +46,12 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
     return result, counts
 
 
-@exact("RegexFullMatch")
+@exact("RegexFullMatch", ELEMENTWISE)
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
     return np.fromiter(map(full_matcher(pattern), x.flat), BOOL, x.size).reshape(x.shape)
 
 
-@exact("StringNormalizer")
+@exact("StringNormalizer", COMPUTES(sized_by_data=True))
 def string_normalizer(
     x: Array,
     *,
@@ -87,7 +88,7 @@ def _case_changer(action: str, locale: str) -> Callable[[str], str]:
     return lambda word: "".join(map(lower if action == "LOWER" else upper, word))
 
 
-@accumulating("TfIdfVectorizer")
+@accumulating("TfIdfVectorizer", COMPUTES)
 def tf_idf_vectorizer(
     x: Array,
     *,

@@ -11,9 +11,11 @@ import numpy as np
 
 from refonnx.ops.core.checks import integers, normalize_axes
 from refonnx.ops.core.context import reserve
+from refonnx.ops.core.facts import Operands
+from refonnx.ops.core.registry import facts_of
 from refonnx.ops.standard.activations import sigmoid
 from refonnx.ops.standard.linalg import matrix_product
-from refonnx.values.dtypes import Array, Value, is_float
+from refonnx.values.dtypes import Array, Value
 
 
 class Record(Protocol):
@@ -52,8 +54,12 @@ def _elementwise(*partials: Callable[..., Any]) -> Rule:
 
 def _movement(record: Record, slope: Array, index: int, position: int) -> Array:
     """For an operator that only copies elements: moving their numbers shows where each went."""
-    x = record.inputs[index]
-    operands = [np.zeros_like(v) if _is_float_tensor(v) else v for v in record.inputs]
+    x, data = record.inputs[index], _copied(record)
+    if index not in data:
+        return np.zeros(x.shape)
+    operands = [
+        np.zeros_like(v) if i in data and v is not None else v for i, v in enumerate(record.inputs)
+    ]
     background = _rerun(record, operands, position)
     operands[index] = np.arange(1.0, x.size + 1).reshape(x.shape)
     sources = _rerun(record, operands, position)
@@ -62,8 +68,8 @@ def _movement(record: Record, slope: Array, index: int, position: int) -> Array:
     return totals.astype(np.float64).reshape(x.shape)
 
 
-def _is_float_tensor(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and is_float(value.dtype)
+def _copied(record: Record) -> Operands:
+    return facts_of(record.step.operator).copied(record.step.attributes, record.inputs)
 
 
 def _cast(record: Record, slope: Array, index: int, _: int) -> Array:
@@ -144,15 +150,9 @@ def _softmax(record: Record, slope: Array, *_: int) -> Array:
     return np.asarray(y * (slope - (slope * y).sum(axes, keepdims=True)))
 
 
-_MOVEMENTS = (
-    "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile",
-    "Concat", "Split", "Slice", "Pad", "Gather", "GatherElements", "GatherND", "Where", "Trilu",
-    "DepthToSpace", "SpaceToDepth",
-)  # fmt: skip
 _STEPS = ("Sign", "Floor", "Ceil", "Round")
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(_MOVEMENTS, _movement),
     **dict.fromkeys(_STEPS, _elementwise(lambda x, y: 0.0)),
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("Add", "Sum"), _elementwise(lambda *_, **__: 1.0)),
@@ -197,3 +197,7 @@ RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
 }
+
+
+def rule_for(name: str, record: Record) -> Rule | None:
+    return _movement if _copied(record) else RULES.get(name)

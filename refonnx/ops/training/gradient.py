@@ -9,8 +9,9 @@ from refonnx.errors import UnsupportedError
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import check_deadline
 from refonnx.ops.core.define import TRAINING, accumulating
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.core.registry import canonical_domain, qualified_name
-from refonnx.ops.training.derivatives import RULES, Record
+from refonnx.ops.training.derivatives import RULES, Record, rule_for
 from refonnx.values.dtypes import Array, DType, Value, is_float
 from refonnx.values.rounding import round_to
 
@@ -19,7 +20,7 @@ class Recordable(Protocol):
     def record(self, *inputs: Value) -> Sequence[Record]: ...
 
 
-@accumulating("Gradient", domain=TRAINING)
+@accumulating("Gradient", COMPUTES, domain=TRAINING)
 def gradient(
     *values: Array,
     xs: tuple[str, ...],
@@ -65,12 +66,12 @@ def _pull_back(record: Record, slopes: dict[str, Array], varying: set[str]) -> N
         if output not in slopes:
             continue
         name = qualified_name(canonical_domain(step.node.domain), step.node.op_type)
-        rule = RULES.get(name) if step.operator else None
+        rule = rule_for(name, record) if step.operator else None
         # Before opset 7, `axis` lined operands up in a way that the rules do not know.
         if rule is None or (step.attributes.get("broadcast") and "axis" in step.attributes):
             raise UnsupportedError(
                 f"Gradient cannot differentiate {name}-{step.version}\n"
-                f"  it knows {', '.join(sorted(RULES))}"
+                f"  it knows the operators that only move data, and {', '.join(sorted(RULES))}"
             )
         for index, operand in enumerate(step.inputs):
             if operand in varying:

@@ -7,6 +7,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import broadcast_shape, require, scalar
 from refonnx.ops.core.define import TRAINING, accumulating
+from refonnx.ops.core.facts import COMPUTES
 from refonnx.values.dtypes import Array, DType
 from refonnx.values.rounding import round_to
 
@@ -49,7 +50,7 @@ def _one_minus_power(base: float, exponent: int) -> Any:
     return 1 - np.float64(base) ** exponent
 
 
-@accumulating("Adagrad", domain=TRAINING)
+@accumulating("Adagrad", COMPUTES, domain=TRAINING)
 def adagrad(
     r: Array,
     t: Array,
@@ -70,7 +71,7 @@ def adagrad(
     return _update_each(update, 3, tensors, input_types[2:], output_count)
 
 
-@accumulating("Adam", domain=TRAINING)
+@accumulating("Adam", COMPUTES, domain=TRAINING)
 def adam(
     r: Array,
     t: Array,
@@ -97,7 +98,7 @@ def adam(
     return _update_each(update, 4, tensors, input_types[2:], output_count)
 
 
-@accumulating("Momentum", domain=TRAINING)
+@accumulating("Momentum", COMPUTES, domain=TRAINING)
 def momentum(
     r: Array,
     t: Array,

@@ -1,6 +1,6 @@
 """Activations, and the products and convolutions that they are fused with."""
 
-from refonnx.ops.contrib.fused import _ACTIVATIONS as ACTIVATIONS
+from refonnx.ops.contrib.fused import ACTIVATIONS
 from refonnx.strategies.node_builder import NodeBuilder
 from refonnx.strategies.rules.contrib import contrib_rule, no_bfloat16
 from refonnx.strategies.rules.linalg import gemm, product
@@ -47,7 +47,7 @@ def fused_mat_mul(n: NodeBuilder) -> None:
 def _parameters(n: NodeBuilder, activation: str) -> dict[str, float]:
     if activation == "Clip":
         return {"min": n.choices.pick((0.0, -1.0)), "max": n.choices.pick((6.0, 1.0, 0.5))}
-    return {name: n.choices.pick((0.5, 1.0, 0.25, 2.0)) for name in ACTIVATIONS[activation][1]}
+    return {name: n.choices.pick((0.5, 1.0, 0.25, 2.0)) for name in ACTIVATIONS[activation]}
 
 
 @contrib_rule("FusedGemm", takes=no_bfloat16, weight=2, needs_finite=True)
