@@ -16,7 +16,7 @@ from onnx import numpy_helper
 
 import refonnx
 from benchmarks.bugs import BUGS
-from refonnx.differential.report import FAULTS
+from refonnx.differential.comparison import FAULTS
 
 SHAPE = (4, 6, 8)
 WEIGHTS = {"w": (8, 8), "gain": (8,), "bias": (8,), "filters": (6, 6, 3), "channel": (6,)}

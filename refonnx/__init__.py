@@ -12,16 +12,16 @@ from refonnx.errors import (
     RefOnnxError,
     UnsupportedError,
 )
+from refonnx.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from refonnx.differential.api import compare, diff
-    from refonnx.differential.report import Report, Verdict
+    from refonnx.differential.comparison import Verdict
+    from refonnx.differential.report import Report
     from refonnx.ops.core.registry import Registry, kernel, op
     from refonnx.runtime.limits import Limits
     from refonnx.runtime.outputs import Outputs
     from refonnx.runtime.session import Session, run
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ExecutionError",
@@ -47,7 +47,8 @@ __all__ = [
 # Each module is loaded on first use, which keeps `import refonnx` quick.
 _HOMES = {
     "differential.api": ("compare", "diff"),
-    "differential.report": ("Report", "Verdict"),
+    "differential.comparison": ("Verdict",),
+    "differential.report": ("Report",),
     "ops.core.registry": ("Registry", "kernel", "op"),
     "runtime.limits": ("Limits",),
     "runtime.outputs": ("Outputs",),

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from refonnx.differential.api import diff
-from refonnx.differential.report import FAULTS, Report, Verdict
+from refonnx.differential.comparison import FAULTS, Verdict
+from refonnx.differential.report import Report
 from refonnx.runtime.load import ModelSource
 from refonnx.runtime.session import Feeds
 

@@ -10,8 +10,8 @@ import pytest
 
 import refonnx
 from refonnx.cli.main import main
+from refonnx.differential.comparison import FAULTS
 from refonnx.differential.output import reproducer
-from refonnx.differential.report import FAULTS
 from refonnx.values.datasets import read_data_set
 from tests.support import assert_same
 

@@ -11,9 +11,10 @@ from refonnx.campaigns.blockers import Prober
 from refonnx.campaigns.expectation import missed
 from refonnx.campaigns.results import WHOLE_GRAPH, Finding, Trial, finding_from
 from refonnx.campaigns.suite import Content, SuiteCase
-from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.comparison import FAULTS, Comparison, Evidence, Verdict, evidence_of
+from refonnx.differential.examine import examine
+from refonnx.differential.examiner import Examiner
 from refonnx.differential.output.explain import summary_of
-from refonnx.differential.report import FAULTS, Evidence, Report, Verdict, evidence_of
 from refonnx.errors import RefOnnxError
 from refonnx.graph.walk import operator_of, subgraphs
 from refonnx.runtime.outputs import Outputs
@@ -80,7 +81,7 @@ def attempt(case: SuiteCase, runner: Runner, prober: Prober, command: Sequence[s
     return Attempt(case, trial, blockers, finding)
 
 
-def _culprit(case: SuiteCase, report: Report) -> tuple[str, ...]:
+def _culprit(case: SuiteCase, report: Comparison) -> tuple[str, ...]:
     """Not a node that holds other nodes, since any of them may be the wrong one."""
     node = report.culprit
     if node is None or report.verdict != Verdict.MISMATCH or any(subgraphs(node)):
@@ -94,7 +95,7 @@ def _judge(
     feeds: dict[str, Value],
     expected: list[Value],
     outcome: Outcome,
-) -> tuple[str, Report]:
+) -> tuple[str, Comparison]:
     assert examiner.runner is not None
     model = content.model
     locate = outcome.outputs is not None and len(model.graph.node) <= LOCATED_NODES
@@ -109,7 +110,9 @@ def _judge(
         miss = missed(names, expected, outcome.outputs, content.rtol, content.atol)
         verdict = Verdict.MISMATCH if miss else Verdict.MATCH
     facts = examiner.runner.name, model, feeds, Outputs(names, expected), outcome.outputs
-    stored = Report(verdict, *facts, Evidence(examiner, miss, outcome.log), message=outcome.message)
+    stored = Comparison(
+        verdict, *facts, Evidence(examiner, miss, outcome.log), message=outcome.message
+    )
     if miss is None:
         return verdict, stored
     try:

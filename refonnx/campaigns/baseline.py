@@ -7,7 +7,7 @@ from pathlib import Path
 
 from refonnx.campaigns.results import Finding, Results
 from refonnx.campaigns.stored import build
-from refonnx.differential.report import FAULTS, Verdict
+from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.saving import replacing_file
 

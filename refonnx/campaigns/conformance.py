@@ -13,7 +13,7 @@ from refonnx.campaigns.blockers import Prober
 from refonnx.campaigns.results import Results, as_argument
 from refonnx.campaigns.scores import score
 from refonnx.campaigns.suite import SuiteCase
-from refonnx.differential.examine import Progress, no_progress
+from refonnx.differential.examiner import Progress, no_progress
 from refonnx.differential.output.reproducer import DEFAULT_SECONDS
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.violations import without_model_warnings

@@ -8,9 +8,9 @@ from typing import Any
 
 from refonnx.backends.spec import names_code
 from refonnx.campaigns.diagram import Diagram, diagram_of
-from refonnx.differential.output.explain import summary_of
+from refonnx.differential.comparison import FAULTS, Comparison
+from refonnx.differential.output.explain import as_document, summary_of
 from refonnx.differential.output.printing import model_text
-from refonnx.differential.report import FAULTS, Report
 from refonnx.graph.walk import operator_of
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.plain import to_plain
@@ -50,7 +50,7 @@ class Finding:
 
 
 def finding_from(
-    report: Report,
+    report: Comparison,
     key: str,
     *,
     operator: str | None = None,
@@ -59,7 +59,7 @@ def finding_from(
     command: Sequence[str] = (),
 ) -> Finding:
     """The operator is the culprit's, and the command replays the reproducer, unless given."""
-    folder, document = None if reproducer is None else str(reproducer), report.to_dict()
+    folder, document = None if reproducer is None else str(reproducer), as_document(report)
     if folder and not command:
         command = diff_command(folder, document["backend_spec"])
     text = model_text(report.model)

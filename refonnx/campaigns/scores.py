@@ -9,7 +9,7 @@ import onnx
 from refonnx.campaigns.attempt import DISPUTED, RANDOM, Attempt
 from refonnx.campaigns.results import LABELS, WHOLE_GRAPH, Results, Table
 from refonnx.campaigns.suite import SuiteCase
-from refonnx.differential.report import Verdict
+from refonnx.differential.comparison import Verdict
 from refonnx.values.documents import DocumentFormat
 
 ALLOWLIST_FORMAT = DocumentFormat("refonnx-allowlist", 1)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from refonnx.campaigns.results import Results, finding_from
-from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.graph.walk import nodes_of, operator_of
 
 
-def results_of(report: Report, name: str, command: Sequence[str], saved: Path | None) -> Results:
+def results_of(
+    report: Comparison, name: str, command: Sequence[str], saved: Path | None
+) -> Results:
     """A reproducer replays the finding if there is one, and otherwise `command` does."""
     runner = evidence_of(report).examiner.runner
     results = Results("diff", tuple(command), {report.backend: runner.versions() if runner else {}})

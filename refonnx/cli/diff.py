@@ -15,7 +15,8 @@ from refonnx.values.saving import require_vacant
 
 # The judge is imported when it is needed, so that the other commands start quickly.
 if TYPE_CHECKING:
-    from refonnx.differential.examine import Examiner
+    from refonnx.differential.comparison import Comparison
+    from refonnx.differential.examiner import Examiner
     from refonnx.differential.output.reproducer import Reproducer
     from refonnx.differential.report import Report
 
@@ -48,10 +49,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from refonnx.backends import open_backend
-    from refonnx.differential.examine import Examiner
+    from refonnx.differential.comparison import FAULTS, Verdict
+    from refonnx.differential.examiner import Examiner
     from refonnx.differential.output import reproducer
     from refonnx.differential.progress import progress_bar
-    from refonnx.differential.report import FAULTS, Verdict
+    from refonnx.differential.report import Report
     from refonnx.runtime.load import self_contained
 
     if args.model.is_dir():
@@ -68,7 +70,8 @@ def main(args: argparse.Namespace) -> int:
         timeout = args.timeout or case.timeout or reproducer.DEFAULT_SECONDS
         runner = open_backend(backend, options=dict(args.option), timeout=timeout)
     with progress_bar(True) as bar:
-        found, facts = _judge(args, case, Examiner(runner, settings, progress=bar))
+        judged, facts = _judge(args, case, Examiner(runner, settings, progress=bar))
+        found = Report._of(judged)
         failed = found.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE)
         wanted = bool(args.save) if args.shrink is None else args.shrink
         report = found.shrink() if failed and wanted and runs_backend else found
@@ -100,7 +103,7 @@ def _check_usage(args: argparse.Namespace, runs_backend: bool) -> None:
         reporting.require_writable(args.html)
 
 
-def _write_page(args: argparse.Namespace, report: "Report", saved: Path | None) -> None:
+def _write_page(args: argparse.Namespace, report: "Comparison", saved: Path | None) -> None:
     from refonnx.campaigns.single import results_of
     from refonnx.reports.page import as_page
 
@@ -110,12 +113,12 @@ def _write_page(args: argparse.Namespace, report: "Report", saved: Path | None) 
 
 def _judge(
     args: argparse.Namespace, case: "Reproducer", examiner: "Examiner"
-) -> tuple["Report", dict[str, Any]]:
+) -> tuple["Comparison", dict[str, Any]]:
     """The gravest report over the data sets, and what else there is to say."""
     from refonnx.differential.against import against
     from refonnx.differential.api import in_order
+    from refonnx.differential.comparison import FAULTS, Verdict
     from refonnx.differential.examine import examine
-    from refonnx.differential.report import FAULTS, Verdict
     from refonnx.runtime.load import self_contained
 
     session = Session(case.model)

@@ -9,10 +9,11 @@ import numpy as np
 from onnx import ModelProto
 
 from refonnx.backends import Outcome
-from refonnx.differential.examine import Examiner, examine
-from refonnx.differential.judge import Discrepancy, tolerances
+from refonnx.differential.comparison import Comparison, Discrepancy, evidence_of
+from refonnx.differential.examine import examine
+from refonnx.differential.examiner import Examiner, Subject
+from refonnx.differential.judge import tolerances
 from refonnx.differential.oracle_run import run_oracle
-from refonnx.differential.report import Report, evidence_of
 from refonnx.errors import ModelError
 from refonnx.runtime.plan import plan_for
 from refonnx.runtime.session import Session, graph_of
@@ -41,7 +42,7 @@ class _OtherModel:
 
 def against(
     examiner: Examiner, model: ModelProto, other: ModelProto, name: str, feeds: Mapping[str, Any]
-) -> tuple[Report, Discrepancy | None]:
+) -> tuple[Comparison, Discrepancy | None]:
     """The report on `other`, and the first value inside that both name alike but compute apart."""
     ours, theirs = (Session(each, limits=examiner.limits) for each in (model, other))
     _check_interface("input", ours.inputs, theirs.inputs, name)
@@ -58,14 +59,15 @@ def against(
 
 def _examine(
     examiner: Examiner, model: ModelProto, other: ModelProto, name: str, feeds: Mapping[str, Any]
-) -> Report:
+) -> Comparison:
     session, settings = Session(other, limits=examiner.limits), examiner.settings
     oracle = partial(run_oracle, session, feeds, settings.waive)
+    theirs = Subject(examiner, other, session, dict(feeds))
     examiner = replace(
         examiner,
         runner=_OtherModel(name, session),
         replays=False,
-        slack=lambda: tolerances(other, session, feeds, oracle(), settings),
+        slack=lambda: tolerances(theirs, oracle()),
     )
     return examine(examiner, model, feeds)
 

@@ -7,7 +7,8 @@ from onnx import ModelProto
 
 from refonnx.backends import open_backend
 from refonnx.backends.portable import as_list, as_value
-from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.examine import examine
+from refonnx.differential.examiner import Examiner
 from refonnx.differential.progress import progress_bar
 from refonnx.differential.report import Report
 from refonnx.differential.settings import settings_from
@@ -43,7 +44,7 @@ def diff(
     runner = open_backend(backend, options=options, timeout=timeout)
     with progress_bar(progress) as bar:
         examiner = Examiner(runner, settings, limits, progress=bar)
-        return examine(examiner, self_contained(model), {} if feeds is None else feeds)
+        return Report._of(examine(examiner, self_contained(model), {} if feeds is None else feeds))
 
 
 def compare(
@@ -62,7 +63,8 @@ def compare(
     settings, proto = settings_from(**tolerances), self_contained(model)
     with progress_bar(progress) as bar:
         examiner = Examiner(None, settings, limits, progress=bar)
-        return examine(examiner, proto, {} if feeds is None else feeds, in_order(outputs, proto))
+        recorded = in_order(outputs, proto)
+        return Report._of(examine(examiner, proto, {} if feeds is None else feeds, recorded))
 
 
 def in_order(outputs: Any, model: ModelProto) -> list[Value]:

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from refonnx.differential.executed import as_float64
+from refonnx.differential.formats import format_of
 from refonnx.differential.tolerance.error_terms import distance
-from refonnx.differential.tolerance.formats import format_of
 from refonnx.values.dtypes import FLOAT32, STRING, Array, Value, dtype_name, is_float, is_integer
 from refonnx.values.rounding import round_to
 from refonnx.values.types import describe, describe_shape

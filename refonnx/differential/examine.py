@@ -1,24 +1,24 @@
 """From a model and a backend to a report: end to end first, then node by node where needed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
-from refonnx.backends import Outcome, Runner
-from refonnx.differential.judge import Discrepancy, Judgement, judge
+from refonnx.backends import Outcome
+from refonnx.differential.comparison import Comparison, Discrepancy, Evidence, Verdict, evidence_of
+from refonnx.differential.examiner import Examiner, Subject, no_progress
+from refonnx.differential.judge import Judgement, judge
 from refonnx.differential.oracle_run import run_oracle
-from refonnx.differential.report import Evidence, Report, Verdict, evidence_of
-from refonnx.differential.settings import CONVENTIONS, Settings
+from refonnx.differential.settings import CONVENTIONS
 from refonnx.errors import ModelError
 from refonnx.graph.regions import Extractor
 from refonnx.ops.core.facts import ALL
 from refonnx.ops.core.registry import facts_of
 from refonnx.runtime.execute import observe
 from refonnx.runtime.feeds import release
-from refonnx.runtime.limits import Limits
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.plan import Step, plan_for
 from refonnx.runtime.session import Session, accepted_feeds, graph_of, session_scope
@@ -28,35 +28,6 @@ from refonnx.values.dtypes import Value
 ENOUGH_CHECKED = 0.5  # the share of elements below which nothing is called a match
 ENOUGH_NODES = 0.9  # the same for the nodes of a model that can only be checked node by node
 
-Progress = Callable[[str, int, int | None], None]  # the stage, work done, work in all
-
-
-def no_progress(stage: str, done: int, total: int | None) -> None:
-    """For work that nobody watches."""
-
-
-@dataclass(frozen=True, slots=True)
-class Examiner:
-    runner: Runner | None  # None for outputs that were recorded elsewhere
-    settings: Settings = field(default_factory=Settings)
-    limits: Limits | None = None  # for the oracle
-    replays: bool = True  # whether the runner can be given other models than the first
-    progress: Progress = no_progress
-    slack: Callable[[], Mapping[str, Any]] = dict  # see `judge`
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A report may go to another process, and its progress bar stays here."""
-        kept = self.runner, self.settings, self.limits, self.replays
-        return type(self), (*kept, no_progress, self.slack)
-
-
-@dataclass(frozen=True, slots=True)
-class _Subject:
-    examiner: Examiner
-    model: ModelProto
-    session: Session
-    feeds: dict[str, Value]
-
 
 def examine(
     examiner: Examiner,
@@ -65,7 +36,7 @@ def examine(
     recorded: Sequence[Value] | None = None,
     *,
     locate: bool = True,
-) -> Report:
+) -> Comparison:
     """Judge the runner, or `recorded` outputs. Without `locate` the backend runs only once.
 
     If the oracle itself refuses the model or the feeds, that error is raised.
@@ -74,7 +45,7 @@ def examine(
     with session_scope(session):
         accepted = accepted_feeds(session, feeds)
         own = dict(zip(accepted, release(list(accepted.values())), strict=True))
-    subject = _Subject(examiner, model, session, own)
+    subject = Subject(examiner, model, session, own)
     with without_model_warnings():  # The model's first load has said it.
         report, judgement = _end_to_end(subject, recorded)
         if report.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE):
@@ -86,8 +57,8 @@ def examine(
 
 
 def _end_to_end(
-    subject: _Subject, recorded: Sequence[Value] | None
-) -> tuple[Report, Judgement | None]:
+    subject: Subject, recorded: Sequence[Value] | None
+) -> tuple[Comparison, Judgement | None]:
     examiner, runner = subject.examiner, subject.examiner.runner
     examiner.progress("running the oracle", 0, None)
     oracle = run_oracle(subject.session, subject.feeds, examiner.settings.waive)
@@ -102,27 +73,19 @@ def _end_to_end(
     if outcome.outputs is None:
         excused = outcome.status == "error" and oracle.may_refuse
         verdict = Verdict.INCONCLUSIVE if excused else Verdict(outcome.status)
-        return Report(verdict, *facts, evidence, message=outcome.message), None
-    runs = iter(range(1, 1 << 30))
-    judgement = judge(
-        subject.model,
-        subject.session,
-        subject.feeds,
-        oracle,
-        outcome.outputs,
-        examiner.settings,
-        lambda: examiner.progress("deriving tolerances", next(runs), None),
-        examiner.slack,
-    )
+        return Comparison(verdict, *facts, evidence, message=outcome.message), None
+    judgement = judge(subject, oracle, outcome.outputs)
     verdict = Verdict.MATCH if judgement.checked >= ENOUGH_CHECKED else Verdict.INCONCLUSIVE
     conventions: tuple[str, ...] = ()
     if judgement.discrepancy is not None:
         verdict, conventions = Verdict.MISMATCH, _conventions(subject, judgement.discrepancy)
     evidence = replace(evidence, discrepancy=judgement.discrepancy)
-    return Report(verdict, *facts, evidence, judgement.checked, conventions=conventions), judgement
+    return Comparison(
+        verdict, *facts, evidence, judgement.checked, conventions=conventions
+    ), judgement
 
 
-def _conventions(subject: _Subject, discrepancy: Discrepancy) -> tuple[str, ...]:
+def _conventions(subject: Subject, discrepancy: Discrepancy) -> tuple[str, ...]:
     """The conventions that, if waived, would mask the worst element."""
     waived = subject.examiner.settings.waive
     points = set(run_oracle(subject.session, subject.feeds, CONVENTIONS).met) & set(CONVENTIONS)
@@ -139,7 +102,7 @@ def _conventions(subject: _Subject, discrepancy: Discrepancy) -> tuple[str, ...]
     return tuple(filter(masks, sorted(points.difference(waived))))
 
 
-def _suspects(subject: _Subject, report: Report) -> list[Step]:
+def _suspects(subject: Subject, report: Comparison) -> list[Step]:
     """The nodes that can be at fault, in order. A Constant is tried with the node that reads it."""
     graph, discrepancy = graph_of(subject.session), evidence_of(report).discrepancy
     if discrepancy is not None and discrepancy.output:
@@ -149,7 +112,7 @@ def _suspects(subject: _Subject, report: Report) -> list[Step]:
     return [step for step in steps if step.node.op_type != "Constant"] or steps
 
 
-def _values_at(subject: _Subject, steps: list[Step]) -> Iterator[tuple[Step, dict[str, Value]]]:
+def _values_at(subject: Subject, steps: list[Step]) -> Iterator[tuple[Step, dict[str, Value]]]:
     """Each step with its operands and results, as the oracle computes them."""
     graph, wanted = graph_of(subject.session), set(steps)
     values = graph.constants | accepted_feeds(subject.session, subject.feeds)
@@ -165,8 +128,8 @@ def _values_at(subject: _Subject, steps: list[Step]) -> Iterator[tuple[Step, dic
 
 
 def _replays(
-    subject: _Subject, steps: list[Step]
-) -> Iterator[tuple[Step, dict[str, Value], Report | None]]:
+    subject: Subject, steps: list[Step]
+) -> Iterator[tuple[Step, dict[str, Value], Comparison | None]]:
     """Each node as a model of its own, on the oracle's values, so that no error adds up."""
     quiet = replace(subject.examiner, progress=no_progress)
     extractor = Extractor(subject.model, subject.feeds)
@@ -187,7 +150,9 @@ def _replays(
         yield step, values, report
 
 
-def _blame(report: Report, step: Step, values: Mapping[str, Value], alone: Report | None) -> Report:
+def _blame(
+    report: Comparison, step: Step, values: Mapping[str, Value], alone: Comparison | None
+) -> Comparison:
     operands = Outputs(step.node.input, [values.get(name) for name in step.node.input])
     evidence = replace(evidence_of(report), version=step.version, operands=operands, alone=alone)
     evidence = replace(evidence, is_elementwise=facts_of(step.operator).elementwise == ALL)
@@ -195,7 +160,7 @@ def _blame(report: Report, step: Step, values: Mapping[str, Value], alone: Repor
     return replace(report, culprit=step.node, conventions=conventions, _evidence=evidence)
 
 
-def _with_culprit(subject: _Subject, report: Report, locate: bool) -> Report:
+def _with_culprit(subject: Subject, report: Comparison, locate: bool) -> Comparison:
     steps = _suspects(subject, report)
     if not subject.examiner.replays:
         return report
@@ -216,7 +181,7 @@ def _with_culprit(subject: _Subject, report: Report, locate: bool) -> Report:
     return replace(report, _evidence=replace(evidence_of(report), node_by_node=True))
 
 
-def _node_by_node(subject: _Subject, report: Report, judgement: Judgement) -> Report:
+def _node_by_node(subject: Subject, report: Comparison, judgement: Judgement) -> Comparison:
     """For outputs that are within their tolerance, where that is too wide to mean much."""
     steps, shares = _suspects(subject, report), []
     if len(steps) < 2:

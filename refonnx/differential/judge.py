@@ -1,25 +1,25 @@
 """Whether a backend's outputs are ones that a sound backend could give."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 
 from refonnx.differential import elements
-from refonnx.differential.elements import Kind
+from refonnx.differential.comparison import Discrepancy, Element
+from refonnx.differential.examiner import Subject
 from refonnx.differential.executed import is_float_tensor
+from refonnx.differential.formats import FloatFormat, coarser, format_of
 from refonnx.differential.oracle_run import OracleRun, Origin
 from refonnx.differential.settings import Settings
 from refonnx.differential.tolerance import variants
 from refonnx.differential.tolerance.budgets import allowance
 from refonnx.differential.tolerance.error_terms import magnitude, peak
-from refonnx.differential.tolerance.formats import Format, coarser, format_of
 from refonnx.runtime.outputs import Outputs
-from refonnx.runtime.session import Session, session_scope
+from refonnx.runtime.session import session_scope
 from refonnx.values.dtypes import Array, Value
 from refonnx.values.plain import to_plain
 
@@ -30,29 +30,6 @@ SAMPLES = 8
 # In ULPs of an output's scale, by the bytes in the type: a distance that is as good as none, and
 # the widest tolerance that still says something.
 _CLOSE_AND_WIDE = {1: (1, 1), 2: (1, 16), 4: (128, 256), 8: (256, 4096)}
-
-
-@dataclass(frozen=True, slots=True)
-class Element:
-    index: tuple[int, ...]
-    expected: Any
-    actual: Any
-    distance: float
-    allowed: float
-
-
-@dataclass(frozen=True, slots=True)
-class Discrepancy:
-    """How one output is wrong."""
-
-    output: str
-    path: str  # inside a sequence or a map
-    kind: Kind
-    expected: str = ""  # These two describe a structure, a type or a shape.
-    actual: str = ""
-    wrong: int = 0  # The rest is of values.
-    size: int = 0
-    worst: tuple[Element, ...] = ()  # the worst first
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,31 +75,14 @@ class _Pair:
         return self.distance > self.allowed
 
 
-def judge(
-    model: ModelProto,
-    session: Session,
-    feeds: Mapping[str, Value],
-    oracle: OracleRun,
-    actual: Sequence[Value],
-    settings: Settings,
-    tick: Callable[[], None] = lambda: None,
-    slack: Callable[[], Mapping[str, Array]] = dict,
-) -> Judgement:
-    """`tick` is called after each extra run of the model.
-
-    `slack` gives, as `tolerances` does, how far `actual` may itself be off, if it is a model's.
-    """
+def judge(subject: Subject, oracle: OracleRun, actual: Sequence[Value]) -> Judgement:
     names = oracle.outputs.keys()
     if len(actual) != len(names):
         ours, theirs = f"{len(names)} outputs", f"{len(actual)} outputs"
         return Judgement(Discrepancy("", "", "structure", ours, theirs))
 
-    def runs(seeds: range) -> Iterable[Outputs | None]:
-        for variant in variants.variants(model, session, feeds, settings, seeds):
-            tick()
-            yield variant
-
-    with session_scope(session):
+    settings, runs = subject.examiner.settings, partial(variants.variants, subject)
+    with session_scope(subject.session):
         pairs, unshaped = [], 0
         for position, (ours, origin) in enumerate(zip(oracle.outputs, oracle.origins, strict=True)):
             theirs = actual[position]
@@ -138,28 +98,22 @@ def judge(
         if settings.is_fixed:
             _fix_tolerances(pairs, settings)
         else:
-            _derive_tolerances(pairs, settings, session, feeds, runs, oracle.elements)
-            more = slack() if any(pair.wrong.any() for pair in pairs) else {}
+            _derive_tolerances(pairs, subject, runs, oracle.elements)
+            more = subject.examiner.slack() if any(pair.wrong.any() for pair in pairs) else {}
             for pair in (pair for pair in pairs if pair.key in more):
                 pair.allowed = pair.allowed + more[pair.key]
         return _tally(pairs, names, settings, unshaped)
 
 
-def tolerances(
-    model: ModelProto,
-    session: Session,
-    feeds: Mapping[str, Value],
-    oracle: OracleRun,
-    settings: Settings,
-) -> dict[str, Array]:
+def tolerances(subject: Subject, oracle: OracleRun) -> dict[str, Array]:
     """The most that `judge` would allow any backend, for each element. Infinite where it is open.
 
     Keys are `output_N` and the path of a tensor in it. A key that ends in `.any_shape` or
     `.signed_zeros` is a flag.
     """
-    runs = partial(variants.variants, model, session, feeds, settings)
+    settings, runs = subject.examiner.settings, partial(variants.variants, subject)
     found, pairs = {}, []
-    with session_scope(session):
+    with session_scope(subject.session):
         for position, (ours, origin) in enumerate(zip(oracle.outputs, oracle.origins, strict=True)):
             pairs += _pairs(position, ours, ours, origin)
             if _shape_may_vary(oracle, position, runs):
@@ -169,7 +123,7 @@ def tolerances(
         if settings.is_fixed:
             _fix_tolerances(pairs, settings)
         else:
-            _derive_tolerances(pairs, settings, session, feeds, runs, oracle.elements)
+            _derive_tolerances(pairs, subject, runs, oracle.elements)
     for pair in pairs:
         found[pair.key] = np.where(pair.open, np.inf, pair.allowed)
         moved = pair.origin.depth == 0 and settings.narrow is None and not settings.is_fixed
@@ -211,15 +165,9 @@ def _fix_tolerances(pairs: list[_Pair], settings: Settings) -> None:
         pair.allow((settings.atol or 0) + (settings.rtol or 0) * size + ulps)
 
 
-def _derive_tolerances(
-    pairs: list[_Pair],
-    settings: Settings,
-    session: Session,
-    feeds: Mapping[str, Value],
-    runs: Runs,
-    cost: int,
-) -> None:
+def _derive_tolerances(pairs: list[_Pair], subject: Subject, runs: Runs, cost: int) -> None:
     """Raise each tolerance, by ever dearer means, until the outputs pass or the means run out."""
+    settings = subject.examiner.settings
     direct: list[_Pair] = []
     deep: list[_Pair] = []
     for pair in pairs:
@@ -235,7 +183,9 @@ def _derive_tolerances(
         assert pair.origin.maker is not None
         if (budget := allowance(*pair.origin.maker)) is not None:
             pair.allow(_scaled(budget, settings.scale))
-    if any(pair.wrong.any() for pair in direct) and (run := variants.flushed(session, feeds)):
+    if any(pair.wrong.any() for pair in direct) and (
+        run := variants.flushed(subject.session, subject.feeds)
+    ):
         for pair in direct:
             pair.allowed = pair.allowed + _spread(pair, run)
     for seeds in (range(variants.FIRST_SEEDS), range(variants.FIRST_SEEDS, variants.MORE_SEEDS)):
@@ -260,7 +210,7 @@ def _spread(pair: _Pair, run: Any) -> Array | float:
     return elements.spread(pair.expected, variant)
 
 
-def _format(pair: _Pair, settings: Settings) -> Format:
+def _format(pair: _Pair, settings: Settings) -> FloatFormat:
     return coarser(pair.expected.dtype, settings.narrow)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from refonnx.differential.examine import Progress, no_progress
+from refonnx.differential.examiner import Progress, no_progress
 
 
 @contextmanager

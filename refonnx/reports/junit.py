@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from refonnx.campaigns.baseline import Standing
 from refonnx.campaigns.results import Finding, Results
-from refonnx.differential.report import FAULTS
+from refonnx.differential.comparison import FAULTS
 from refonnx.reports import content
 from refonnx.values.text import printable
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from refonnx.campaigns.baseline import Standing
 from refonnx.campaigns.results import Finding, Results
-from refonnx.differential.report import FAULTS
+from refonnx.differential.comparison import FAULTS
 from refonnx.reports import content, layout
 from refonnx.values.text import printable
 

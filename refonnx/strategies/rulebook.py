@@ -5,14 +5,11 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 from refonnx.values.dtypes import DType, is_integer
 
-if TYPE_CHECKING:
-    from refonnx.strategies.node_builder import NodeBuilder
-
-Fill: TypeAlias = Callable[["NodeBuilder"], None]
+Fill: TypeAlias = Callable[[Any], None]  # It takes a NodeBuilder, which is built on this module.
 
 OUTPUT = -1
 

@@ -6,7 +6,7 @@ import onnx
 import refonnx
 from refonnx.backends import open_backend
 from refonnx.campaigns.fuzz.diagnosis import diagnose
-from refonnx.differential.examine import Examiner
+from refonnx.differential.examiner import Examiner
 from tests.support import parse
 
 

@@ -15,7 +15,7 @@ from refonnx.campaigns.fuzz.folder import open_folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
 from refonnx.cli.main import main
-from refonnx.differential.report import Verdict
+from refonnx.differential.comparison import Verdict
 from refonnx.errors import RefOnnxError
 from refonnx.strategies.options import Combination
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import refonnx
-from refonnx.differential.report import evidence_of
+from refonnx.differential.comparison import evidence_of
 from refonnx.differential.shrink import ShrinkLimits, cause_of, shrink
 from refonnx.graph.walk import all_nodes
 from tests.differential.faulty import cosine

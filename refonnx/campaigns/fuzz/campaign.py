@@ -26,7 +26,7 @@ from refonnx.campaigns.fuzz.tasks import (
     perform,
 )
 from refonnx.campaigns.results import Results
-from refonnx.differential.report import Verdict
+from refonnx.differential.comparison import Verdict
 from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto
 
-from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.shrink import cause_of
 from refonnx.graph.walk import all_nodes, operator_of
 
@@ -76,12 +76,12 @@ def operators_in(model: ModelProto) -> tuple[str, ...]:
     return tuple(sorted(names - {"Constant"} or names))
 
 
-def cause_in(report: Report, needs: Collection[str] = ()) -> Cause:
+def cause_in(report: Comparison, needs: Collection[str] = ()) -> Cause:
     operators, symptom = operators_in(report.model), symptom_of(report)
     return Cause(str(report.verdict), operators, symptom, report.conventions, tuple(sorted(needs)))
 
 
-def symptom_of(report: Report) -> str:
+def symptom_of(report: Comparison) -> str:
     """The kind of discrepancy, the signal, or the words of the message that stay the same."""
     message, asides = report.message[:MOST_CHARACTERS], report.verdict == Verdict.ERROR
     while asides:

@@ -20,9 +20,10 @@ from refonnx.campaigns.fuzz.traits import (
     type_class,
     without,
 )
-from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.comparison import FAULTS, Comparison, Verdict, evidence_of
+from refonnx.differential.examine import examine
+from refonnx.differential.examiner import Examiner
 from refonnx.differential.output.explain import decisive
-from refonnx.differential.report import FAULTS, Report, Verdict, evidence_of
 from refonnx.differential.shrink import ShrinkLimits, shrink
 from refonnx.differential.shrink.failure import is_vaguer
 from refonnx.differential.shrink.shapes import data_leaves
@@ -41,7 +42,7 @@ PATTERN_CALLS, PATTERN_TIMEOUTS = 40, 4  # to find the nodes that only fail toge
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    report: Report
+    report: Comparison
     cause: Cause
     common: bool = False  # whether any operator may show it
     flaky: bool = False
@@ -64,7 +65,7 @@ def diagnose(
     return None
 
 
-def _failing_constant(report: Report) -> Report | None:
+def _failing_constant(report: Comparison) -> Comparison | None:
     """A Constant is replayed with the node that reads it, which then takes the blame."""
     report = decisive(report)
     examiner, nodes = evidence_of(report).examiner, report.model.graph.node
@@ -79,7 +80,7 @@ def _failing_constant(report: Report) -> Report | None:
     return None
 
 
-def _least_pattern(report: Report) -> Report:
+def _least_pattern(report: Comparison) -> Comparison:
     report = decisive(report)
     if len(operators_in(report.model)) == 1 and report.culprit is not None:
         return report
@@ -87,18 +88,18 @@ def _least_pattern(report: Report) -> Report:
     return decisive(shrink(report, ShrinkLimits(calls, seconds=3600)))
 
 
-def draft_of(report: Report) -> EditableModel:
+def draft_of(report: Comparison) -> EditableModel:
     """With the declarations that the model has, since the failure may need them."""
     dims = (dim for x in report.model.graph.output for dim in x.type.tensor_type.shape.dim)
     sized = all(dim.HasField("dim_value") for dim in dims)
     return replace(EditableModel.of(report.model, report.feeds), symbolic=True, sized=sized)
 
 
-def traits_in(report: Report) -> list[str]:
+def traits_in(report: Comparison) -> list[str]:
     return traits_of(draft_of(report), report.expected)
 
 
-def _with_needs(report: Report) -> tuple[Report, Cause]:
+def _with_needs(report: Comparison) -> tuple[Comparison, Cause]:
     """The failure without the traits that it can do without, and its cause."""
     # A message tells causes apart by itself, and experiments on a hang take too long.
     if report.verdict in (Verdict.ERROR, Verdict.TIMEOUT):
@@ -115,11 +116,11 @@ def _with_needs(report: Report) -> tuple[Report, Cause]:
     return report, cause_in(report, set(needs).intersection(traits_in(report)))
 
 
-def _alike(one: Report, other: Report) -> bool:
+def _alike(one: Comparison, other: Comparison) -> bool:
     return (one.verdict, symptom_of(one)) == (other.verdict, symptom_of(other))
 
 
-def _run_without(report: Report, trait: str) -> Report | None:
+def _run_without(report: Comparison, trait: str) -> Comparison | None:
     examiner = evidence_of(report).examiner
     try:
         for draft in without(draft_of(report), trait):
@@ -138,8 +139,8 @@ def _run_without(report: Report, trait: str) -> Report | None:
 
 
 def _common_cause(
-    report: Report, cause: Cause, controls: Sequence[str]
-) -> tuple[Report, Cause] | None:
+    report: Comparison, cause: Cause, controls: Sequence[str]
+) -> tuple[Comparison, Cause] | None:
     """A backend that narrows every int64, or fails on every empty tensor, has one bug.
 
     It shows in that one of the simplest operators fails in the same way on the same data.
@@ -164,7 +165,7 @@ def _common_cause(
     return None
 
 
-def _run_control(report: Report, operator: str, x: Array) -> Report | None:
+def _run_control(report: Comparison, operator: str, x: Array) -> Comparison | None:
     """On `x` both fed and as a constant, since runtimes convert the two in different places."""
     more = ["zeros"] if operator == "Add" else []
     nodes = tuple(helper.make_node(operator, [name, *more], [f"{name}_out"]) for name in "xc")
@@ -179,7 +180,7 @@ def _run_control(report: Report, operator: str, x: Array) -> Report | None:
         return None
 
 
-def shrunk(report: Report, cause: Cause, limits: ShrinkLimits) -> Report:
+def shrunk(report: Comparison, cause: Cause, limits: ShrinkLimits) -> Comparison:
     """Shrinking may slip to another bug of the same operator, and is then not worth having."""
     small = shrink(report, limits)
     return small if set(cause.needs) <= set(traits_in(small)) else report

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from refonnx.differential.report import FAULTS, Verdict
+from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.strategies.options import Combination
 
 LEAST_ODDS = 0.002  # Never none: a refusal may have been put down to the wrong thing.

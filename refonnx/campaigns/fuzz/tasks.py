@@ -24,9 +24,10 @@ from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import FuzzCase, case_source_for
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import Finding, finding_from
-from refonnx.differential.examine import Examiner, examine
+from refonnx.differential.comparison import FAULTS, Comparison, Verdict
+from refonnx.differential.examine import examine
+from refonnx.differential.examiner import Examiner
 from refonnx.differential.output import reproducer
-from refonnx.differential.report import FAULTS, Report, Verdict
 from refonnx.differential.settings import settings_from
 from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
@@ -121,7 +122,7 @@ class Explore:
             if reply.files or time.monotonic() > end:
                 return
 
-    def _record(self, fuzzed: FuzzCase, report: Report, seed: int, reply: Reply) -> None:
+    def _record(self, fuzzed: FuzzCase, report: Comparison, seed: int, reply: Reply) -> None:
         if report.verdict in FAULTS:
             if key := self._known_as(cause_in(report, traits_in(report)), seed):
                 reply.duplicates[key] += 1
@@ -142,7 +143,7 @@ class Explore:
         return None if random.Random(f"doubt {seed}").random() < doubt else best.key
 
 
-def _answerable(fuzzed: FuzzCase, report: Report) -> list[Combination]:
+def _answerable(fuzzed: FuzzCase, report: Comparison) -> list[Combination]:
     """The nodes that a verdict says something about."""
     nodes = list(dict.fromkeys(fuzzed.nodes))
     if report.verdict in (Verdict.MATCH, Verdict.INCONCLUSIVE):
@@ -249,7 +250,7 @@ def _own_fault(error: Exception, seed: int, fuzzed: FuzzCase | None) -> OwnFault
     return OwnFault(key, seed, text, repr(fuzzed.case)[:20_000] if fuzzed else "")
 
 
-def _attach(report: Report, cause: Cause, reply: Reply) -> None:
+def _attach(report: Comparison, cause: Cause, reply: Reply) -> None:
     finding = finding_from(report, cause.key, operator="+".join(cause.operators))
     reply.files, reply.finding = _packed(report), finding
 
@@ -265,9 +266,9 @@ def write_files(folder: Path, files: Files) -> None:
         (folder / name).write_bytes(content)
 
 
-def _packed(report: Report) -> Files:
+def _packed(report: Comparison) -> Files:
     with tempfile.TemporaryDirectory(prefix="refonnx-") as scratch:
-        return read_files(report.save(Path(scratch, "case")))
+        return read_files(reproducer.save(report, Path(scratch, "case")))
 
 
 def _unpacked(files: Files) -> tuple[ModelProto, dict[str, Value]]:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor
+from refonnx.differential.formats import format_of
 from refonnx.differential.open_points import probes
 from refonnx.differential.open_points.table import open_point
-from refonnx.differential.tolerance.formats import format_of
 from refonnx.ops.standard.einsum import axis_labels
 from refonnx.ops.standard.indexing import element_coordinates, tuple_coordinates
 from refonnx.values.rounding import round_to

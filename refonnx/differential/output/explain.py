@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
+from refonnx.differential.comparison import Comparison, Discrepancy, Element, Verdict, evidence_of
 from refonnx.differential.executed import is_float_tensor
-from refonnx.differential.judge import Discrepancy, Element
+from refonnx.differential.formats import format_of
 from refonnx.differential.open_points import BY_NAME
-from refonnx.differential.report import Report, Verdict, evidence_of
-from refonnx.differential.tolerance.formats import format_of
 from refonnx.graph.walk import node_label, operator_of
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.documents import DocumentFormat
@@ -27,12 +26,12 @@ SHOWN_LINES = 5
 WIDTH = 160
 
 
-def decisive(report: Report) -> Report:
+def decisive(report: Comparison) -> Comparison:
     """The report whose elements tell most: the culprit's own, if it failed alone."""
     return evidence_of(report).alone or report
 
 
-def as_document(report: Report) -> dict[str, Any]:
+def as_document(report: Comparison) -> dict[str, Any]:
     evidence, runner = evidence_of(report), evidence_of(report).examiner.runner
     document = {
         "verdict": str(report.verdict),
@@ -52,7 +51,7 @@ def as_document(report: Report) -> dict[str, Any]:
     return FORMAT.stamp(to_plain(document))
 
 
-def _culprit_document(report: Report, node: NodeProto) -> dict[str, Any]:
+def _culprit_document(report: Comparison, node: NodeProto) -> dict[str, Any]:
     discrepancy = evidence_of(decisive(report)).discrepancy
     return {
         "name": node.name,
@@ -76,7 +75,7 @@ def _attribute(attribute: AttributeProto) -> Any:
     return value if isinstance(value, int | str | tuple) else str(value)
 
 
-def _operands(report: Report, discrepancy: Discrepancy | None) -> list[dict[str, Any]]:
+def _operands(report: Comparison, discrepancy: Discrepancy | None) -> list[dict[str, Any]]:
     """Each operand's first values and, if it is elementwise, the one behind the worst element."""
     assert report.culprit is not None
     pointwise = evidence_of(report).is_elementwise and discrepancy and discrepancy.worst
@@ -103,7 +102,7 @@ def _preview(value: Value) -> str:
     return "{" + ", ".join([*shown, *["..."] * (value.size > SHOWN_VALUES)]) + "}"
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Comparison) -> str:
     evidence, node = evidence_of(report), report.culprit
     rows: list[tuple[str, str]] = []
     if node is not None:
@@ -136,7 +135,7 @@ def as_text(report: Report) -> str:
     return "\n".join([f"{report.verdict}: {_one_line(report.backend)}", *lines])
 
 
-def summary_of(report: Report) -> str:
+def summary_of(report: Comparison) -> str:
     """What went wrong, in one line."""
     rows = dict(_discrepancy_rows(decisive(report)))
     if not rows:
@@ -171,7 +170,7 @@ def _headline(discrepancy: Discrepancy) -> str:
     return f"the {discrepancy.kind} of {where}"
 
 
-def _discrepancy_rows(report: Report) -> list[tuple[str, str]]:
+def _discrepancy_rows(report: Comparison) -> list[tuple[str, str]]:
     discrepancy = evidence_of(report).discrepancy
     if discrepancy is None:
         return []
@@ -200,7 +199,7 @@ def _distances(worst: Element, dtype: Any) -> str:
     return f"{show(worst.distance)}, allowed {show(worst.allowed)}"
 
 
-def _coverage(report: Report) -> str:
+def _coverage(report: Comparison) -> str:
     # Rounded down, so that 100% means all.
     text = f"{math.floor(report.checked * 1000 + 1e-9) / 10:g}% of the elements"
     if report.verdict == Verdict.MATCH and evidence_of(report).node_by_node:

@@ -13,15 +13,15 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
-import refonnx
 from refonnx.backends.spec import names_code
+from refonnx.differential.comparison import Comparison, evidence_of
 from refonnx.differential.elements import as_tensor
+from refonnx.differential.examiner import Subject
 from refonnx.differential.judge import tolerances
 from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.output import standalone
-from refonnx.differential.output.explain import FORMAT
+from refonnx.differential.output.explain import FORMAT, as_document, as_text
 from refonnx.differential.output.printing import model_text
-from refonnx.differential.report import Report, evidence_of
 from refonnx.differential.settings import Settings, settings_from
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.load import self_contained
@@ -30,6 +30,7 @@ from refonnx.values.datasets import encode_value, read_data_set, write_data_set
 from refonnx.values.dtypes import Value
 from refonnx.values.saving import new_folder
 from refonnx.values.types import ValueInfo, ValueType
+from refonnx.version import __version__
 
 ACTUAL = "actual_outputs"
 DEFAULT_BACKEND = "onnxruntime"
@@ -66,17 +67,21 @@ _UNKNOWN = '''def run(model, feeds):
 '''
 
 
-def save(report: Report, folder: Path) -> Path:
+def save(report: Comparison, folder: Path) -> Path:
     """Write a new or empty folder, whole or not at all."""
     examiner, model = evidence_of(report).examiner, report.model
     runner = examiner.runner
     seconds = getattr(runner, "timeout", None)
     versions = (runner.versions() if runner else {}) | _own_versions()
-    document = report.to_dict() | {"recorded": not runner, "timeout": seconds, "versions": versions}
+    document = as_document(report) | {
+        "recorded": not runner,
+        "timeout": seconds,
+        "versions": versions,
+    }
     with new_folder(folder) as scratch:
         session = Session(model, limits=examiner.limits)
         oracle = run_oracle(session, report.feeds, examiner.settings.waive)
-        allowed = tolerances(model, session, report.feeds, oracle, examiner.settings)
+        allowed = tolerances(Subject(examiner, model, session, report.feeds), oracle)
         np.savez_compressed(scratch / "tolerances.npz", **allowed)  # type: ignore[arg-type]
         (scratch / "model.onnx").write_bytes(model.SerializeToString())
         messages = _write_values(scratch, report, session)
@@ -85,7 +90,7 @@ def save(report: Report, folder: Path) -> Path:
         tail = _TAIL.format(messages=messages, seconds=float(min(seconds or DEFAULT_SECONDS, 1e6)))
         texts = {
             "model.txt": model_text(model),
-            "report.txt": f"{report}\n",
+            "report.txt": f"{as_text(report)}\n",
             "report.json": json.dumps(document, indent=2, allow_nan=False) + "\n",
             "versions.txt": "".join(f"{name} {version}\n" for name, version in versions.items()),
         }
@@ -99,7 +104,7 @@ def save(report: Report, folder: Path) -> Path:
 
 def _own_versions() -> dict[str, str]:
     return {
-        "refonnx": refonnx.__version__,
+        "refonnx": __version__,
         "onnx": onnx.__version__,
         "numpy": np.__version__,
         "python": platform.python_version(),
@@ -107,7 +112,7 @@ def _own_versions() -> dict[str, str]:
     }
 
 
-def _write_values(folder: Path, report: Report, session: Session) -> dict[str, list[str]]:
+def _write_values(folder: Path, report: Comparison, session: Session) -> dict[str, list[str]]:
     """Returns which protobuf message each file holds, since the files do not say."""
     inputs = [info for info in _feedable(session) if info.name in report.feeds]
     messages = {

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
-from refonnx.differential.report import Report, Verdict, evidence_of
 from refonnx.differential.shrink import bodies, nodes, numbers, shapes
 from refonnx.differential.shrink.failure import Failure, cause_of
 from refonnx.differential.shrink.search import LimitReached, Search, ShrinkLimits
@@ -28,7 +28,7 @@ PASSES = (
 FEW_NODES = 16  # A pattern up to this size is worth replaying node by node once more.
 
 
-def shrink(report: Report, budget: ShrinkLimits | None = None) -> Report:
+def shrink(report: Comparison, budget: ShrinkLimits | None = None) -> Comparison:
     """The smallest report found that fails in the same way. A passing one is returned as it is."""
     if report.verdict in (Verdict.MATCH, Verdict.INCONCLUSIVE):
         return report
@@ -52,12 +52,12 @@ def shrink(report: Report, budget: ShrinkLimits | None = None) -> Report:
         return _located(small)
 
 
-def _located(report: Report) -> Report:
+def _located(report: Comparison) -> Comparison:
     again = examine(evidence_of(report).examiner, report.model, report.feeds)
     return again if again.verdict == report.verdict else report
 
 
-def _reduce(search: Search, report: Report) -> None:
+def _reduce(search: Search, report: Comparison) -> None:
     if not any(search.begin(start, failure) for start, failure in _starts(report)):
         return
     # Each stage starts over when it gains, since a later pass can unlock an earlier one.
@@ -70,7 +70,7 @@ def _run_stage(search: Search, stage: str) -> bool:
     return any(gains)
 
 
-def _starts(report: Report) -> list[tuple[Report, Failure]]:
+def _starts(report: Comparison) -> list[tuple[Comparison, Failure]]:
     """The culprit's own failure, if it is the one reported, and then the whole model."""
     alone = evidence_of(report).alone
     if alone is None:

@@ -7,8 +7,7 @@ from typing import Self
 
 from onnx import ModelProto
 
-from refonnx.differential.judge import Element
-from refonnx.differential.report import Report, Verdict, evidence_of
+from refonnx.differential.comparison import Comparison, Element, Verdict, evidence_of
 from refonnx.graph.walk import (
     all_nodes,
     index_functions,
@@ -29,13 +28,13 @@ _BLANKS = re.compile(r"[\s#,?()\[\]{}]+")
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    report: Report
+    report: Comparison
     names: frozenset[str]
     operators: frozenset[str]  # One of these must remain, unless there are none.
     least_excess: float
 
     @classmethod
-    def of(cls, report: Report) -> Self:
+    def of(cls, report: Comparison) -> Self:
         culprits = [] if report.culprit is None else [report.culprit]
         inside = through_functions(culprits, index_functions(report.model.functions))
         operators = frozenset(operator_of(node) for node, _ in inside)
@@ -45,24 +44,24 @@ class Failure:
         present = map(operator_of, all_nodes(model.graph.node))
         return not self.operators or not self.operators.isdisjoint(present)
 
-    def recurs_in(self, other: Report) -> bool:
+    def recurs_in(self, other: Comparison) -> bool:
         # Both lose the same words, since a name such as "input" is also a word of the message.
         names = self.names | _names(other.model)
         same = _cause(other, names) == _cause(self.report, names)
         return same and _excess(other) >= self.least_excess and not is_vaguer(other, self.report)
 
 
-def is_vaguer(report: Report, than: Report) -> bool:
+def is_vaguer(report: Comparison, than: Comparison) -> bool:
     """Whether it meets another open point. A reproducer that does is open to dispute."""
     return not set(evidence_of(report).open_points) <= set(evidence_of(than).open_points)
 
 
-def cause_of(report: Report) -> tuple[str, str]:
+def cause_of(report: Comparison) -> tuple[str, str]:
     """The verdict and what sets the failure apart, without its numbers and names."""
     return _cause(report, _names(report.model))
 
 
-def _cause(report: Report, names: frozenset[str]) -> tuple[str, str]:
+def _cause(report: Comparison, names: frozenset[str]) -> tuple[str, str]:
     verdict, discrepancy = str(report.verdict), evidence_of(report).discrepancy
     if discrepancy is not None:
         return verdict, _nature(discrepancy.worst[0]) if discrepancy.worst else discrepancy.kind
@@ -89,7 +88,7 @@ def _nature(worst: Element) -> str:
     return "value" if expected == actual == "a value" else f"{actual} for {expected}"
 
 
-def _excess(report: Report) -> float:
+def _excess(report: Comparison) -> float:
     """How many times its tolerance the worst element is off."""
     discrepancy = evidence_of(report).discrepancy
     if discrepancy is None or not discrepancy.worst or not discrepancy.worst[0].allowed:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import defs
 
-from refonnx.differential.report import evidence_of
+from refonnx.differential.comparison import evidence_of
 from refonnx.differential.shrink.search import Move, State
 from refonnx.graph.edit import copy_of, renamed
 from refonnx.graph.editable import EditableModel

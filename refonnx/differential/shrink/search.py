@@ -10,8 +10,9 @@ from typing import TypeAlias
 import numpy as np
 from onnx import ModelProto
 
-from refonnx.differential.examine import examine, no_progress
-from refonnx.differential.report import Report, evidence_of
+from refonnx.differential.comparison import Comparison, evidence_of
+from refonnx.differential.examine import examine
+from refonnx.differential.examiner import no_progress
 from refonnx.differential.shrink.failure import Failure
 from refonnx.differential.shrink.validity import is_valid
 from refonnx.errors import RefOnnxError
@@ -42,7 +43,7 @@ class State:
     """The best draft so far."""
 
     draft: EditableModel
-    report: Report
+    report: Comparison
     limits: Limits
 
     def run(self, model: ModelProto, feeds: dict[str, Value]) -> Iterable[Value]:
@@ -61,7 +62,7 @@ Moves: TypeAlias = Callable[[State], Iterator[Move]]
 
 
 class Search:
-    def __init__(self, report: Report, budget: ShrinkLimits) -> None:
+    def __init__(self, report: Comparison, budget: ShrinkLimits) -> None:
         self._original, self._budget = report, budget
         self._examiner = evidence_of(report).examiner
         self._deadline = time.monotonic() + budget.seconds
@@ -73,7 +74,7 @@ class Search:
         self._state: State | None = None
         self._best = report
 
-    def begin(self, report: Report, failure: Failure) -> bool:
+    def begin(self, report: Comparison, failure: Failure) -> bool:
         """Whether the failure survives being rebuilt, with as few declarations as will do."""
         self._failure = failure
         if not self._must_be_valid or is_valid(report.model, report.feeds, self._examiner.limits):
@@ -102,7 +103,7 @@ class Search:
                 break
         return self._state is not start
 
-    def result(self) -> Report:
+    def result(self) -> Comparison:
         if self._best is self._original:
             return self._best
         evidence = replace(evidence_of(self._best), examiner=self._examiner)

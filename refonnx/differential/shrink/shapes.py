@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import AttributeProto
 
-from refonnx.differential.report import evidence_of
+from refonnx.differential.comparison import evidence_of
 from refonnx.differential.shrink.nodes import runs_of
 from refonnx.differential.shrink.search import Move, State
 from refonnx.graph.edit import copy_of

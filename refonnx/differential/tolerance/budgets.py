@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor
+from refonnx.differential.formats import FloatFormat, coarser
 from refonnx.differential.tolerance import error_terms as terms
 from refonnx.differential.tolerance.error_terms import Term, is_power_of_two, magnitude, peak
-from refonnx.differential.tolerance.formats import Format, coarser
 from refonnx.values.dtypes import (
     BFLOAT16,
     FLOAT16,
@@ -58,31 +58,31 @@ def _steepness(node: ExecutedNode) -> Array:
     return np.where(gap > 0, 1 / gap, 0.0)
 
 
-def _fourier(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def _fourier(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """A fast transform spreads its error over all bins, also those that it then leaves out."""
     length = max(*node.x.shape, *y.shape)
     growth = 32 + 4 * math.sqrt(length)
     return terms.sensitivity()(node, index, y, f) + f.eps * growth * max(peak(y), peak(node.x))
 
 
-def _softplus(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def _softplus(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """As x + log(1 + exp(-x)), two terms of the size of x cancel, until exp leaves its range."""
     return f.eps * np.minimum(_x(node), -math.log(f.tiny))
 
 
-def _quotient(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def _quotient(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """A product with the divisor's reciprocal, which may itself leave the normal range."""
     reciprocal = 1 / magnitude(node.inputs[1])
     error = np.where(reciprocal < f.tiny, _x(node) * f.underflow, 0.0)
     return np.where(np.isfinite(reciprocal) & (reciprocal > f.max), np.inf, error)
 
 
-def _dequantization(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def _dequantization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """x - zero_point may be rounded to the output's type before it is scaled."""
     return np.where(peak(node.x) > f.max, np.inf, f.eps * peak(node.input(2)) * peak(node.input(1)))
 
 
-def _scatter(node: ExecutedNode, index: int, y: Array, f: Format) -> Any:
+def _scatter(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Any:
     def count(node: ExecutedNode) -> float:
         return node.inputs[2].size + 1
 
@@ -232,7 +232,7 @@ def working_type(node: ExecutedNode, narrow: DType | None = None) -> DType:
 
 def _working_format(
     node: ExecutedNode, output: Array, budget: Budget, narrow: DType | None
-) -> Format:
+) -> FloatFormat:
     floats = [x.dtype for x in (output, *node.inputs) if is_float_tensor(x) and x.itemsize > 1]
     f = coarser(floats[0] if floats else FLOAT32, narrow)
     if node.attribute("softmax_precision"):  # It names the least precision allowed.

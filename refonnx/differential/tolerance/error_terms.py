@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refonnx.differential.executed import ExecutedNode, as_float64
-from refonnx.differential.tolerance.formats import Format, format_of
+from refonnx.differential.formats import FloatFormat, format_of
 from refonnx.errors import RefOnnxError
 from refonnx.ops.standard.normalization import is_training
 from refonnx.values.dtypes import FLOAT32, FLOAT64, STRING, Array, dtype_of
 
-Term: TypeAlias = Callable[[ExecutedNode, int, Array, Format], Any]
+Term: TypeAlias = Callable[[ExecutedNode, int, Array, FloatFormat], Any]
 Count: TypeAlias = Callable[[ExecutedNode], float]
 
 
@@ -35,7 +35,7 @@ def is_power_of_two(x: Array) -> Array:
     return np.abs(np.frexp(as_float64(x))[0]) == 0.5
 
 
-def summation_error(count: float, total: Array, result: Array, f: Format) -> Array:
+def summation_error(count: float, total: Array, result: Array, f: FloatFormat) -> Array:
     """For `count` rounded terms added in any order, whose absolute values add up to `total`.
 
     Linear in the length, as the worst case is. Where terms cancel, partial sums wander rather than
@@ -55,7 +55,7 @@ def _on_magnitudes(node: ExecutedNode, positions: Iterable[int] | None = None) -
 def accumulation(count: Count, *, mean: bool = False) -> Term:
     """A sum of products of the operands. A `mean` may overflow before it divides."""
 
-    def term(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    def term(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
         terms, total = count(node), _on_magnitudes(node)
         error = summation_error(terms, total, y, f)
         return np.where(total * terms > f.max, np.inf, error) if mean else error
@@ -92,7 +92,7 @@ def einsum_count(node: ExecutedNode) -> float:
     return min(counted, math.prod(x.size for x in node.inputs)) + len(node.inputs)
 
 
-def einsum(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def einsum(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """In another order, a partial result may leave the range before the other factors join it."""
     error = accumulation(einsum_count)(node, index, y, f)
     if len(node.inputs) < 2:
@@ -102,7 +102,7 @@ def einsum(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
     return np.where(partial > f.max, np.inf, error + lost)
 
 
-def gemm(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def gemm(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     sizes = [magnitude(x) for x in node.inputs]
     alpha, beta = abs(node.attribute("alpha")), abs(node.attribute("beta"))
     # The product may overflow before alpha scales it.
@@ -114,7 +114,7 @@ def gemm(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
 def product(count: Count) -> Term:
     """In another order, the large factors alone may overflow, or the small ones underflow."""
 
-    def term(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    def term(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
         factors = [node.inputs[i] for i in node.float_positions()]
         sizes = [np.where(magnitude(x) == 0, 1.0, magnitude(x)) for x in factors]
 
@@ -131,7 +131,7 @@ def product(count: Count) -> Term:
 def root_of_powers(count: Count) -> Term:
     """The p-th root of a sum of p-th powers, as the specification writes it."""
 
-    def term(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    def term(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
         terms, p = count(node), node.attribute("p", 2)
         logarithm = np.abs(np.log(np.maximum(y, f.tiny))) if p not in (1, 2) else 0.0
         error = f.eps * (terms + 2 * logarithm) * y
@@ -142,7 +142,7 @@ def root_of_powers(count: Count) -> Term:
     return term
 
 
-def unit_vector(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def unit_vector(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """The powers under the root may underflow, and the quotient is then off by as much."""
     x, axis, p = magnitude(node.x), node.attribute("axis"), node.attribute("p")
     share = x.shape[axis] * f.underflow / (x**p).sum(axis, keepdims=True)
@@ -150,7 +150,7 @@ def unit_vector(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
     return sensitivity()(node, index, y, f) + lost
 
 
-def log_of_sum(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def log_of_sum(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     uncancelled = node.rerun({0: magnitude(node.x)})[0]
     result, total = np.exp(as_float64(node.y)), np.exp(as_float64(uncancelled))
     share = summation_error(reduced_count(node), total, np.nan_to_num(result), f) / result
@@ -163,18 +163,18 @@ def _row_length(node: ExecutedNode) -> int:
     return node.x.shape[axis] if node.version >= 13 else math.prod(node.x.shape[axis:])
 
 
-def softmax(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def softmax(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """x - max is rounded before exp magnifies it, and |log y| is at least that difference."""
     return f.eps * y * (np.abs(np.log(np.maximum(y, f.tiny))) + _row_length(node) / 2) + f.underflow
 
 
-def log_softmax(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def log_softmax(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     error = f.eps * (_row_length(node) / 2 + magnitude(node.x))
     # The function body before opset 13, and many runtimes, take the logarithm of Softmax.
     return np.where((y > -math.log(f.tiny)) & (node.version < 13), np.inf, error)
 
 
-def batch_normalization(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def batch_normalization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     given = (node.attribute("training_mode"), node.attribute("is_test"), node.step.outputs)
     if is_training(*given, node.version):
         return (normalization if index == 0 else sensitivity())(node, index, y, f)
@@ -212,7 +212,7 @@ def _gain_and_bias(node: ExecutedNode) -> tuple[Array, Array]:
     return gain.repeat(repeats).reshape(shape), bias.repeat(repeats).reshape(shape)
 
 
-def normalization(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def normalization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """The variance may be E[x²] - E[x]², as in the function bodies, in the stash type."""
     x, axes = _groups(node)
     count = math.prod(x.shape[axis] for axis in axes)
@@ -284,7 +284,7 @@ def sensitivity(*positions: int) -> Term:
     So measure how far the result moves when the float operands move by two ULPs.
     """
 
-    def term(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    def term(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
         moved = [i for i in node.float_positions() if not positions or i in positions]
         rng, change = np.random.default_rng(0), np.zeros(y.shape)
         for _ in range(4 if moved else 0):
@@ -306,7 +306,7 @@ def sensitivity(*positions: int) -> Term:
     return term
 
 
-def interpolation(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def interpolation(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """Coordinates are rounded in proportion to their size, and weigh neighbours that may differ."""
     length = max((*node.x.shape, *y.shape), default=1)
     # Attributes, scales and coordinates are float32 in the specification, whatever the data is.
@@ -315,7 +315,7 @@ def interpolation(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
     return np.full(y.shape, np.inf if 8 * largest > f.max else eps * (8 + 2 * length) * largest)
 
 
-def grid_sample(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def grid_sample(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     grid = node.wide(1)
     # Short binary fractions give exact coordinates, so their ties follow the rule.
     step = np.where(grid * 256 % 1 == 0, 0.0, 4 * format_of(node.inputs[1].dtype).eps)
@@ -329,7 +329,7 @@ def grid_sample(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
 def requantization(*scales: int) -> Term:
     """One step, where the quotient is near a tie. The last of `scales` is the divisor."""
 
-    def term(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+    def term(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
         last = scales[-1]
         eps = max(
             format_of(FLOAT32).eps,
@@ -350,7 +350,7 @@ def requantization(*scales: int) -> Term:
     return term
 
 
-def dynamic_quantization(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def dynamic_quantization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     if index == 1:
         return 3 * f.eps * y
     x = node.wide(0)
@@ -363,7 +363,7 @@ def dynamic_quantization(node: ExecutedNode, index: int, y: Array, f: Format) ->
     return near_tie(low / scale) * 1.0 + (near_tie(x / scale) if index == 0 else 0.0)
 
 
-def float_remainder(node: ExecutedNode, index: int, y: Array, f: Format) -> Array:
+def float_remainder(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """As a - trunc(a / b) * b, whose quotient may fall on either side of a whole number."""
     a, b = magnitude(node.inputs[0]), magnitude(node.inputs[1])
     error = 2 * f.eps * (a + y)

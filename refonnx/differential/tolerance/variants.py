@@ -5,18 +5,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 
+from refonnx.differential.examiner import Subject
 from refonnx.differential.executed import (
     ExecutedNode,
     as_float64,
     is_float_tensor,
     is_integer_tensor,
 )
+from refonnx.differential.formats import coarser, format_of
 from refonnx.differential.fused import run_parts
 from refonnx.differential.settings import Settings
 from refonnx.differential.tolerance.budgets import allowance, noise, working_type
-from refonnx.differential.tolerance.formats import coarser, format_of
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.execute import Event, Hook
 from refonnx.runtime.outputs import Outputs
@@ -40,18 +40,14 @@ def flushed(session: Session, feeds: Mapping[str, Value]) -> Outputs | None:
     return _attempt(session, feeds, _flush)
 
 
-def variants(
-    model: ModelProto,
-    session: Session,
-    feeds: Mapping[str, Value],
-    settings: Settings,
-    seeds: range,
-) -> Iterator[Outputs | None]:
+def variants(subject: Subject, seeds: range) -> Iterator[Outputs | None]:
     """Runs perturbed within budget. The first seeds come with the systematic deviations."""
+    session, feeds, settings = subject.session, subject.feeds, subject.examiner.settings
+    subject.examiner.progress("deriving tolerances", seeds.start, None)
     if seeds.start == 0:
         for sign in (1, -1):  # Real errors are often biased, and then do not average out.
             yield _attempt(session, feeds, partial(_perturb, settings, None, sign))
-        unrounded = Session(model, precision="float64", limits=limits_of(session))
+        unrounded = Session(subject.model, precision="float64", limits=limits_of(session))
         yield _attempt(unrounded, feeds, None)
         yield flushed(session, feeds)
         yield _attempt(session, feeds, partial(_snap, settings))

@@ -10,7 +10,7 @@ from refonnx.values.dtypes import FLOAT32, Array, DType
 
 
 @dataclass(frozen=True, slots=True)
-class Format:
+class FloatFormat:
     dtype: DType
     eps: float  # one ULP at 1
     tiny: float  # the smallest normal
@@ -32,12 +32,12 @@ class Format:
 
 
 @cache
-def format_of(dtype: DType) -> Format:
+def format_of(dtype: DType) -> FloatFormat:
     info = ml_dtypes.finfo(dtype)
-    return Format(dtype, float(info.eps), float(info.smallest_normal), float(info.max))
+    return FloatFormat(dtype, float(info.eps), float(info.smallest_normal), float(info.max))
 
 
-def coarser(dtype: DType, other: DType | None) -> Format:
+def coarser(dtype: DType, other: DType | None) -> FloatFormat:
     """The format with the larger rounding errors."""
     formats = [format_of(candidate) for candidate in (dtype, other) if candidate is not None]
     return max(formats, key=lambda candidate: candidate.eps)
