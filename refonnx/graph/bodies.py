@@ -13,7 +13,15 @@ from refonnx.graph.edit import instantiate, renamed
 from refonnx.graph.editable import EditableModel, take_constants
 from refonnx.graph.frame import opsets_by_domain
 from refonnx.graph.regions import Extractor
-from refonnx.graph.walk import callee, free_names, initializer_names, makers_of, node_label
+from refonnx.graph.walk import (
+    callee,
+    free_names,
+    initializer_names,
+    makers_of,
+    node_label,
+    reads,
+    subgraphs,
+)
 from refonnx.values.dtypes import Value
 from refonnx.values.tensors import decode_sparse_tensor
 
@@ -33,12 +41,10 @@ def body_calls(
     """
     if (alone := extractor.region([node], values, outputs=())) is None:
         raise ModelError(f"the type of an operand of {node_label(node)} is unknown")
-    outer = EditableModel.of(*alone)
-    for body, results in editable_calls(outer, node, outer.leaves, run):
+    outer, known = EditableModel.of(*alone), {name: values.get(name) for name in reads(node)}
+    for body, results in editable_calls(outer, node, {**known, **outer.leaves}, run):
         if body.outputs:
-            model = body.as_model()
-            body.declare_outputs(model, results)
-            yield model, body.feeds
+            yield body.declare_outputs(body.as_model(), map(results.get, body.outputs)), body.feeds
 
 
 def editable_calls(
@@ -57,7 +63,7 @@ def editable_calls(
         nodes = renamed(inner.nodes, dict.fromkeys(actual.keys() - sources, ""))
         frame = replace(inner.frame, opsets=opsets)
         yield _called(replace(inner, frame=frame, nodes=nodes, types=types), {}, run)
-    elif any(attribute.HasField("g") for attribute in node.attribute):
+    elif any(subgraphs(node)):
         yield from _trips(outer, node, values, run)
 
 
@@ -105,9 +111,9 @@ def _trips(
 
 
 def _value_of(name: str, outer: EditableModel, values: Mapping[str, Value]) -> Value:
-    if name in outer.frame.sparse and name not in values:
+    if name in outer.frame.sparse and name not in outer.leaves:
         return decode_sparse_tensor(outer.frame.sparse[name])
-    return values[name] if name else None
+    return values.get(name)
 
 
 def _entered(
@@ -115,9 +121,12 @@ def _entered(
 ) -> EditableModel:
     """`sources` gives the outer name of each value that the body takes from outside."""
     nodes, leaves, roles = take_constants(body)
+    literals = makers_of(node for node in outer.nodes if node.op_type == "Constant")
     for name, source in sources.items():
         leaves[name] = _value_of(source, outer, values)
-        roles[name] = "initializer" if source in outer.frame.sparse else "input"
+        roles[name] = (
+            "initializer" if source in outer.frame.sparse or source in literals else "input"
+        )
         if source in outer.leaves:
             roles[name] = outer.roles[source]
     frame = replace(outer.frame, sparse={t.values.name: t for t in body.sparse_initializer})

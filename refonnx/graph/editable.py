@@ -1,6 +1,6 @@
 """A model and its feeds in a form that is easy to edit, and the way back to a valid model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
@@ -79,9 +79,11 @@ class EditableModel:
             model.graph.output.add(name=name)
         return model
 
-    def declare_outputs(self, model: ModelProto, values: Mapping[str, Value]) -> None:
-        for output in model.graph.output:
-            output.type.CopyFrom(self._type(output.name, values[output.name], self.sized))
+    def declare_outputs(self, model: ModelProto, values: Iterable[Value]) -> ModelProto:
+        """`values` are what the model gives, in order."""
+        for output, value in zip(model.graph.output, values, strict=True):
+            output.type.CopyFrom(self._type(output.name, value, self.sized))
+        return model
 
     def _input_type(self, name: str, value: Value) -> TypeProto:
         declared = self._type(name, value, True)

@@ -21,10 +21,9 @@ class Frame:
 
     @classmethod
     def of(cls, model: ModelProto) -> Self:
-        opsets = opsets_by_domain(model.opset_import)
         # A function's body may use a domain that only the function imports.
         inner = opsets_by_domain(entry for f in model.functions for entry in f.opset_import)
-        opsets |= {domain: entry for domain, entry in inner.items() if domain not in opsets}
+        opsets = inner | opsets_by_domain(model.opset_import)
         sparse = {tensor.values.name: tensor for tensor in model.graph.sparse_initializer}
         name = model.graph.name or "graph"
         return cls(name, model.ir_version, opsets, index_functions(model.functions), sparse)

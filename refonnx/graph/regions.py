@@ -20,7 +20,7 @@ class Extractor:
         self._model, self._frame, graph, fed = model, Frame.of(model), model.graph, set(fed_names)
         self._nodes = nodes = graph.node[:]
         self._inputs = {x.name: x.type for x in graph.input if x.type.WhichOneof("value")}
-        self._declared = {x.name: x for x in graph.value_info}
+        self._declared = {x.name: x for x in (*graph.value_info, *graph.output)}
         self._initializers = {t.name: t for t in graph.initializer if t.name not in fed}
         self._stored = self._initializers.keys() | (self._frame.sparse.keys() - fed)
         self._readers = Counter(name for node in nodes for name in reads(node))
@@ -71,9 +71,8 @@ class Extractor:
             elif name not in self._stored:
                 x = values[name]
                 known = name in fold or (several and name in self._of_shapes)
-                if isinstance(x, np.ndarray) and (
-                    known or (fold_small and _may_steer(x, is_first=name in data))
-                ):
+                steers = fold_small and _may_steer(x, is_first=name in data)
+                if isinstance(x, np.ndarray) and (known or steers):
                     graph.initializer.append(numpy_helper.from_array(x, name))
                 else:
                     feeds[name] = x
@@ -86,10 +85,8 @@ class Extractor:
         if model.ir_version < 4:  # An initializer was an input too.
             graph.input.extend(map(tensor_info, graph.initializer))
         # ONNX cannot infer every type, so what the model says of hidden values still counts.
-        hidden = (name for name in (*early, *made) if several and name not in outputs)
-        graph.value_info.extend(
-            self._declared[x] for x in dict.fromkeys(hidden) if x in self._declared
-        )
+        hidden = (name for name in early | made if several and name not in outputs)
+        graph.value_info.extend(self._declared[name] for name in hidden if name in self._declared)
         return model, feeds
 
     def _type(self, name: str, value: Value, *, sizes: bool) -> TypeProto | None:
@@ -114,4 +111,5 @@ class Extractor:
 
 
 def _may_steer(x: Value, *, is_first: bool) -> bool:
-    return x.ndim <= 1 and x.size <= 16 and (not is_first or x.dtype.kind == "i")
+    small = isinstance(x, np.ndarray) and x.ndim <= 1 and x.size <= 16
+    return small and (not is_first or x.dtype.kind == "i")

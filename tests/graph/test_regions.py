@@ -295,3 +295,13 @@ def test_a_function_gets_its_attributes_and_loses_its_omitted_operands():
     assert (names(part.graph.initializer), list(feeds)) == (["least"], ["a"])
     assert run(part, feeds)["b"].tolist() == [[1, -0.25]]
     assert part.graph.output[0].type.tensor_type.elem_type == TensorProto.FLOAT
+
+
+def test_a_captured_constant_of_text_stays_constant():
+    model = parse("""g (bool c) => (string y) {
+        s = Constant<value_string = "a">()
+        y = If(c) <then_branch = t () => (string a) { a = StringConcat(s, s) },
+                   else_branch = e () => (string b) { b = Identity(s) }>
+    }""")
+    ((part, feeds),) = calls_of(model, {"c": np.array(True)})
+    assert not feeds and run(part, feeds)["a"].item() == "aa"

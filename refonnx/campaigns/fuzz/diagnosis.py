@@ -127,7 +127,7 @@ def _run_without(report: Comparison, trait: str) -> Comparison | None:
             model = draft.as_model()
             outputs = Session(model, limits=examiner.limits).run(draft.feeds)
             if trait not in traits_of(draft, outputs):
-                draft.declare_outputs(model, dict(outputs.items()))
+                draft.declare_outputs(model, outputs)
                 valid = is_valid(model, draft.feeds, examiner.limits)
                 if not valid and is_valid(report.model, report.feeds, examiner.limits):
                     continue  # A body may still declare the old type.
@@ -172,8 +172,7 @@ def _run_control(report: Comparison, operator: str, x: Array) -> Comparison | No
     leaves = {"x": x, "c": x, "zeros": zeros(x.shape, x.dtype)}
     roles: dict[str, Role] = {"x": "input", "c": "initializer", "zeros": "input"}
     draft = EditableModel(Frame.of(report.model), nodes, ("x_out", "c_out"), leaves, roles).pruned()
-    model = draft.as_model()
-    draft.declare_outputs(model, dict.fromkeys(draft.outputs, x))
+    model = draft.declare_outputs(draft.as_model(), [x, x])
     try:
         return examine(evidence_of(report).examiner, model, draft.feeds, locate=False)
     except RefOnnxError:  # The operator does not take this type.

@@ -135,8 +135,7 @@ class Search:
         if digest in self._seen or not self._failure.may_lie_in(model):
             return None
         self._seen.add(digest)
-        outputs = Session(model, limits=self._limits).run(draft.feeds)
-        draft.declare_outputs(model, dict(outputs.items()))
+        draft.declare_outputs(model, Session(model, limits=self._limits).run(draft.feeds))
         valid = not self._must_be_valid or is_valid(model, draft.feeds, self._limits)
         return model if valid else None
 

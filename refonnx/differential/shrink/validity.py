@@ -10,6 +10,7 @@ from refonnx.graph.walk import subgraphs
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.session import Session
 from refonnx.values.dtypes import Value
+from refonnx.values.types import decode_value_info, fits
 
 
 def is_valid(model: ModelProto, feeds: Mapping[str, Value], limits: Limits | None) -> bool:
@@ -30,10 +31,5 @@ def is_valid(model: ModelProto, feeds: Mapping[str, Value], limits: Limits | Non
 
 
 def _has_declared_shape(value: Value, formal: ValueInfoProto) -> bool:
-    declared = formal.type.tensor_type
-    if not isinstance(value, np.ndarray) or not declared.HasField("shape"):
-        return True
-    return value.ndim == len(declared.shape.dim) and all(
-        dim.dim_value == size or not dim.HasField("dim_value")
-        for dim, size in zip(declared.shape.dim, value.shape, strict=True)
-    )
+    shape = decode_value_info(formal).shape
+    return not isinstance(value, np.ndarray) or shape is None or fits(value.shape, shape)
