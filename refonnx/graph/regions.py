@@ -64,24 +64,26 @@ class Extractor:
             filter(self._stored.__contains__, given),
         )
         graph, feeds = model.graph, {}
-        data = {name for node in nodes for name in node.input[:1]}
+        data = {next(filter(None, node.input), "") for node in nodes}
         for name in given:
             if name in self._initializers:
                 graph.initializer.append(self._initializers[name])
             elif name not in self._stored:
                 x = values[name]
+                if (declared := self._type(name, x, sizes=True)) is None:
+                    return None
                 known = name in fold or (several and name in self._of_shapes)
                 steers = fold_small and _may_steer(x, is_first=name in data)
-                if isinstance(x, np.ndarray) and (known or steers):
+                if declared.HasField("tensor_type") and (known or steers):
                     graph.initializer.append(numpy_helper.from_array(x, name))
                 else:
+                    graph.input.add(name=name, type=declared)
                     feeds[name] = x
         outputs = dict.fromkeys(outputs)
-        for infos, names in ((graph.input, feeds), (graph.output, outputs)):
-            for name in names:
-                if (declared := self._type(name, values[name], sizes=names is feeds)) is None:
-                    return None
-                infos.add(name=name, type=declared)
+        for name in outputs:
+            if (declared := self._type(name, values[name], sizes=False)) is None:
+                return None
+            graph.output.add(name=name, type=declared)
         if model.ir_version < 4:  # An initializer was an input too.
             graph.input.extend(map(tensor_info, graph.initializer))
         # ONNX cannot infer every type, so what the model says of hidden values still counts.

@@ -231,6 +231,12 @@ def test_a_sparse_initializer_stays_sparse():
     assert not extractor.region(model.graph.node[4:], values)[0].graph.sparse_initializer
 
 
+def test_an_optional_is_never_folded_into_an_initializer():
+    model = parse("g (optional(int64[2]) x) => (int64[2] y) { y = OptionalGetElement(x) }")
+    part, feeds = cut(model, {"x": np.array([1, 2])}, slice(1), fold_small=True)
+    assert (names(part.graph.initializer), list(feeds)) == ([], ["x"])
+
+
 def test_a_value_of_unknown_type_gives_no_region():
     model = parse("g (float[1] x) => (float[1] y) { e = own.Unknown(x)  y = Identity(e) }")
     assert Extractor(model, ["x"]).region(model.graph.node[1:], {"e": [], "y": []}) is None
