@@ -1,0 +1,136 @@
+"""Whether every fault found in onnxruntime's own operators is a true one.
+
+python benchmarks/contrib.py [--cases 2000] [--seed 0] [--max-nodes 3]
+
+A fault counts as true only if a node of the case meets one of the defects below, each of which was
+checked against onnxruntime's documents. Any other is printed, and the exit status is then 1.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import refonnx
+from refonnx.differential.report import FAULTS
+from refonnx.runtime.session import run_with_hook
+from refonnx.strategies.grow import generate
+from refonnx.strategies.options import Options
+
+
+class Node(NamedTuple):
+    inputs: list[Any]  # padded with None
+    attributes: dict[str, Any]
+    varies: list[bool]  # whether each input depends on the feeds
+
+
+class Defect(NamedTuple):
+    operators: str
+    verdict: str
+    what: str
+    meets: Callable[[Node], object]
+
+
+def _sums_nothing(node: Node) -> bool:
+    return not node.inputs[0].shape[0 if node.attributes.get("transA") else -1]
+
+
+# Of onnxruntime 1.32 on the CPU.
+DEFECTS = (
+    Defect(
+        "QLinearAdd QLinearMul",
+        "error",
+        "type inference rejects an omitted zero point, which is optional",
+        lambda node: node.inputs[2] is None or node.inputs[5] is None,
+    ),
+    Defect(
+        "QLinearAveragePool",
+        "error",
+        "type inference rejects an omitted zero point, which is optional",
+        lambda node: node.inputs[2] is None,
+    ),
+    Defect(
+        "QLinearLeakyRelu QLinearSigmoid",
+        "crash",
+        "reads past the node's inputs if the last zero point is left off",
+        lambda node: node.inputs[4] is None,
+    ),
+    Defect(
+        "QLinearWhere",
+        "crash",
+        "reads a null pointer if the result's zero point is constant and an operand's is not",
+        lambda node: not any(node.varies[7:9]) and (node.varies[3] or node.varies[6]),
+    ),
+    Defect(
+        "DynamicQuantizeMatMul MatMulIntegerToFloat QGemm",
+        "mismatch",
+        "leaves the result unwritten if the inner dimension is 0",
+        _sums_nothing,
+    ),
+    Defect(
+        "MatMulNBits",
+        "mismatch",
+        "gives zeros at accuracy level 4 if the weights are constant and the scales are not",
+        lambda node: node.attributes["accuracy_level"] == 4 and node.varies[2] > node.varies[1],
+    ),
+    Defect(
+        "MatMulNBits",
+        "mismatch",
+        "gives wrong values for 2-bit weights with g_idx",
+        lambda node: node.attributes["bits"] == 2 and node.inputs[4] is not None,
+    ),
+)
+
+
+def known_defect(report: refonnx.Report) -> str | None:
+    """The defect that explains a fault. Where a node is blamed, it must be that node's."""
+    events: list[Any] = []
+    run_with_hook(refonnx.Session(report.model), report.feeds, None, events.append)
+    varying = set(report.feeds)
+    for event in events:
+        proto, padding = event.step.node, [None] * 9
+        varies = [name in varying for name in (*proto.input, *padding)]
+        varying.update(filter(None, proto.output) if any(varies) else ())
+        if not proto.domain or (report.culprit and report.culprit.name != proto.name):
+            continue
+        node = Node([*event.inputs, *padding], event.step.attributes, varies)
+        for defect in DEFECTS:
+            fits = proto.op_type in defect.operators.split() and defect.verdict == report.verdict
+            if fits and defect.meets(node):
+                return f"{proto.op_type}: {defect.what}"
+    return None
+
+
+def measure(seeds: Iterable[int], max_nodes: int) -> tuple[Counter[str], Counter[str], list[str]]:
+    """The verdicts, the defects that were met, and a description of each other fault."""
+    options = Options(["com.microsoft", "SimplifiedLayerNormalization"], None, 21, 1, max_nodes)
+    verdicts, defects, unexplained = Counter[str](), Counter[str](), []
+    for seed in seeds:
+        report = refonnx.diff(*generate(options, seed), backend="onnxruntime")
+        verdicts[report.verdict] += 1
+        if report.verdict in FAULTS:
+            if defect := known_defect(report):
+                defects[defect] += 1
+            else:
+                unexplained.append(f"seed {seed}: {report}")
+    return verdicts, defects, unexplained
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=0, help="of the first case")
+    parser.add_argument("--max-nodes", type=int, default=3)
+    args = parser.parse_args()
+    seeds = range(args.seed, args.seed + args.cases)
+    verdicts, defects, unexplained = measure(seeds, args.max_nodes)
+    print(*unexplained, sep="\n\n")
+    for name, count in (*verdicts.most_common(), *sorted(defects.items())):
+        print(f"{count:6} {name}")
+    print(f"{len(unexplained):6} faults that no known defect explains")
+    return bool(unexplained)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
