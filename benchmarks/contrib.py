@@ -10,10 +10,11 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import refonnx
-from refonnx.differential.report import FAULTS
+from refonnx.differential.comparison import FAULTS
 from refonnx.runtime.session import run_with_hook
 from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options
@@ -34,6 +35,12 @@ class Defect(NamedTuple):
 
 def _sums_nothing(node: Node) -> bool:
     return not node.inputs[0].shape[0 if node.attributes.get("transA") else -1]
+
+
+def _may_saturate(node: Node) -> bool:
+    cpu = Path("/proc/cpuinfo")
+    has_vnni = cpu.exists() and "vnni" in cpu.read_text()
+    return not has_vnni and any(getattr(x, "dtype", "") == "int8" for x in node.inputs)
 
 
 # Of onnxruntime 1.32 on the CPU.
@@ -63,22 +70,52 @@ DEFECTS = (
         lambda node: not any(node.varies[7:9]) and (node.varies[3] or node.varies[6]),
     ),
     Defect(
+        "QLinearSoftmax",
+        "mismatch",
+        "rounds 1 / y_scale down to a whole number",
+        lambda node: 1 / node.inputs[3] % 1,
+    ),
+    Defect(
+        "QLinearAveragePool",
+        "mismatch",
+        "counts what a ceil_mode window reaches beyond the pads, unlike its AveragePool",
+        lambda node: node.attributes["ceil_mode"] and node.attributes["count_include_pad"],
+    ),
+    Defect(
+        "DynamicQuantizeLSTM",
+        "mismatch",
+        "its Softplus is infinite from 89",
+        lambda node: "Softplus" in node.attributes.get("activations", ()),
+    ),
+    Defect(
         "DynamicQuantizeMatMul MatMulIntegerToFloat QGemm",
         "mismatch",
         "leaves the result unwritten if the inner dimension is 0",
         _sums_nothing,
     ),
     Defect(
+        "DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulIntegerToFloat QAttention QGemm",
+        "mismatch",
+        "saturates pairs of signed products, on a processor without VNNI",
+        _may_saturate,
+    ),
+    Defect(
         "MatMulNBits",
         "mismatch",
-        "gives zeros at accuracy level 4 if the weights are constant and the scales are not",
-        lambda node: node.attributes["accuracy_level"] == 4 and node.varies[2] > node.varies[1],
+        "at accuracy level 4 with constant weights, ignores scales and zero points that are fed",
+        lambda n: n.attributes["accuracy_level"] == 4 and not n.varies[1] and any(n.varies[2:4]),
     ),
     Defect(
         "MatMulNBits",
         "mismatch",
         "gives wrong values for 2-bit weights with g_idx",
         lambda node: node.attributes["bits"] == 2 and node.inputs[4] is not None,
+    ),
+    Defect(
+        "MatMulNBits",
+        "mismatch",
+        "ignores packed zero points if there is a g_idx",
+        lambda node: node.inputs[4] is not None and getattr(node.inputs[3], "dtype", "") == "uint8",
     ),
 )
 

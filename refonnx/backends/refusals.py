@@ -28,6 +28,7 @@ ONNXRUNTIME = _any_of(
     r"is not currently registered or supported",
     r"Failed to construct locale",  # The machine lacks it.
     r"Attention cannot have both past and attention_bias",
+    r"parameter out of computation range",  # a ratio of scales that it cannot hold
 )
 TVM = _any_of(
     r"must be (a )?(compile-time )?constant",

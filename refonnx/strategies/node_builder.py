@@ -53,8 +53,8 @@ class NodeBuilder:
         self.attributes: dict[str, Any] = {}  # None for one that is left out
         self.outputs: list[bool] | None = None  # which to list; by default, drawn
         self.declared: list[ValueType | None] = []
-        self.static = not schema.rule.sized_by_data
-        self.settled = not schema.rule.random
+        self.static = not schema.facts.sized_by_data
+        self.settled = not schema.facts.random
         self.reusable = True
         self._bound = {schema.main.variable or schema.main.name: dtype}
 
@@ -171,7 +171,7 @@ class NodeBuilder:
         dtype = self.type_of(index) if dtype is None else dtype
         if values is ANY and self.schema.rule.needs_finite and is_float(dtype):
             values = self.defined(FINITE)
-        exacting = values is not ANY or self.schema.rule.sized_by_data
+        exacting = values is not ANY or self.schema.facts.sized_by_data
 
         def usable(operand: Operand) -> object:
             x = operand.value

@@ -10,20 +10,14 @@ import numpy as np
 from onnx import defs
 
 from refonnx.ops.core.define import KNOWN_OPSETS, MICROSOFT
-from refonnx.ops.core.registry import (
-    BUILT_IN,
-    Operator,
-    as_dtype,
-    canonical_domain,
-    find,
-    qualified_name,
-)
+from refonnx.ops.core.facts import Facts
+from refonnx.ops.core.registry import BUILT_IN, Operator, as_dtype, canonical_domain, facts_of, find
 from refonnx.ops.core.schemas import signature_of
 from refonnx.ops.core.signature import Formal, Signature
 from refonnx.runtime.plugins import load_implementations
 from refonnx.strategies.choices import Odds
 from refonnx.strategies.rulebook import OUTPUT, Rule, rules
-from refonnx.values.dtypes import DType, dtype_name, is_numpy_type
+from refonnx.values.dtypes import DType, dtype_name, is_integer, is_numpy_type
 from refonnx.values.text import suggestion
 
 _TYPE_WEIGHTS = {"float32": 20, "int64": 8, "int32": 3, "float64": 3, "float16": 3, "bool": 2}
@@ -51,6 +45,13 @@ class Schema:
     main: Formal  # whose element type counts as the node's
     dtypes: tuple[DType, ...]
     inferred: bool  # whether ONNX can tell its results' types
+
+    @property
+    def facts(self) -> Facts:
+        return facts_of(self.operator)
+
+    def is_open_for(self, dtype: DType) -> bool:
+        return self.facts.random or (self.rule.open_for_integers and is_integer(dtype))
 
     def combination(self, dtype: DType) -> Combination:
         return Combination(self.name, self.signature.version, _name_of(dtype))
@@ -184,7 +185,7 @@ class Options:
         if schema not in self._types:
             wanted = [t for t in schema.dtypes if self.dtypes is None or t in self.dtypes]
             if not self.undefined:
-                wanted = [dtype for dtype in wanted if not schema.rule.is_open_for(dtype)]
+                wanted = [dtype for dtype in wanted if not schema.is_open_for(dtype)]
             odds = Odds((t, type_weight(t) * self.weight_of(schema, t)) for t in wanted)
             self._types[schema] = odds
             self._shares[schema] = odds.bounds[-1] / sum(map(type_weight, wanted)) if odds else 0
@@ -254,7 +255,7 @@ def _operator_names(ops: Iterable[str]) -> dict[str, bool]:
             names = dict.fromkeys(_operators_of(canonical_domain(given)), False) | names
             continue
         domain, _, short = given.rpartition(".")
-        name = qualified_name(canonical_domain(domain), short)
+        name = f"{canonical_domain(domain)}.{short}".lstrip(".")
         if name not in rules():
             near = suggestion(short, rules(), lambda known: known.rpartition(".")[2])
             near = near or suggestion(given, KNOWN_OPSETS)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
-from refonnx.values.dtypes import DType, is_integer
+from refonnx.values.dtypes import DType
 
 Fill: TypeAlias = Callable[[Any], None]  # It takes a NodeBuilder, which is built on this module.
 
@@ -24,14 +24,9 @@ class Rule:
     # Narrows those types, where the schema lists some that no valid node can have.
     takes: Callable[[DType, int], bool] | None = None
     weight: float = 1.0
-    random: bool = False  # whether the specification leaves every result open
-    open_for_integers: bool = False  # whether it does so for integer types
+    open_for_integers: bool = False  # whether the specification leaves integer results open
     needs_finite: bool = False  # whether it does so for operands with NaN or infinity
-    sized_by_data: bool = False  # whether the operands' values decide the results' shapes
     nests: bool = False  # whether it builds a graph of its own
-
-    def is_open_for(self, dtype: DType) -> bool:
-        return self.random or (self.open_for_integers and is_integer(dtype))
 
 
 _RULES: dict[str, Rule] = {}
@@ -44,26 +39,14 @@ def rule(
     typed_by: int = 0,
     takes: Callable[[DType, int], bool] | None = None,
     weight: float = 1.0,
-    random: bool = False,
     open_for_integers: bool = False,
     needs_finite: bool = False,
-    sized_by_data: bool = False,
     nests: bool = False,
 ) -> Callable[[Fill], Fill]:
     """Register a function for every version of the operators in `names`, split at spaces."""
 
     def register(fill: Fill) -> Fill:
-        entry = Rule(
-            fill,
-            typed_by,
-            takes,
-            weight,
-            random,
-            open_for_integers,
-            needs_finite,
-            sized_by_data,
-            nests,
-        )
+        entry = Rule(fill, typed_by, takes, weight, open_for_integers, needs_finite, nests)
         _RULES.update((f"{domain}.{name}".lstrip("."), entry) for name in names.split())
         return fill
 

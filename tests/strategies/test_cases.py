@@ -193,6 +193,7 @@ def test_undefined_points_can_be_left_out(count):
     assert open_points_met(count=60, undefined=True)
     # Only running a classifier tells whether its scores tie.
     assert set(open_points_met(count=count, undefined=False)) <= {"label-tie"}
+    assert not open_points_met(count=count, ops=["com.microsoft"], undefined=False)
 
 
 @pytest.mark.parametrize(

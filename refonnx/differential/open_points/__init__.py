@@ -6,6 +6,7 @@ settled practice gives an answer: a backend that differs is told which, and a us
 
 from refonnx.differential.open_points import (  # noqa: F401 (importing fills the table)
     conventions,
+    undefined_contrib,
     undefined_ml,
     undefined_numbers,
     undefined_structure,

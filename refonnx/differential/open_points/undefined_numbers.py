@@ -252,7 +252,8 @@ def _zero_alpha(node: ExecutedNode) -> Any:
     LinearAttention LpNormalization MeanVarianceNormalization NegativeLogLikelihoodLoss
     RMSNormalization RNN Resize RoiAlign STFT SoftmaxCrossEntropyLoss Upsample
     ai.onnx.preview.FlexAttention ai.onnx.ml.LinearClassifier ai.onnx.ml.LinearRegressor
-    ai.onnx.ml.Normalizer ai.onnx.ml.SVMClassifier ai.onnx.ml.SVMRegressor""",
+    ai.onnx.ml.Normalizer ai.onnx.ml.SVMClassifier ai.onnx.ml.SVMRegressor
+    com.microsoft.DynamicQuantizeLSTM""",
 )
 def _non_finite_spreads(node: ExecutedNode) -> Any:
     """How far a NaN or an infinity spreads depends on the algorithm. A sample of weight 0 and a

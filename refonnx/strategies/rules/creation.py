@@ -62,27 +62,27 @@ def _distribution(n: NodeBuilder) -> None:
         n.set(mean=n.choices.pick((0, -1, 10)), scale=n.choices.pick((1, 0.5, 10)))
 
 
-@rule("RandomNormal RandomUniform", typed_by=OUTPUT, weight=0.1, random=True)
+@rule("RandomNormal RandomUniform", typed_by=OUTPUT, weight=0.1)
 def random_tensor(n: NodeBuilder) -> None:
     n.set(shape=draw_shape(n.choices, (1, 4)))
     _maybe_typed(n, needed=n.dtype != FLOAT32)
     _distribution(n)
 
 
-@rule("RandomNormalLike RandomUniformLike", weight=0.1, random=True)
+@rule("RandomNormalLike RandomUniformLike", weight=0.1)
 def random_like(n: NodeBuilder) -> None:
     n.tensor(0)
     _maybe_typed(n, needed=not is_float(n.dtype))
     _distribution(n)
 
 
-@rule("Bernoulli", weight=0.15, random=True)
+@rule("Bernoulli", weight=0.15)
 def bernoulli(n: NodeBuilder) -> None:
     n.tensor(0, values=PROBABILITY)
     _maybe_typed(n)
 
 
-@rule("Multinomial", weight=0.15, random=True)
+@rule("Multinomial", weight=0.15)
 def multinomial(n: NodeBuilder) -> None:
     n.tensor(0, values=MODERATE, ranks=(2, 2), least=1)
     n.attribute("sample_size", (1, 2, 5))

@@ -109,14 +109,14 @@ def tensor_scatter(n: NodeBuilder) -> None:
         n.exactly(2, draw_indices(n.choices, shape[:1], 0, last), shapes=False)
 
 
-@rule("Compress", sized_by_data=True)
+@rule("Compress")
 def compress(n: NodeBuilder) -> None:
     shape = n.tensor(0, ranks=(1, 4))
     size = shape[n.axis(len(shape))] if n.chance(0.7) else math.prod(shape)
     n.exactly(1, n.array(BOOL, (n.choices.integer(0, size) if n.chance(0.3) else size,)))
 
 
-@rule("NonZero", sized_by_data=True)
+@rule("NonZero")
 def non_zero(n: NodeBuilder) -> None:
     n.tensor(0)
 

@@ -95,7 +95,7 @@ def top_k(n: NodeBuilder) -> None:
     n.settled = bool(n.attribute("sorted", (1, 0) if n.undefined else (1,), absent=1))
 
 
-@rule("Unique", sized_by_data=True)
+@rule("Unique")
 def unique(n: NodeBuilder) -> None:
     rank = len(n.tensor(0, values=n.defined(NONZERO), ranks=(1, 4)))  # Zeros may differ in sign.
     if n.chance(0.5):

@@ -140,7 +140,7 @@ def regions(n: NodeBuilder) -> None:
         n.set(pooled_shape=[draw_size(n.choices, 1, 3) for _ in range(2)])
 
 
-@rule("NonMaxSuppression", weight=0.6, sized_by_data=True)
+@rule("NonMaxSuppression", weight=0.6)
 def non_max_suppression(n: NodeBuilder) -> None:
     batch, classes, count = (draw_size(n.choices, 1, most) for most in (2, 3, 17))
     n.tensor(0, (batch, count, 4), Values(0, 8) if n.attribute("center_point_box") else MODERATE)

@@ -30,14 +30,14 @@ def regex_full_match(n: NodeBuilder) -> None:
     n.set(pattern=n.choices.pick(_PATTERNS))
 
 
-@rule("StringSplit", weight=0.3, sized_by_data=True)
+@rule("StringSplit", weight=0.3)
 def string_split(n: NodeBuilder) -> None:
     n.tensor(0, values=n.defined(_ASCII), ranks=(0, 3))
     n.attribute("delimiter", (",", " ", "", "a"))
     n.attribute("maxsplit", (1, 0, 2))
 
 
-@rule("StringNormalizer", weight=0.3, sized_by_data=True)
+@rule("StringNormalizer", weight=0.3)
 def string_normalizer(n: NodeBuilder) -> None:
     count = draw_size(n.choices, 1, 9)
     n.tensor(0, (1, count) if n.chance(0.4) else (count,), n.defined(_ASCII))
@@ -72,7 +72,6 @@ def tf_idf_vectorizer(n: NodeBuilder) -> None:
     "ImageDecoder",
     takes=lambda *_: bool(importlib.util.find_spec("PIL")),
     weight=0.1,
-    sized_by_data=True,
 )
 def image_decoder(n: NodeBuilder) -> None:
     height, width = draw_size(n.choices, 1, 5), draw_size(n.choices, 1, 5)

@@ -114,7 +114,8 @@ def multi_head_attention(n: NodeBuilder) -> None:
         if cached or (not by_head and n.chance(0.3)):
             n.outputs = [True] * (4 if n.chance(0.3) else 3)
     _options(n, count)
-    n.attribute("unidirectional", (0, 1) if queries in (1, keys) else (0,))
+    hides = queries in (1, keys) and (n.undefined or len(n.outputs) < 4)  # What `qk` holds is open.
+    n.attribute("unidirectional", (0, 1) if hides else (0,))
     _padding_mask(n, "key_padding_mask", batch, queries, past + keys)
     _attention_bias(n, batch, count, queries, past + keys)
 

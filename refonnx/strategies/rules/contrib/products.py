@@ -66,6 +66,8 @@ def dynamic_quantize_lstm(n: NodeBuilder) -> None:
         n.tensor(f"{name}_zero_point", layout, Values(zero, zero))
 
     recurrent_layer(n, "LSTM", weights)
+    if 4 in n.inputs and not n.open_point(0.3):  # Shorter sequences leave the ranges open.
+        n.exactly(4, [len(n.inputs[0].value)] * len(n.inputs[4].value), shapes=False)
 
 
 @contrib_rule("MatMulNBits", takes=no_float64, weight=2, needs_finite=True)

@@ -1,0 +1,72 @@
+"""onnxruntime's own operators: what its documents leave open, and no false finding."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import refonnx
+from benchmarks.contrib import measure
+from tests.support import node_model
+
+X = np.ones((2, 2, 8), np.float32)
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(2000, marks=pytest.mark.slow)])
+def test_every_fault_in_generated_cases_is_a_known_defect(count):
+    verdicts, _, unexplained = measure(range(count), max_nodes=3)
+    assert not unexplained
+    assert verdicts["match"] > 0.75 * count
+
+
+def is_open(name, inputs, output, index, **attributes):
+    """Whether a backend that is right in all else may hold anything in one element."""
+    case = node_model(name, *inputs, domain="com.microsoft", opset=1, **attributes)
+    actual = [y.copy() for y in refonnx.run(*case)]
+    actual[output][index] = 77
+    return refonnx.compare(*case, actual).verdict != "mismatch"
+
+
+def test_only_what_lies_past_a_sequence_is_open():
+    inputs = X, X, X, None, None, np.int32([1, 0]), np.int32(2)
+    opened = partial(is_open, "GroupQueryAttention", inputs, outputs=3, num_heads=1, kv_num_heads=1)
+    for item, row in np.ndindex(2, 2):
+        found = [opened(0, (item, row)), opened(1, (item, 0, row)), opened(2, (item, 0, row))]
+        assert found == [item == row == 1] * 3
+
+
+def test_only_the_scores_of_later_keys_are_open():
+    opened = partial(is_open, "MultiHeadAttention", (X, X, X), 3, outputs=4, num_heads=1)
+    for query, key in np.ndindex(2, 2):
+        assert opened((0, 0, query, key), unidirectional=1) == (key > query)
+    assert not opened((0, 0, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("bias", "opens"), [(np.nan, True), (3e38, True), (-3e38, False), (-np.inf, False)]
+)
+def test_a_bias_that_hides_a_key_leaves_attention_checked(bias, opens):
+    inputs = X, X, X, None, None, np.float32([[[[0, bias], [0, 0]]]])
+    assert is_open("MultiHeadAttention", inputs, 0, (0, 0), num_heads=1, unidirectional=1) == opens
+
+
+def test_a_mask_index_is_open_only_where_its_two_definitions_differ():
+    ids, table, mask = np.zeros((2, 2), np.int32), X[0], np.int32([[1, 0], [0, 1]])
+    inputs = ids, None, table, table, None, table[0], table[0], mask
+    opened = partial(is_open, "EmbedLayerNormalization", inputs, 1, outputs=2)
+    assert [opened(0), opened(1)] == [False, True]
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_a_quantized_lstm_is_open_only_with_a_short_sequence(length):
+    w, r = np.ones((1, 8, 4), np.int8), np.ones((1, 1, 4), np.int8)
+    coding = np.float32([0.01]), np.int8([0])
+    inputs = X, w, r, None, np.int32([2, length]), None, None, None, *coding, *coding
+    assert is_open("DynamicQuantizeLSTM", inputs, 0, 0, hidden_size=1) == (length == 1)
+
+
+@pytest.mark.parametrize(("level", "row"), [(4, 0), (4, 1), (1, 0)])
+def test_a_nan_opens_its_row_only_where_a_backend_may_quantize_it(level, row):
+    inputs = np.float32([[np.nan], [1]]), np.zeros((1, 1, 8), np.uint8), np.float32([1])
+    attributes = {"K": 1, "N": 1, "block_size": 16, "accuracy_level": level}
+    assert is_open("MatMulNBits", inputs, 0, row, **attributes) == ((level, row) == (4, 0))
