@@ -50,6 +50,15 @@ def test_a_bias_that_hides_a_key_leaves_attention_checked(bias, opens):
     assert is_open("MultiHeadAttention", inputs, 0, (0, 0), num_heads=1, unidirectional=1) == opens
 
 
+@pytest.mark.parametrize("row", [0, 3])
+def test_a_huge_key_opens_attention_only_if_it_is_in_use(row):
+    x, cache = X[:1, :1], np.ones((1, 1, 4, 8), np.float32)
+    cache[0, 0, row] = 3e38
+    inputs = x, x, x, cache, cache, np.int32([1]), np.int32(2)
+    opened = is_open("GroupQueryAttention", inputs, 0, 0, outputs=3, num_heads=1, kv_num_heads=1)
+    assert opened == (row == 0)
+
+
 def test_a_mask_index_is_open_only_where_its_two_definitions_differ():
     ids, table, mask = np.zeros((2, 2), np.int32), X[0], np.int32([[1, 0], [0, 1]])
     inputs = ids, None, table, table, None, table[0], table[0], mask
@@ -63,6 +72,14 @@ def test_a_quantized_lstm_is_open_only_with_a_short_sequence(length):
     coding = np.float32([0.01]), np.int8([0])
     inputs = X, w, r, None, np.int32([2, length]), None, None, None, *coding, *coding
     assert is_open("DynamicQuantizeLSTM", inputs, 0, 0, hidden_size=1) == (length == 1)
+
+
+@pytest.mark.parametrize("bias", [1e30, 1e3])
+def test_a_quantized_lstm_is_open_where_it_overflows(bias):
+    w, coding = np.zeros((1, 1, 4), np.int8), (np.float32([1]), np.int8([0]))
+    inputs = X[:1, :1, :1], w, w, np.full((1, 8), bias, np.float32), *[None] * 4, *coding, *coding
+    attributes = {"hidden_size": 1, "activations": ["Relu"] * 3}
+    assert is_open("DynamicQuantizeLSTM", inputs, 0, 0, **attributes) == (bias == 1e30)
 
 
 @pytest.mark.parametrize(("level", "row"), [(4, 0), (4, 1), (1, 0)])

@@ -31,14 +31,21 @@ def _hidden_score(node: ExecutedNode) -> Any:
 
 
 @open_point(
-    "extreme-score", "undefined", "com.microsoft.Attention com.microsoft.MultiHeadAttention"
+    "extreme-score",
+    "undefined",
+    "com.microsoft.Attention com.microsoft.GroupQueryAttention com.microsoft.MultiHeadAttention",
 )
 def _extreme_score(node: ExecutedNode) -> Any:
     """Q and K are scaled before their product can overflow, and a key that comes after the query is
     hidden whatever it, its value and its bias hold."""
-    sizes = (node.wide(i) if i == 5 else np.abs(node.wide(i)) for i in node.float_positions())
-    # Input 5 is the bias of the scores, in which the lowest float is the usual way to hide a key.
-    return not all((size < 2.0**60).all() for size in sizes) and (True, False, False, True)
+    grouped = node.operator.endswith("GroupQueryAttention")
+    operands = {index: node.wide(index) for index in node.float_positions()}
+    bias = operands.pop(10 if grouped else 5, 0.0)  # The lowest float in it just hides a key.
+    if grouped and 3 in operands:  # A cache may hold anything past each sequence's length.
+        used = np.arange(operands[3].shape[2])[:, None] <= node.inputs[5].reshape(-1, 1, 1, 1)
+        operands |= {index: np.where(used, operands[index], 0.0) for index in (3, 4)}
+    sizes = bias, *map(np.abs, operands.values())
+    return not all(np.all(size < 2.0**60) for size in sizes) and (True, False, False, True)
 
 
 @open_point(
@@ -59,6 +66,13 @@ def _range_of_padding(node: ExecutedNode) -> Any:
     """DynamicQuantizeLSTM takes its ranges from all of X and from every state of a step, also from
     those past a sequence's length."""
     return bool((node.wide(4, default=len(node.x)) < len(node.x)).any())
+
+
+@open_point("state-overflow", "undefined", "com.microsoft.DynamicQuantizeLSTM")
+def _state_overflow(node: ExecutedNode) -> Any:
+    """With no `clip`, a gate of DynamicQuantizeLSTM may be infinite, and not just the largest
+    float."""
+    return tuple(y is not None and ~np.isfinite(y) for y in node.outputs)
 
 
 @open_point("non-finite-block", "undefined", "com.microsoft.MatMulNBits")

@@ -112,18 +112,20 @@ def attention(n: NodeBuilder) -> None:
     n.outputs = [True, cached, cached, True] if scores else [True] * (3 if cached else 1)
 
 
+def even_heads(n: NodeBuilder) -> Dims:
+    """As `heads`, in either layout, with a head size that splits into pairs."""
+    batch, count, length = (draw_size(n.choices, 1, most) for most in (2, 3, 5))
+    shape = batch, count, length, 2 * draw_size(n.choices, 1, 8)
+    if not n.chance(0.4):
+        return n.tensor(0, shape, fits=lambda s: len(s) == 4 and all(s) and s[3] % 2 == 0)
+    n.tensor(0, (batch, length, count * shape[3]))
+    n.set(num_heads=count)
+    return shape
+
+
 @rule("RotaryEmbedding")
 def rotary_embedding(n: NodeBuilder) -> None:
-    choices = n.choices
-    batch, count, length = (draw_size(choices, 1, most) for most in (2, 3, 5))
-    size = 2 * draw_size(choices, 1, 8)
-    if n.chance(0.4):
-        n.tensor(0, (batch, length, count * size))
-        n.set(num_heads=count)
-    else:
-        batch, _, length, size = n.tensor(
-            0, (batch, count, length, size), fits=lambda s: len(s) == 4 and all(s) and s[3] % 2 == 0
-        )
+    choices, (batch, _, length, size) = n.choices, even_heads(n)
     pairs = (n.attribute("rotary_embedding_dim", range(0, size + 1, 2)) or size) // 2
     cache: Dims = (batch, length, pairs)
     if n.chance(0.6):

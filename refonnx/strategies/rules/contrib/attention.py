@@ -4,9 +4,9 @@ import numpy as np
 
 from refonnx.strategies.arrays import UNIT, Values, draw_indices
 from refonnx.strategies.node_builder import NodeBuilder
-from refonnx.strategies.rules.contrib import contrib_rule, no_float64
+from refonnx.strategies.rules.contrib import contrib_rule, no_float64, static_tensor
 from refonnx.strategies.rules.contrib.products import WEIGHT_SCALE
-from refonnx.strategies.rules.sequence_models import heads, tame
+from refonnx.strategies.rules.sequence_models import even_heads, heads, tame
 from refonnx.strategies.shapes import Dims, divisors, draw_size
 
 _SCALES = (1.0, 0.5, 0.125, 0.0)
@@ -67,7 +67,7 @@ def attention(n: NodeBuilder) -> None:
     width = _projected(n, batch, length)
     n.tensor("weights", (hidden, width), UNIT)
     if n.chance(0.9):
-        n.tensor("bias", (width,), UNIT)
+        static_tensor(n, "bias", (width,), UNIT)
 
 
 @contrib_rule("QAttention")
@@ -75,7 +75,7 @@ def q_attention(n: NodeBuilder) -> None:
     batch, length, hidden = n.tensor(0, ranks=(3, 3), least=1, elements=96)
     width = _projected(n, batch, length)
     n.tensor("weight", (hidden, width))
-    n.tensor("bias", (width,), UNIT)
+    static_tensor(n, "bias", (width,), UNIT)
     for name, layout in (("input", ()), ("weight", (width,) if n.chance(0.3) else ())):
         n.tensor(f"{name}_scale", layout, WEIGHT_SCALE)
         n.maybe(f"{name}_zero_point", layout)
@@ -128,14 +128,7 @@ def _caches(n: NodeBuilder, positions: int, pairs: int) -> None:
 @contrib_rule("RotaryEmbedding", takes=no_float64)
 def rotary_embedding(n: NodeBuilder) -> None:
     choices = n.choices
-    batch, count, length = (draw_size(choices, 1, most) for most in (2, 3, 5))
-    size = 2 * draw_size(choices, 1, 17)
-    if n.chance(0.5):
-        n.tensor(0, (batch, length, count * size))
-    else:
-        batch, count, length, size = n.tensor(
-            0, (batch, count, length, size), fits=lambda s: len(s) == 4 and all(s) and s[3] % 2 == 0
-        )
+    batch, count, length, size = even_heads(n)
     turned = n.attribute("rotary_embedding_dim", range(0, size + 1, 2))
     n.set(num_heads=count if turned or n.chance(0.5) else None)
     spare = choices.integer(0, 3)

@@ -66,6 +66,8 @@ def dynamic_quantize_lstm(n: NodeBuilder) -> None:
         n.tensor(f"{name}_zero_point", layout, Values(zero, zero))
 
     recurrent_layer(n, "LSTM", weights)
+    if not n.undefined:  # With unbounded gates the state may overflow.
+        n.set(activations=None, activation_alpha=None, activation_beta=None)
     if 4 in n.inputs and not n.open_point(0.3):  # Shorter sequences leave the ranges open.
         n.exactly(4, [len(n.inputs[0].value)] * len(n.inputs[4].value), shapes=False)
 
