@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from refonnx.differential.executed import ExecutedNode
-from refonnx.differential.open_points.probes import has_non_finite
+from refonnx.differential.open_points.probes import infinities, nans
 from refonnx.differential.open_points.table import open_point
 
 
@@ -42,7 +42,8 @@ def _extreme_score(node: ExecutedNode) -> Any:
     operands = {index: node.wide(index) for index in node.float_positions()}
     bias = operands.pop(10 if grouped else 5, 0.0)  # The lowest float in it just hides a key.
     if grouped and 3 in operands:  # A cache may hold anything past each sequence's length.
-        used = np.arange(operands[3].shape[2])[:, None] <= node.inputs[5].reshape(-1, 1, 1, 1)
+        past = node.inputs[5].reshape(-1, 1, 1, 1) + 1 - node.x.shape[1]
+        used = np.arange(operands[3].shape[2])[:, None] < past
         operands |= {index: np.where(used, operands[index], 0.0) for index in (3, 4)}
     sizes = bias, *map(np.abs, operands.values())
     return not all(np.all(size < 2.0**60) for size in sizes) and (True, False, False, True)
@@ -77,7 +78,6 @@ def _state_overflow(node: ExecutedNode) -> Any:
 
 @open_point("non-finite-block", "undefined", "com.microsoft.MatMulNBits")
 def _non_finite_block(node: ExecutedNode) -> Any:
-    """MatMulNBits never quantises A, so a NaN or an infinity in it stays what it is at accuracy
+    """MatMulNBits never quantises A, so NaN, infinity and overflow follow IEEE 754 at accuracy
     level 4 too."""
-    quantized = node.attribute("accuracy_level") == 4 and has_non_finite(node.x)
-    return quantized and ~np.isfinite(node.wide(0)).all(-1, keepdims=True)
+    return node.attribute("accuracy_level") == 4 and nans(node.y) | infinities(node.y)

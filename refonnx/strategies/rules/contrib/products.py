@@ -83,6 +83,7 @@ def mat_mul_n_bits(n: NodeBuilder) -> None:
     bits, size = n.attribute("bits", _WIDTHS), n.attribute("block_size", (16, 32, 64, 128))
     columns, blocks = draw_size(choices, 1, 17), -(-inner // size)
     n.set(K=inner, N=columns)
+    n.attribute("accuracy_level", range(5 if n.undefined else 4))  # At 4, an overflow is open.
 
     def table(*sizes: int) -> Dims:
         return (math.prod(sizes),) if n.chance(0.2) else sizes
