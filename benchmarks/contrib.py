@@ -46,6 +46,12 @@ def _may_saturate(node: Node) -> bool:
 # Of onnxruntime 1.32 on the CPU.
 DEFECTS = (
     Defect(
+        "SimplifiedLayerNormalization",
+        "error",
+        "infers a shape for inv_std_var in which the axes after `axis` are not reduced",
+        lambda node: node.inputs[0].shape[node.attributes["axis"] :][1:],
+    ),
+    Defect(
         "QLinearAdd QLinearMul",
         "error",
         "type inference rejects an omitted zero point, which is optional",
@@ -129,7 +135,7 @@ def known_defect(report: refonnx.Report) -> str | None:
         proto, padding = event.step.node, [None] * 9
         varies = [name in varying for name in (*proto.input, *padding)]
         varying.update(filter(None, proto.output) if any(varies) else ())
-        if not proto.domain or (report.culprit and report.culprit.name != proto.name):
+        if report.culprit and report.culprit.name != proto.name:
             continue
         node = Node([*event.inputs, *padding], event.step.attributes, varies)
         for defect in DEFECTS:

@@ -50,6 +50,12 @@ def test_a_bias_that_hides_a_key_leaves_attention_checked(bias, opens):
     assert is_open("MultiHeadAttention", inputs, 0, (0, 0), num_heads=1, unidirectional=1) == opens
 
 
+def test_only_a_query_that_sees_no_key_is_open():
+    inputs = X, X, X, None, None, np.float32([[[[-np.inf, -np.inf], [0, -np.inf]]]])
+    opened = partial(is_open, "MultiHeadAttention", inputs, 0, num_heads=1)
+    assert [opened((0, 0)), opened((0, 1))] == [True, False]
+
+
 @pytest.mark.parametrize("row", [0, 3])
 def test_a_huge_key_opens_attention_only_if_it_is_in_use(row):
     x, cache = X[:1, :1], np.ones((1, 1, 4, 8), np.float32)

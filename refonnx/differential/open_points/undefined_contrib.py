@@ -37,7 +37,7 @@ def _hidden_score(node: ExecutedNode) -> Any:
 )
 def _extreme_score(node: ExecutedNode) -> Any:
     """Q and K are scaled before their product can overflow, and a key that comes after the query is
-    hidden whatever it, its value and its bias hold."""
+    hidden whatever it, its value and its bias hold. A query whose every bias is -inf gives zeros."""
     grouped = node.operator.endswith("GroupQueryAttention")
     operands = {index: node.wide(index) for index in node.float_positions()}
     bias = operands.pop(10 if grouped else 5, 0.0)  # The lowest float in it just hides a key.
@@ -46,7 +46,9 @@ def _extreme_score(node: ExecutedNode) -> Any:
         used = np.arange(operands[3].shape[2])[:, None] < past
         operands |= {index: np.where(used, operands[index], 0.0) for index in (3, 4)}
     sizes = bias, *map(np.abs, operands.values())
-    return not all(np.all(size < 2.0**60) for size in sizes) and (True, False, False, True)
+    if not all(np.all(size < 2.0**60) for size in sizes):
+        return True, False, False, True
+    return np.isneginf(bias).any() and (node.y == 0, False, False, False)
 
 
 @open_point(
