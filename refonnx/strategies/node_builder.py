@@ -67,10 +67,7 @@ class NodeBuilder:
 
     def takes(self, name: str) -> bool:
         """Whether this version has an attribute or an input of that name."""
-        return name in self.signature.attribute_types or self._is_input(name)
-
-    def _is_input(self, name: str) -> bool:
-        return any(formal.name == name for formal in self.signature.inputs)
+        return name in (*self.signature.attribute_types, *(x.name for x in self.signature.inputs))
 
     def type_of(self, slot: Slot, keep: Callable[[DType], object] | None = None) -> DType:
         """An input's element type, which is drawn when it is first asked for."""
@@ -82,7 +79,7 @@ class NodeBuilder:
     def _bind(self, formal: Formal, keep: Callable[[DType], object] | None) -> DType:
         key = formal.variable or formal.name
         if key not in self._bound:
-            self._bound[key] = self.draw_type(filter(keep or _any, element_types(formal)))
+            self._bound[key] = self.draw_type(filter(keep or (lambda _: 1), element_types(formal)))
         return self._bound[key]
 
     def draw_type(self, dtypes: Iterable[DType], *, alike: float = 0.6) -> DType:
@@ -269,10 +266,6 @@ class NodeBuilder:
     def open_shape(self) -> None:
         """Runtimes, or ONNX's own inference, may give the results other shapes than ours."""
         self.static = self.reusable = False
-
-
-def _any(dtype: DType) -> bool:
-    return True
 
 
 def _for_size(values: Limits, size: int) -> Values:

@@ -41,17 +41,11 @@ class Schema:
     domain: str
     signature: Signature
     operator: Operator
+    facts: Facts
     rule: Rule
     main: Formal  # whose element type counts as the node's
     dtypes: tuple[DType, ...]
     inferred: bool  # whether ONNX can tell its results' types
-
-    @property
-    def facts(self) -> Facts:
-        return facts_of(self.operator)
-
-    def is_open_for(self, dtype: DType) -> bool:
-        return self.facts.random or (self.rule.open_for_integers and is_integer(dtype))
 
     def combination(self, dtype: DType) -> Combination:
         return Combination(self.name, self.signature.version, _name_of(dtype))
@@ -98,8 +92,8 @@ def schema_at(name: str, opset: int) -> Schema | None:
         return None
     main = signature.output(0) if entry.typed_by == OUTPUT else signature.input(entry.typed_by)
     dtypes = tuple(t for t in element_types(main) if not entry.takes or entry.takes(t, opset))
-    inferred = signature.schema.has_type_and_shape_inference_function
-    return Schema(name, domain, signature, operator, entry, main, dtypes, inferred)
+    facts, inferred = facts_of(operator), signature.schema.has_type_and_shape_inference_function
+    return Schema(name, domain, signature, operator, facts, entry, main, dtypes, inferred)
 
 
 class Options:
@@ -185,7 +179,8 @@ class Options:
         if schema not in self._types:
             wanted = [t for t in schema.dtypes if self.dtypes is None or t in self.dtypes]
             if not self.undefined:
-                wanted = [dtype for dtype in wanted if not schema.is_open_for(dtype)]
+                random, integers = schema.facts.random, schema.rule.open_for_integers
+                wanted = [t for t in wanted if not (random or (integers and is_integer(t)))]
             odds = Odds((t, type_weight(t) * self.weight_of(schema, t)) for t in wanted)
             self._types[schema] = odds
             self._shares[schema] = odds.bounds[-1] / sum(map(type_weight, wanted)) if odds else 0
@@ -241,18 +236,14 @@ def _simplest_first(name: str) -> tuple[bool, bool, str]:
     return name != "Identity", name not in ("Abs", "Add", "Neg", "Relu"), name
 
 
-def _operators_of(domain: str) -> list[str]:
-    """Not the operator that onnxruntime adds to the default domain: that one must be named."""
-    names = (name for name in rules() if _domain_of(name) == domain)
-    return [name for name in names if domain or defs.has(name)]
-
-
 def _operator_names(ops: Iterable[str]) -> dict[str, bool]:
     """Each with whether it is named itself, and not just by its domain."""
     names: dict[str, bool] = {}
     for given in map(str, [ops] if isinstance(ops, str) else ops):
-        if given and canonical_domain(given) in KNOWN_OPSETS:
-            names = dict.fromkeys(_operators_of(canonical_domain(given)), False) | names
+        if given and (domain := canonical_domain(given)) in KNOWN_OPSETS:
+            # What onnxruntime adds to the default domain must be named itself.
+            whole = (x for x in rules() if _domain_of(x) == domain and (domain or defs.has(x)))
+            names = dict.fromkeys(whole, False) | names
             continue
         domain, _, short = given.rpartition(".")
         name = f"{canonical_domain(domain)}.{short}".lstrip(".")

@@ -32,21 +32,11 @@ class Rule:
 _RULES: dict[str, Rule] = {}
 
 
-def rule(
-    names: str,
-    *,
-    domain: str = "",
-    typed_by: int = 0,
-    takes: Callable[[DType, int], bool] | None = None,
-    weight: float = 1.0,
-    open_for_integers: bool = False,
-    needs_finite: bool = False,
-    nests: bool = False,
-) -> Callable[[Fill], Fill]:
-    """Register a function for every version of the operators in `names`, split at spaces."""
+def rule(names: str, *, domain: str = "", **fields: Any) -> Callable[[Fill], Fill]:
+    """Register a function, with other `fields` of a Rule, for every version of these operators."""
 
     def register(fill: Fill) -> Fill:
-        entry = Rule(fill, typed_by, takes, weight, open_for_integers, needs_finite, nests)
+        entry = Rule(fill, **fields)
         _RULES.update((f"{domain}.{name}".lstrip("."), entry) for name in names.split())
         return fill
 

@@ -37,7 +37,7 @@ def _hidden_score(node: ExecutedNode) -> Any:
 )
 def _extreme_score(node: ExecutedNode) -> Any:
     """Q and K are scaled before their product can overflow, and a key that comes after the query is
-    hidden whatever it, its value and its bias hold. A query whose every bias is -inf gives zeros."""
+    hidden whatever it, its value and its bias hold. A query that sees no key gives zeros."""
     grouped = node.operator.endswith("GroupQueryAttention")
     operands = {index: node.wide(index) for index in node.float_positions()}
     bias = operands.pop(10 if grouped else 5, 0.0)  # The lowest float in it just hides a key.

@@ -1,7 +1,5 @@
 """Where schemas are looked up: in `onnx.defs`, and on built-in operators that have their own."""
 
-from collections import defaultdict
-
 from onnx import defs
 
 from refonnx.ops import load_operators
@@ -31,7 +29,7 @@ def schema_versions() -> dict[tuple[str, str], set[int]]:
     """By domain and name, the opsets in which an operator got a new schema."""
     load_operators()
     own = (e.schema for e in entries(BUILT_IN) if isinstance(e, Operator) and e.schema)
-    versions = defaultdict(set)
+    versions: dict[tuple[str, str], set[int]] = {}
     for schema in (*defs.get_all_schemas_with_history(), *own):
-        versions[schema.domain, schema.name].add(schema.since_version)
-    return dict(versions)
+        versions.setdefault((schema.domain, schema.name), set()).add(schema.since_version)
+    return versions
