@@ -1,63 +1,102 @@
-"""How often a sound backend is called wrong: refonnx's verdict beside allclose, on onnxruntime.
+"""How often refonnx accuses a runtime that is not known to be wrong.
 
-python benchmarks/false_alarms.py [--graphs 2000] [--seed 0]
+    python -m benchmarks.false_alarms networks [--backend NAME] [--only TEXT] [--type T] [--seed N]
+    python -m benchmarks.false_alarms graphs [--backend NAME] [--only OPS] [--seed N] [--seeds N]
+
+`networks` are those of the planted bugs, in every type. `graphs` are generated from all operators
+and types. The seed is fresh unless it is given. Only the cases that a backend ran are scored, and
+its confirmed defects are counted apart. The backend `pytorch` needs torch.
 """
 
 import argparse
+import secrets
+import time
 from collections import Counter
-from itertools import count
-
-import numpy as np
 
 import refonnx
+from benchmarks.known_defects import known_defect
+from benchmarks.locating import blamed
+from benchmarks.networks import NETWORKS, TYPES, network, types_for
 from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options
 
-# Operators in which the campaigns have found no wrong value from onnxruntime's float kernels.
-OPERATORS = """Abs Acos Add ArgMax ArgMin Asin Atan Cast Ceil Clip Concat Conv Cos Cosh CumSum Div
-Elu Erf Exp Flatten Floor Gather Gelu Gemm GlobalAveragePool Greater HardSigmoid HardSwish
-InstanceNormalization LayerNormalization LeakyRelu Less Log LogSoftmax MatMul Max Mean Min Mul Neg
-Pow PRelu Reciprocal ReduceL1 ReduceL2 ReduceMean ReduceSum Relu Reshape Round Selu Sigmoid Sin Sinh
-Slice Softmax Softplus Split Sqrt Sub Sum Tanh Transpose Trilu Where""".split()  # noqa: SIM905
+# The slower a backend compiles, the fewer graphs it gets by default.
+GRAPHS = {"onnxruntime": 2000, "pytorch": 3000, "tract": 1500, "openvino": 400, "tvm": 200}
+# `sound` is what the bugs are planted in: onnxruntime, with bfloat16 too.
+SPECS = {"pytorch": "benchmarks.pytorch:run", "sound": "benchmarks.planting:sound"}
+SCORED = ("match", "inconclusive", "mismatch")
 
 
-def allclose_objects(report: refonnx.Report) -> bool:
-    with np.errstate(all="ignore"):
-        return not all(
-            np.shape(ours) == np.shape(theirs)
-            and np.allclose(theirs, ours, rtol=1e-3, atol=1e-7, equal_nan=True)
-            for ours, theirs in zip(report.expected, report.actual or (), strict=True)
-            if ours.dtype.kind in "fiub"
-        )
+def networks(args, backend):
+    """Each case, after the flags that choose it."""
+    names = [args.only] if args.only in NETWORKS else [n for n in NETWORKS if args.only in n]
+    for seed in range(args.seed, args.seed + (args.seeds or 1)):
+        for name in names:
+            for dtype in (dtype for dtype in types_for(name) if args.type in (None, dtype)):
+                yield f"--only {name} --type {dtype} --seed {seed}", network(name, dtype, seed)
 
 
-def measure(dtype: str, graphs: int, first_seed: int) -> Counter[str]:
-    """Verdicts on the first `graphs` models that onnxruntime runs; it refuses the others."""
-    options = Options(OPERATORS, [dtype], opset=21, min_nodes=2)
-    tally: Counter[str] = Counter()
-    seeds = count(first_seed)
-    while tally["ran"] < graphs:
-        seed = next(seeds)
-        report = refonnx.diff(*generate(options, seed), backend="onnxruntime")
-        if report.actual is None:
-            tally["refused"] += 1
-            continue
-        tally.update(["ran", report.verdict, *["allclose"] * allclose_objects(report)])
-        if report.verdict == "mismatch":
-            print(f"{dtype}, seed {seed}: {report.shrink()}\n")
-    return tally
+def graphs(args, backend):
+    options = Options(args.only.split(",") if args.only else None, args.type and [args.type])
+    chosen = f"--only {args.only} " * bool(args.only) + f"--type {args.type} " * bool(args.type)
+    for seed in range(args.seed, args.seed + (args.seeds or GRAPHS.get(backend, 1000))):
+        yield f"{chosen}--seed {seed} --seeds 1", generate(options, seed)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--graphs", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=0)
+def measure(args, backend):
+    counts, defects, started = Counter(), Counter(), time.perf_counter()
+    for flags, case in {"networks": networks, "graphs": graphs}[args.cases](args, backend):
+        report = refonnx.diff(*case, SPECS.get(backend, backend), timeout=300)
+        verdict = str(report.verdict)
+        is_small = args.cases == "graphs"
+        if verdict == "mismatch" and (args.shrink or (is_small and not blamed(report))):
+            report = report.shrink()
+        if verdict == "mismatch" and (defect := known_defect(backend, report)):
+            defects[defect] += 1
+        else:
+            counts[verdict] += 1
+            if verdict in SCORED[1:] or (verdict != "match" and not is_small):
+                where = report.culprit.op_type if report.culprit else " ".join(blamed(report))
+                print(
+                    f"{verdict:13}{args.cases} --backend {backend} {flags}  # {where}", flush=True
+                )
+        if args.show or (verdict == "mismatch" and not defect and not args.brief):
+            print(report, "\n", flush=True)
+    for defect, count in defects.most_common():
+        print(f"{count:6} times {backend}'s {defect.name}  {defect.reason}".rstrip())
+    scored = sum(counts[verdict] for verdict in SCORED)
+    shares = (f"{counts[v]} ({counts[v] / (scored or 1):.2%})" for v in SCORED)
+    failed = counts.total() - scored - counts["unsupported"]
+    seconds = f"{time.perf_counter() - started:.0f}"
+    return backend, scored, *shares, defects.total(), counts["unsupported"], failed, seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", choices=("networks", "graphs"))
+    parser.add_argument("--backend", action="append", help=f"by default {', '.join(GRAPHS)}")
+    parser.add_argument("--only", default="", help="part of a network's name; operators, by commas")
+    parser.add_argument("--type", help=f"for networks, one of {', '.join(TYPES)}")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**8), help="the first")
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--show", action="store_true", help="print every report")
+    parser.add_argument("--brief", action="store_true", help="print one line for a mismatch")
+    parser.add_argument("--shrink", action="store_true", help="shrink located mismatches too")
     args = parser.parse_args()
-    tallies = {dtype: measure(dtype, args.graphs, args.seed) for dtype in ("float32", "float16")}
-    columns = ("ran", "match", "inconclusive", "mismatch", "allclose", "refused")
-    print(f"{'':8}" + "".join(f"{column:>14}" for column in columns))
-    for dtype, tally in tallies.items():
-        print(f"{dtype:8}" + "".join(f"{tally[column]:14}" for column in columns))
+    print(f"Seeds from {args.seed}.", flush=True)
+    rows = [measure(args, backend) for backend in args.backend or GRAPHS]
+    header = (
+        "backend",
+        "scored",
+        *SCORED,
+        "known defects",
+        "unsupported",
+        "failed to run",
+        "seconds",
+    )
+    print()
+    for row in header, ["---"] + ["--:"] * (len(header) - 1), *rows:
+        print("|", " | ".join(map(str, row)), "|")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,256 @@
+"""Confirmed wrong results of real runtimes, so that they are not counted as false alarms.
+
+A defect explains a mismatch only if the node that is blamed meets its predicate. One without a
+reason of its own is named after its reproducer in defects/, whose README has the reason.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from onnx import helper
+
+import refonnx
+from benchmarks.locating import blamed
+
+
+class Node(NamedTuple):
+    x: list  # the operands as the oracle has them, padded with None
+    y: list  # the oracle's results
+    fed: list[bool]  # whether each operand is a graph input
+    makers: list  # the node that made each operand, or None
+    attributes: dict
+
+    def get(self, name, default=None):
+        value = self.attributes.get(name, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def type(self, index=0):
+        return str(getattr(self.x[index], "dtype", ""))
+
+    def exceeds(self, limit, dtypes="int64 uint64"):
+        """Whether an operand or a result of those types is larger than that."""
+        arrays = (x for x in (*self.x, *self.y) if str(getattr(x, "dtype", None)) in dtypes.split())
+        return any((np.abs(x.astype(float)) > limit).any() for x in arrays)
+
+
+class Defect(NamedTuple):
+    name: str
+    operators: str  # or "*"
+    meets: Callable[[Node], object]
+    reason: str = ""
+    is_fusion: bool = False  # whether it explains a region, and not a culprit
+
+
+def _same_and_dilated(n):
+    return n.get("auto_pad", "").startswith("SAME") and max(n.get("dilations", [1])) > 1
+
+
+def _reduces_nothing(n):
+    return n.get("noop_with_empty_axes") and (n.x[1] is None or not n.x[1].size)
+
+
+def _keeps_aspect(n):
+    return n.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+
+
+def _inexact_scale(n):
+    scales = n.x[2] if n.x[2] is not None else np.empty(0)
+    return scales.size == n.x[0].ndim and (scales * n.x[0].shape % 1).any()
+
+
+def _indices_are_smaller(n):
+    data, indices = (np.delete(x.shape, n.get("axis", 0)) for x in n.x[:2])
+    return (indices < data).any()
+
+
+def _bias_has_its_own_scale(n):
+    if not all(maker and maker.x[1] is not None for maker in n.makers[:3]):
+        return False
+    a, b, bias = (maker.x[1] for maker in n.makers[:3])
+    is_quantised = n.makers[2].type() == "int32" and b.size == bias.size
+    return is_quantised and not np.allclose(a * b, bias, rtol=1e-3, atol=0)
+
+
+POOLS = "MaxPool AveragePool LpPool"
+SUMS = "ReduceSum ReduceL1 ReduceMean ReduceSumSquare"
+DEFECTS = {
+    "onnxruntime": [
+        Defect("gather-strings", "Gather", lambda n: n.type() == "object"),
+        Defect(
+            "batchnorm-overwrites-constant",
+            "BatchNormalization",
+            lambda n: n.get("training_mode") and not all(n.fed[3:5]),
+        ),
+        Defect("pool-same-dilated", POOLS, _same_and_dilated),
+        Defect("pow-int64", "Pow", lambda n: n.exceeds(2**53)),
+        Defect("reducesum-int64", SUMS, lambda n: n.exceeds(2**53)),
+        Defect("col2im-3d", "Col2Im", lambda n: n.x[1].size >= 3 and any(n.get("pads", ()))),
+        Defect(
+            "attention-causal-one-query",
+            "Attention",
+            lambda n: n.get("is_causal") and n.x[4] is not None and n.x[0].shape[-2] == 1,
+        ),
+        Defect(
+            "resize-negative-axis",
+            "Resize",
+            lambda n: min(n.get("axes", [0])) < 0 and _keeps_aspect(n),
+        ),
+        Defect(
+            "resize-crop-ignored",
+            "Resize",
+            lambda n: (
+                n.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+                and n.x[0].shape == n.y[0].shape
+            ),
+        ),
+        Defect(
+            "treeensemble-transform", "TreeEnsemble", lambda n: n.get("post_transform") in (1, 2)
+        ),
+        Defect(
+            "tree-classifier-label",
+            "TreeEnsembleClassifier",
+            lambda n: len(labels := n.get("classlabels_int64s", ())) == 2 and labels != [0, 1],
+        ),
+        Defect(
+            "splittosequence-keepdims",
+            "SplitToSequence",
+            lambda n: n.x[1] is not None and n.get("keepdims") == 0,
+        ),
+        Defect("nonzero-scalar", "NonZero", lambda n: not n.x[0].ndim),
+        Defect("globalmaxpool-infinity", "GlobalMaxPool", lambda n: (n.y[0] == -np.inf).any()),
+        Defect(
+            "qgemm-bias-scale",
+            "Gemm",
+            _bias_has_its_own_scale,
+            "The fusion into QGemm takes the bias's scale to be the product of the other two. "
+            "With `optimization=basic`, and in PyTorch, the result is the oracle's.",
+            is_fusion=True,
+        ),
+    ],
+    "tvm": [
+        Defect(
+            "reducemax-empty",
+            f"ReduceMax ReduceMin ReduceL2 ReduceLogSum ReduceLogSumExp {SUMS}",
+            lambda n: not n.x[0].size,
+        ),
+        Defect("reduceprod-empty", "ReduceProd", lambda n: not n.x[0].size),
+        Defect("reducesumsquare-noop", "ReduceSumSquare", _reduces_nothing),
+        Defect("resize-linear-scale", "Resize", _inexact_scale),
+        Defect("resize-leading-axes", "Resize", lambda n: n.x[0].shape[:2] != n.y[0].shape[:2]),
+        Defect("clip-nan", "Clip", lambda n: (n.x[0] != n.x[0]).any()),
+        Defect("scatterelements-smaller-indices", "ScatterElements", _indices_are_smaller),
+        Defect("averagepool-same-dilated", POOLS, _same_and_dilated),
+        Defect(
+            "maxpool-same-lower",
+            POOLS,
+            lambda n: n.get("auto_pad") == "SAME_LOWER" and max(n.get("strides", [1])) > 1,
+        ),
+        Defect("convtranspose-output-shape", "ConvTranspose", lambda n: n.get("output_shape")),
+        Defect(
+            "nonmaxsuppression-default-threshold", "NonMaxSuppression", lambda n: n.x[3] is None
+        ),
+        Defect("layernormalization-mean", "LayerNormalization", lambda n: len(n.y) > 1),
+        Defect(
+            "castlike-fnuz-zero",
+            "Cast CastLike",
+            lambda n: "fnuz" in n.type() and (n.y[0] == 0).any(),
+        ),
+        Defect("dropout-mask-type", "Dropout", lambda n: len(n.y) > 1),
+        Defect("onehot-type", "OneHot", lambda n: n.type(2) == "float32"),
+        Defect("reducemean-int32-type", "ReduceMean", lambda n: n.type() == "int32"),
+        Defect("splittosequence-one-piece", "SplitToSequence", lambda n: len(n.y[0]) == 1),
+    ],
+    "openvino": [
+        Defect("int64-narrowed", "*", lambda n: n.exceeds(2**31 - 1)),
+        Defect(
+            "maxpool-extra-window",
+            "MaxPool",
+            lambda n: n.get("ceil_mode") and max(n.get("strides", [1])) > 1,
+        ),
+        Defect(
+            "pad-fed-value", "Pad", lambda n: n.fed[2] and n.get("mode", "constant") == "constant"
+        ),
+        Defect("unique-unsorted", "Unique", lambda n: n.get("sorted") == 0),
+        Defect("lstm-peepholes", "LSTM", lambda n: n.x[7] is not None),
+        Defect(
+            "dft-default-axis",
+            "DFT",
+            lambda n: n.x[2] is None and n.get("axis") is None and n.x[0].ndim > 3,
+        ),
+        Defect("lrn-even-size", "LRN", lambda n: n.get("size") % 2 == 0),
+        Defect("reducel1-noop", "ReduceL1", _reduces_nothing),
+        Defect(
+            "lpnormalization-small",
+            "LpNormalization",
+            lambda n: (np.abs(n.x[0]).max(n.get("axis", -1), initial=0) < 0.1).any(),
+        ),
+        Defect("resize-aspect-ratio", "Resize", _keeps_aspect),
+        Defect(
+            "maxpool-storage-order", "MaxPool", lambda n: n.get("storage_order") and len(n.y) > 1
+        ),
+        Defect(
+            "reversesequence-int32", "ReverseSequence", lambda n: n.exceeds(2**24, "int32 int64")
+        ),
+        Defect(
+            "cast-infinity",
+            "Cast CastLike",
+            lambda n: n.y[0].dtype == float and np.isinf(n.y[0]).any(),
+        ),
+        Defect(
+            "empty-initializer",
+            "*",
+            lambda n: (
+                any(
+                    getattr(x, "size", 1) == 0 and not fed
+                    for x, fed in zip(n.x, n.fed, strict=True)
+                )
+                and not n.y[0].size
+            ),
+        ),
+        Defect("selu-zero-gamma", "Selu", lambda n: n.get("gamma") == 0),
+    ],
+    "tract": [
+        Defect("softplus-overflow", "Softplus", lambda n: (np.exp(n.x[0]) == np.inf).any()),
+        Defect("log-softmax-underflow", "LogSoftmax", lambda n: (np.exp(n.y[0]) == 0).any()),
+        Defect("mod-broadcast", "Mod", lambda n: n.x[0].shape != n.y[0].shape),
+        Defect(
+            "cast-int64", "Cast CastLike", lambda n: "float" in n.type() and n.exceeds(2**31 - 1)
+        ),
+        Defect("celu-alpha", "Celu", lambda n: n.get("alpha", 1) != 1),
+        Defect("global-lp-pool-mean", "GlobalLpPool", lambda n: n.x[0].size > n.y[0].size),
+        Defect(
+            "pad-edge-with-value", "Pad", lambda n: n.get("mode") == "edge" and n.x[2] is not None
+        ),
+        Defect("rnn-reverse", "RNN", lambda n: n.get("direction") == "reverse"),
+        Defect("rnn-activations", "RNN", lambda n: set(n.get("activations", ())) - {b"Tanh"}),
+        Defect(
+            "dft-length",
+            "DFT",
+            lambda n: n.x[1] is not None and n.x[0].shape[:-1] != n.y[0].shape[:-1],
+        ),
+        Defect("constant-of-shape-type", "ConstantOfShape", lambda n: n.get("value") is None),
+    ],
+}
+DEFECTS["sound"] = DEFECTS["onnxruntime"]
+
+
+def known_defect(backend, report):
+    """The defect that explains a mismatch, or None. Nodes inside bodies are not looked at."""
+    names, makers = blamed(report), {}
+    for step in refonnx.Session(report.model).trace(report.feeds) if names else ():
+        proto, operands = step.node, [*step.node.input, *[""] * 8]
+        node = Node(
+            [*step.inputs, *[None] * 8],
+            [y for name, y in zip(proto.output, step.outputs, strict=False) if name],
+            [name in report.feeds for name in operands],
+            [makers.get(name) for name in operands],
+            {a.name: helper.get_attribute_value(a) for a in proto.attribute},
+        )
+        makers |= dict.fromkeys(filter(None, proto.output), node)
+        for defect in DEFECTS.get(backend, ()) if proto.output[0] in names else ():
+            fits = {"*", proto.op_type} & set(defect.operators.split())
+            with np.errstate(all="ignore"):
+                if fits and defect.is_fusion == (len(names) > 1) and defect.meets(node):
+                    return defect
+    return None
