@@ -29,8 +29,8 @@ from refonnx.native.library import (
 from refonnx.native.programs import broadcast_layout
 from refonnx.ops.core.checks import require_broadcasts_to
 from refonnx.ops.core.context import CURRENT_RUN, check_deadline, reserve
-from refonnx.ops.numerics.windows import AutoPad, Ints, window_view
-from refonnx.ops.standard.convolution import conv_slides
+from refonnx.ops.numerics.windows import window_view
+from refonnx.ops.standard.convolution import ConvAttributes, conv_slides
 from refonnx.ops.standard.linalg import product_shape
 from refonnx.values.dtypes import FLOAT32, FLOAT64, Array
 from refonnx.values.rounding import widen
@@ -174,21 +174,10 @@ def gemm(a: Array, b: Array, c: Array | None = None, *, transA: int, transB: int
 
 
 @c_kernel("Conv", _TYPES)
-def conv(
-    x: Array,
-    w: Array,
-    b: Array | None = None,
-    *,
-    auto_pad: AutoPad,
-    group: int,
-    dilations: Ints = None,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Result:
+def conv(x: Array, w: Array, b: Array | None = None, **attributes: ConvAttributes) -> Result:
     if _is_small(x, w) or not (x.size and w.size) or (b is not None and b.shape != w.shape[:1]):
         return NotImplemented
-    slides = conv_slides(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
+    slides, group = conv_slides(x, w, **attributes), attributes["group"]
     rank, steps = len(slides), [slide.steps for slide in slides]
     shape = (len(x), len(w), *steps)
     reserve(shape)

@@ -12,16 +12,8 @@ from refonnx.graph.edit import instantiate
 from refonnx.graph.order import in_order
 from refonnx.graph.walk import callee, free_names, index_functions
 from refonnx.ops.core.context import tolerate
-from refonnx.ops.core.registry import (
-    Operator,
-    canonical_domain,
-)
-from refonnx.ops.core.signature import (
-    NOTHING,
-    Signature,
-    TypeKey,
-    type_key,
-)
+from refonnx.ops.core.registry import Operator, canonical_domain
+from refonnx.ops.core.signature import NOTHING, Signature, TypeKey, type_key
 from refonnx.runtime import bindings, functions, validate, violations
 from refonnx.runtime.bind import Site, bind
 from refonnx.runtime.cut import cut

@@ -7,13 +7,7 @@ from onnx import ModelProto, NodeProto
 from refonnx.errors import RefOnnxError, UnsupportedError
 from refonnx.graph.walk import callee, operator_of, through_functions
 from refonnx.ops.core.context import tolerate
-from refonnx.ops.core.registry import (
-    Kernel,
-    Operator,
-    canonical_domain,
-    find,
-    qualified_name,
-)
+from refonnx.ops.core.registry import Kernel, Operator, canonical_domain, find, qualified_name
 from refonnx.ops.core.schemas import signature_of
 from refonnx.ops.core.signature import Signature
 from refonnx.runtime import functions, validate, violations

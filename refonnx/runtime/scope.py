@@ -8,9 +8,7 @@ from onnx import FunctionProto, NodeProto
 
 from refonnx.errors import LimitError
 from refonnx.graph.walk import FunctionKey
-from refonnx.ops.core.registry import (
-    Registry,
-)
+from refonnx.ops.core.registry import Registry
 from refonnx.runtime.limits import MAX_NESTING
 from refonnx.values.external import ExternalData
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-
-from onnx.defs import OpSchema
+from typing import Any
 
 from refonnx.ops.core.facts import Facts
 from refonnx.ops.core.registry import BUILT_IN, Function, Numerics, Operator, register
@@ -19,17 +18,12 @@ KNOWN_OPSETS = {"": 29, ML: 5, PREVIEW: 1, TRAINING: 1, MICROSOFT: 1}
 
 
 def _define(
-    numerics: Numerics,
-    name: str,
-    facts: Facts,
-    *,
-    since: int = 1,
-    domain: str = "",
-    typed_by: str | None = None,
-    reads_bits: bool = False,
-    schema: OpSchema | None = None,
+    numerics: Numerics, name: str, facts: Facts, *, since: int = 1, domain: str = "", **fields: Any
 ) -> Callable[[Function], Function]:
-    """A function serves every version from `since` up to the next function's `since`."""
+    """A function serves every version from `since` up to the next function's `since`.
+
+    `fields` are other fields of `Operator`, such as `typed_by`.
+    """
 
     def decorate(function: Function) -> Function:
         operator = Operator(
@@ -40,10 +34,8 @@ def _define(
             function=function,
             numerics=numerics,
             facts=facts,
-            typed_by=typed_by,
-            reads_bits=reads_bits,
-            schema=schema,
             needs_schema=True,
+            **fields,
         )
         register(operator, BUILT_IN)
         return function

@@ -3,7 +3,7 @@
 import inspect
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
 
 # Keywords that the runtime supplies to a function that names them. They are not attributes.
@@ -19,6 +19,13 @@ SUPPLIED = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
+class PassedTo:
+    """`**rest: Annotated[Any, PassedTo(f)]` asks for the keywords of `f`, and for no others."""
+
+    target: Callable[..., Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Parameters:
     attributes: frozenset[str]
     required: frozenset[str]  # attributes without a default in Python
@@ -28,7 +35,7 @@ class Parameters:
 
 
 def parameters_of(function: Callable[..., Any]) -> Parameters:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = _with_passed_on(function)
     keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
     attributes = [p for p in keywords if p.name not in SUPPLIED]
     return Parameters(
@@ -38,6 +45,17 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
         supplied=frozenset(p.name for p in keywords) & SUPPLIED,
         takes_any_attribute=any(p.kind is p.VAR_KEYWORD for p in parameters),
     )
+
+
+def _with_passed_on(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    own = inspect.signature(function).parameters
+    if is_dataclass(function):  # Each of its fields is an attribute.
+        return [p.replace(kind=p.KEYWORD_ONLY) for p in own.values()]
+    match [mark for p in own.values() for mark in getattr(p.annotation, "__metadata__", ())]:
+        case [PassedTo(target)]:
+            named = [p for p in own.values() if p.kind is not p.VAR_KEYWORD]
+            return named + [p for p in _with_passed_on(target) if p.name not in own]
+    return list(own.values())
 
 
 def _literals(annotation: Any) -> tuple[Any, ...]:

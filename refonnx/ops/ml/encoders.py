@@ -1,14 +1,18 @@
 """Categories to other values, by table."""
 
+from typing import Any
+
 import numpy as np
 
 from refonnx.ops.core.checks import require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import ML, exact
 from refonnx.ops.core.facts import COMPUTES, ELEMENTWISE
-from refonnx.ops.ml.operands import Floats, Ints, Strings, one_of, require_length
+from refonnx.ops.ml.operands import Ints, Strings, one_of, require_length
 from refonnx.ops.numerics.lookup import positions
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, dtype_name, is_float
+
+_TABLE_FORMS = ("floats", "int64s", "strings", "tensor")
 
 
 @exact("CategoryMapper", ELEMENTWISE, domain=ML)
@@ -44,31 +48,16 @@ def label_encoder_1(
 def label_encoder(
     x: Array,
     *,
-    keys_floats: Floats = (),
-    keys_int64s: Ints = (),
-    keys_strings: Strings = (),
-    keys_tensor: Array | None = None,
-    values_floats: Floats = (),
-    values_int64s: Ints = (),
-    values_strings: Strings = (),
-    values_tensor: Array | None = None,
     default_float: float,
     default_int64: int,
     default_string: str,
     default_tensor: Array | None = None,
     version: int,
+    **tables: Any,
 ) -> Array:
-    keys = one_of(
-        keys_floats=keys_floats,
-        keys_int64s=keys_int64s,
-        keys_strings=keys_strings,
-        keys_tensor=keys_tensor,
-    )
-    values = one_of(
-        values_floats=values_floats,
-        values_int64s=values_int64s,
-        values_strings=values_strings,
-        values_tensor=values_tensor,
+    keys, values = (
+        one_of(**{f"{side}_{form}": tables.get(f"{side}_{form}") for form in _TABLE_FORMS})
+        for side in ("keys", "values")
     )
     require_length(len(keys), values=values)
     require(

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import check_deadline, reserve
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.values.dtypes import Array
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
@@ -83,9 +84,10 @@ def with_padding(slide: Slide, total: int, *, extra_at_end: bool) -> Slide:
 def slides_over(
     sizes: Sequence[int],
     kernel: Sequence[int],
-    strides: Ints,
-    dilations: Ints,
-    pads: Ints,
+    *,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Slide]:
@@ -106,6 +108,9 @@ def slides_over(
         require(steps >= 0, "the kernel is larger than the padded input")
         slides.append(Slide(*slide[:-1], steps))
     return slides
+
+
+Window: TypeAlias = Annotated[Any, PassedTo(slides_over)]
 
 
 def window_view(x: Array, slides: Sequence[Slide], fill: float = 0, first: int = 2) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from refonnx.ops.core.checks import integers, require, scalar
 from refonnx.ops.core.context import reserve, tolerate
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import BLENDS, COMPUTES
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.numerics.windows import (
     AutoPad,
     Ints,
     Slide,
+    Window,
     blocks,
     declared_slides,
     overlap_add,
@@ -57,18 +59,11 @@ def _add_bias(y: Array, b: Array | None) -> Array:
 
 
 def conv_slides(
-    x: Array,
-    w: Array,
-    auto_pad: AutoPad,
-    group: int,
-    dilations: Ints,
-    kernel_shape: Ints,
-    pads: Ints,
-    strides: Ints,
+    x: Array, w: Array, *, group: int, kernel_shape: Ints = None, **window: Window
 ) -> list[Slide]:
     """Where the windows fall, once the operands and attributes are known to agree."""
     sizes = spatial_shape(x)
-    slides = slides_over(sizes, _kernel_of(x, w, kernel_shape), strides, dilations, pads, auto_pad)
+    slides = slides_over(sizes, _kernel_of(x, w, kernel_shape), **window)
     require(
         all(s.steps or not s.size for s in slides), "the kernel is larger than the padded input"
     )
@@ -76,20 +71,12 @@ def conv_slides(
     return slides
 
 
+ConvAttributes: TypeAlias = Annotated[Any, PassedTo(conv_slides)]
+
+
 @accumulating("Conv", BLENDS)
-def conv(
-    x: Array,
-    w: Array,
-    b: Array | None = None,
-    *,
-    auto_pad: AutoPad,
-    group: int,
-    dilations: Ints = None,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    slides = conv_slides(x, w, auto_pad, group, dilations, kernel_shape, pads, strides)
+def conv(x: Array, w: Array, b: Array | None = None, **attributes: ConvAttributes) -> Array:
+    slides, group = conv_slides(x, w, **attributes), attributes["group"]
     shape = (len(x), len(w), *(s.steps for s in slides))
     reserve(shape)
     if not w.size or 0 in shape:
@@ -144,29 +131,14 @@ def conv_integer(
     w: Array,
     x_zero_point: Array | None = None,
     w_zero_point: Array | None = None,
-    *,
-    auto_pad: AutoPad,
-    group: int,
-    dilations: Ints = None,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **attributes: ConvAttributes,
 ) -> Array:
     x, w = x.astype(FLOAT64), w.astype(FLOAT64)
     if x_zero_point is not None:
         x -= scalar(x_zero_point, "x_zero_point")
     if w_zero_point is not None:
         w = w - _per_filter(w_zero_point, w, "w_zero_point").reshape(-1, *[1] * (w.ndim - 1))
-    return conv(
-        x,
-        w,
-        auto_pad=auto_pad,
-        group=group,
-        dilations=dilations,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    ).astype(INT64)
+    return conv(x, w, **attributes).astype(INT64)
 
 
 @accumulating("QLinearConv", COMPUTES)
@@ -180,26 +152,9 @@ def qlinear_conv(
     y_scale: Array,
     y_zero_point: Array,
     b: Array | None = None,
-    *,
-    auto_pad: AutoPad,
-    group: int,
-    dilations: Ints = None,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **attributes: ConvAttributes,
 ) -> Array:
-    sums = conv_integer(
-        x,
-        w,
-        x_zero_point,
-        w_zero_point,
-        auto_pad=auto_pad,
-        group=group,
-        dilations=dilations,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
     scale = scalar(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")
     real = _add_bias(sums, b) * scale.reshape(-1, *[1] * (x.ndim - 2))
     return requantize(real / scalar(y_scale, "y_scale"), scalar(y_zero_point, "y_zero_point"))
@@ -289,13 +244,11 @@ def deform_conv(
     *,
     group: int,
     offset_group: int,
-    dilations: Ints = None,
     kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **window: Window,
 ) -> Array:
     sizes, kernel = spatial_shape(x), _kernel_of(x, w, kernel_shape)
-    slides = slides_over(sizes, kernel, strides, dilations, pads)
+    slides = slides_over(sizes, kernel, **window)
     _check_groups(x, w, group)
     batch, channels = x.shape[:2]
     require(
@@ -329,21 +282,13 @@ def deform_conv(
 
 
 @accumulating("Col2Im", BLENDS(steers=(1, 2)))
-def col2im(
-    x: Array,
-    image_shape: Array,
-    block_shape: Array,
-    *,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
+def col2im(x: Array, image_shape: Array, block_shape: Array, **window: Window) -> Array:
     sizes, kernel = integers(image_shape, "image_shape"), integers(block_shape, "block_shape")
     require(x.ndim == 3, "the input must have rank 3")
     require(sizes and min(sizes) >= 0, f"image_shape {sizes} is not the shape of an image")
     require(len(kernel) == len(sizes), "block_shape and image_shape must have the same length")
     require(min(kernel) >= 1, f"block_shape must be at least 1, but is {kernel}")
-    slides = slides_over(sizes, kernel, strides, dilations, pads)
+    slides = slides_over(sizes, kernel, **window)
     steps, taps = [s.steps for s in slides], math.prod(kernel)
     require(x.shape[1] % taps == 0, f"axis 1 of the input must be a multiple of {taps}")
     require(x.shape[2] == math.prod(steps), f"the image holds {math.prod(steps)} blocks")

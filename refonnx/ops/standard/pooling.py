@@ -12,9 +12,9 @@ from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import BLENDS, COMPUTES, MOVES
 from refonnx.ops.numerics.accumulate import mean, without_overflow
 from refonnx.ops.numerics.windows import (
-    AutoPad,
     Ints,
     Slide,
+    Window,
     blocks,
     declared_slides,
     slides_over,
@@ -58,16 +58,12 @@ def max_pool(
     x: Array,
     *,
     output_count: int,
-    auto_pad: AutoPad,
     kernel_shape: Sequence[int],
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
     storage_order: Literal[0, 1] = 0,
-    strides: Ints = None,
+    **window: Window,
 ) -> Array | tuple[Array, Array]:
     sizes = spatial_shape(x)
-    slides = slides_over(sizes, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    slides = slides_over(sizes, kernel_shape, **window)
     shape = _pooled_shape(x, slides)
     if 0 in shape:
         return np.empty(shape, x.dtype), np.empty(shape, INT64)
@@ -95,18 +91,10 @@ def max_pool(
 
 @accumulating("AveragePool", BLENDS)
 def average_pool(
-    x: Array,
-    *,
-    auto_pad: AutoPad,
-    kernel_shape: Sequence[int],
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Array, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **window: Window
 ) -> Array:
     sizes = spatial_shape(x)
-    slides = slides_over(sizes, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    slides = slides_over(sizes, kernel_shape, **window)
     shape = _pooled_shape(x, slides)
     if 0 in shape:
         return np.empty(shape)
@@ -136,19 +124,9 @@ def _lp_norm(x: Array, axes: tuple[int, ...], p: float) -> Array:
 
 
 @accumulating("LpPool", BLENDS)
-def lp_pool(
-    x: Array,
-    *,
-    auto_pad: AutoPad,
-    p: float,
-    kernel_shape: Sequence[int] = (),
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
+def lp_pool(x: Array, *, p: float, kernel_shape: Sequence[int] = (), **window: Window) -> Array:
     sizes = spatial_shape(x)
-    slides = slides_over(sizes, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    slides = slides_over(sizes, kernel_shape, **window)
     shape = _pooled_shape(x, slides)
     if 0 in shape:
         return np.empty(shape)

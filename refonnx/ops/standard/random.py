@@ -23,13 +23,7 @@ def _reserve_draws(shape: tuple[int, ...], dtype: DType) -> None:
 
 @exact("RandomNormal", RANDOM, typed_by="dtype")
 def random_normal(
-    *,
-    shape: tuple[int, ...],
-    dtype: DType,
-    mean: float,
-    scale: float,
-    seed: float | None = None,
-    rng: Generator,
+    *, shape: tuple[int, ...], dtype: DType, mean: float, scale: float, rng: Generator
 ) -> Array:
     _reserve_draws(shape, dtype)
     require(scale >= 0, f"scale must not be negative, but is {scale:g}")
@@ -38,13 +32,7 @@ def random_normal(
 
 @exact("RandomNormalLike", RANDOM(unread=(0,)), typed_by="dtype")
 def random_normal_like(
-    x: Array,
-    *,
-    mean: float,
-    scale: float,
-    dtype: DType | None = None,
-    seed: float | None = None,
-    rng: Generator,
+    x: Array, *, mean: float, scale: float, dtype: DType | None = None, rng: Generator
 ) -> Array:
     dtype = x.dtype if dtype is None else dtype
     return random_normal(shape=x.shape, dtype=dtype, mean=mean, scale=scale, rng=rng)
@@ -52,13 +40,7 @@ def random_normal_like(
 
 @exact("RandomUniform", RANDOM, typed_by="dtype")
 def random_uniform(
-    *,
-    shape: tuple[int, ...],
-    dtype: DType,
-    low: float,
-    high: float,
-    seed: float | None = None,
-    rng: Generator,
+    *, shape: tuple[int, ...], dtype: DType, low: float, high: float, rng: Generator
 ) -> Array:
     _reserve_draws(shape, dtype)
     require(0 <= high - low < np.inf, f"low {low:g} and high {high:g} are not a finite range")
@@ -70,31 +52,21 @@ def random_uniform(
 
 @exact("RandomUniformLike", RANDOM(unread=(0,)), typed_by="dtype")
 def random_uniform_like(
-    x: Array,
-    *,
-    low: float,
-    high: float,
-    dtype: DType | None = None,
-    seed: float | None = None,
-    rng: Generator,
+    x: Array, *, low: float, high: float, dtype: DType | None = None, rng: Generator
 ) -> Array:
     dtype = x.dtype if dtype is None else dtype
     return random_uniform(shape=x.shape, dtype=dtype, low=low, high=high, rng=rng)
 
 
 @exact("Bernoulli", RANDOM, typed_by="dtype")
-def bernoulli(
-    x: Array, *, dtype: DType | None = None, seed: float | None = None, rng: Generator
-) -> Array:
+def bernoulli(x: Array, *, dtype: DType | None = None, rng: Generator) -> Array:
     chance = widen(x)
     require(((chance >= 0) & (chance <= 1)).all(), "a probability is outside [0, 1]")
     return round_to(rng.random(x.shape) < chance, x.dtype if dtype is None else dtype)
 
 
 @exact("Multinomial", RANDOM, typed_by="dtype")
-def multinomial(
-    x: Array, *, dtype: DType, sample_size: int, seed: float | None = None, rng: Generator
-) -> Array:
+def multinomial(x: Array, *, dtype: DType, sample_size: int, rng: Generator) -> Array:
     require(x.ndim == 2 and x.shape[1], "the input must have shape [batch, classes], with a class")
     require(sample_size >= 0, f"sample_size must not be negative, but is {sample_size}")
     reserve((len(x), sample_size))
@@ -125,12 +97,7 @@ def _drop(x: Array, ratio: float, training: bool, rng: Generator) -> tuple[Array
 
 @exact("Dropout", MOVES(computes_if=_trains), since=12)
 def dropout(
-    x: Array,
-    ratio: Array | None = None,
-    training_mode: Array | None = None,
-    *,
-    seed: float | None = None,
-    rng: Generator,
+    x: Array, ratio: Array | None = None, training_mode: Array | None = None, *, rng: Generator
 ) -> tuple[Array, Array]:
     training = training_mode is not None and bool(scalar(training_mode, "training_mode"))
     chance = float(scalar(ratio, "ratio")) if training and ratio is not None else 0.5

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from refonnx.ops.core.checks import require, require_shape
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating
 from refonnx.ops.core.facts import FUSED
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.ops.core.parts import part, scaled
 from refonnx.ops.standard.indexing import require_lengths
 from refonnx.values.dtypes import Array
@@ -68,13 +69,14 @@ class Activation:
 class Layer:
     """The attributes that the three operators share."""
 
-    direction: str
-    hidden_size: int | None
-    layout: int
-    activations: Sequence[str] | None
-    alphas: Sequence[float]
-    betas: Sequence[float]
-    clip: float | None
+    direction: Direction
+    hidden_size: int | None = None
+    layout: Literal[0, 1] = 0
+    activations: Sequence[ActivationName] | None = None
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    clip: float | None = None
+    output_sequence: int = 0  # Whether Y is wanted shows in the node's outputs.
 
     @property
     def directions(self) -> int:
@@ -86,13 +88,16 @@ class Layer:
         require(len(names) == wanted, f"activations must name {wanted} functions, not {len(names)}")
         require(self.clip is None or self.clip >= 0, f"clip must not be negative: {self.clip}")
         # Only an activation that takes an alpha or a beta uses one up.
-        supplies: list[Iterator[float]] = [iter(self.alphas), iter(self.betas)]
+        supplies: list[Iterator[float]] = [iter(self.activation_alpha), iter(self.activation_beta)]
         made = []
         for name in names:
             pairs = zip(supplies, _ACTIVATIONS[name][1], strict=False)
             parameters = [next(supply, float(np.float32(default))) for supply, default in pairs]
             made.append(Activation(name, parameters, self.clip))
         return [made[start : start + count] for start in range(0, wanted, count)]
+
+
+LayerAttributes: TypeAlias = Annotated[Any, PassedTo(Layer)]
 
 
 def _drive(
@@ -166,18 +171,11 @@ def rnn(
     *,
     direction: Direction,
     activations: tuple[ActivationName, ...],
-    activation_alpha: tuple[float, ...] = (),
-    activation_beta: tuple[float, ...] = (),
-    clip: float | None = None,
-    hidden_size: int | None = None,
-    layout: Literal[0, 1] = 0,
-    output_sequence: int = 0,
+    **shared: LayerAttributes,
 ) -> tuple[Array, ...]:
     if direction != "bidirectional" and len(activations) == 2:
         activations = activations[:1]  # The schema's default lists two, whatever the direction.
-    layer = Layer(
-        direction, hidden_size, layout, activations, activation_alpha, activation_beta, clip
-    )
+    layer = Layer(direction, activations=activations, **shared)
     functions = layer.activations_by_direction("Tanh")
 
     def cell_for(index: int, recurrence: Array, bias: Array) -> Cell:
@@ -197,20 +195,12 @@ def gru(
     initial_h: Array | None = None,
     *,
     direction: Direction | Literal["foward"],  # so GRU-1 spells its default
-    activations: tuple[ActivationName, ...] | None = None,
-    activation_alpha: tuple[float, ...] = (),
-    activation_beta: tuple[float, ...] = (),
-    clip: float | None = None,
-    hidden_size: int | None = None,
-    layout: Literal[0, 1] = 0,
     linear_before_reset: int = 0,
-    output_sequence: int = 0,
     version: int,
+    **shared: LayerAttributes,
 ) -> tuple[Array, ...]:
     require(direction != "foward" or version == 1, "direction cannot be 'foward'")
-    layer = Layer(
-        direction, hidden_size, layout, activations, activation_alpha, activation_beta, clip
-    )
+    layer = Layer("forward" if direction == "foward" else direction, **shared)
     functions = layer.activations_by_direction("Sigmoid", "Tanh")
 
     def cell_for(index: int, recurrence: Array, bias: Array) -> Cell:
@@ -233,22 +223,8 @@ def gru(
 
 
 @accumulating("LSTM", FUSED(steers=(4,)))
-def lstm(
-    *operands: Array,
-    direction: Direction,
-    input_forget: int,
-    activations: tuple[ActivationName, ...] | None = None,
-    activation_alpha: tuple[float, ...] = (),
-    activation_beta: tuple[float, ...] = (),
-    clip: float | None = None,
-    hidden_size: int | None = None,
-    layout: Literal[0, 1] = 0,
-    output_sequence: int = 0,
-) -> tuple[Array, ...]:
-    layer = Layer(
-        direction, hidden_size, layout, activations, activation_alpha, activation_beta, clip
-    )
-    return lstm_layer(layer, *operands, input_forget=input_forget)
+def lstm(*operands: Array, input_forget: int, **shared: LayerAttributes) -> tuple[Array, ...]:
+    return lstm_layer(Layer(**shared), *operands, input_forget=input_forget)
 
 
 def lstm_layer(

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from refonnx.ops.core.checks import integers, require
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating
 from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.numerics.windows import blocks, spatial_shape
 from refonnx.values.dtypes import FLOAT64, INT64, STRING, Array, finite_range, is_integer, zeros
@@ -118,22 +119,6 @@ def interpolate(x: Array, weighted_sums: Callable[[Array], Array]) -> Array:
     return np.where(y >= highest, x.dtype.type(highest), np.maximum(y, lowest).astype(x.dtype))
 
 
-@accumulating("GridSample", COMPUTES, since=16)
-def grid_sample_16(
-    x: Array,
-    grid: Array,
-    *,
-    align_corners: int,
-    mode: Literal["bilinear", "nearest", "bicubic"],
-    padding_mode: Padding,
-) -> Array:
-    require(x.ndim == 4, "before opset 20 the input must have rank 4")
-    renamed: Any = mode.removeprefix("bi")
-    return grid_sample(
-        x, grid, align_corners=align_corners, mode=renamed, padding_mode=padding_mode
-    )
-
-
 @accumulating("GridSample", COMPUTES, since=20)
 def grid_sample(
     x: Array,
@@ -163,6 +148,19 @@ def grid_sample(
     inside = np.all([axis.weights[0] for axis in taps], axis=0)[:, None]
     picked = _pick(x, [axis.indices[0] for axis in taps])
     return np.where(inside, picked, zeros((), x.dtype)).reshape(shape)
+
+
+@accumulating("GridSample", COMPUTES, since=16)
+def grid_sample_16(
+    x: Array,
+    grid: Array,
+    *,
+    mode: Literal["bilinear", "nearest", "bicubic"],
+    **rest: Annotated[Any, PassedTo(grid_sample)],
+) -> Array:
+    require(x.ndim == 4, "before opset 20 the input must have rank 4")
+    renamed: Any = mode.removeprefix("bi")
+    return grid_sample(x, grid, mode=renamed, **rest)
 
 
 def _grid_taps(grid: Array, size: int, mode: str, padding: Padding, align_corners: int) -> Taps:

@@ -181,15 +181,8 @@ def _fold(positions: Array, size: int, mode: str) -> Array:
 
 
 @exact("Pad", MOVES(copies=(0, 2)), since=11)
-def pad_11(
-    x: Array,
-    pads: Array,
-    value: Array | None = None,
-    axes: Array | None = None,
-    *,
-    mode: Literal["constant", "reflect", "edge"],
-) -> Array:
-    return pad(x, pads, value, axes, mode=mode)
+def pad_11(*operands: Array, mode: Literal["constant", "reflect", "edge"]) -> Array:
+    return pad(*operands, mode=mode)
 
 
 @exact("Pad", MOVES(copies=(0, 2)), since=2)
