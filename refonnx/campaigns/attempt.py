@@ -39,15 +39,10 @@ class _Repeating:
     def __init__(self, runner: Runner, model: ModelProto, outcome: Outcome) -> None:
         self._runner, self._model, self._outcome = runner, model, outcome
         self.name, self.spec = runner.name, runner.spec
+        self.versions, self.standalone_source = runner.versions, runner.standalone_source
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
         return self._outcome if model is self._model else self._runner.run(model, feeds)
-
-    def versions(self) -> dict[str, str]:
-        return self._runner.versions()
-
-    def standalone_source(self) -> str | None:
-        return self._runner.standalone_source()
 
 
 def attempt(case: SuiteCase, runner: Runner, prober: Prober, command: Sequence[str]) -> Attempt:

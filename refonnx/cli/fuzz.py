@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -133,8 +133,5 @@ def _progress(effort: "Effort") -> Iterator[Callable[["Status"], None]]:
             last_line = status.seconds
             stderr.print(f"{status.seconds:.0f} s: {text}")
 
-    if stderr.is_terminal:
-        with bar:
-            yield watch
-    else:
+    with bar if stderr.is_terminal else nullcontext():
         yield watch

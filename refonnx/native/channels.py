@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refonnx.native.library import FLOAT_TYPES, DeclinedError, Result, c_kernel, ffi, settings
+from refonnx.native.library import FLOAT_TYPES, Result, c_kernel, ffi, settings
 from refonnx.native.rows import map_rows
 from refonnx.values.dtypes import Array
 from refonnx.values.rounding import widen
@@ -24,7 +24,4 @@ def batch_normalization(
     table[0], table[1], table[2] = mean, scale / np.sqrt(var + epsilon), bias
     rows = [ffi.from_buffer("double[]", row) for row in table]
     norm = ffi.new("Norm *", dict(zip(("centres", "inverses", "bias"), rows, strict=True)))
-    try:
-        return map_rows("standardize", x, tuple(range(2, x.ndim)), norm)
-    except DeclinedError:
-        return NotImplemented
+    return map_rows("standardize", x, tuple(range(2, x.ndim)), norm)

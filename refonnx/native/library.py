@@ -9,7 +9,7 @@ from itertools import count, takewhile
 from typing import Any, TypeAlias, TypeVar, cast
 
 from refonnx.ops.core.define import KNOWN_OPSETS
-from refonnx.ops.core.registry import BUILT_IN, Function, kernel
+from refonnx.ops.core.registry import BUILT_IN, DeclinedError, Function, kernel
 from refonnx.values.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, Array, DType
 
 _module = importlib.import_module("refonnx.native._kernels")
@@ -60,10 +60,6 @@ def use_level(name: str) -> None:
 def c_kernel(name: str, dtypes: Iterable[DType], since: int = 1) -> Callable[[Function], Function]:
     until = KNOWN_OPSETS[""]
     return kernel(name, dtypes=dtypes, since=since, until=until, label="C", registry=BUILT_IN)
-
-
-class DeclinedError(Exception):
-    """There is no loop for these types, or no view of this layout."""
 
 
 def function(*parts: str | DType) -> Pointer:

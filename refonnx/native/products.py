@@ -12,7 +12,6 @@ import numpy as np
 from refonnx.native.buffers import allocate
 from refonnx.native.library import (
     HALVES,
-    DeclinedError,
     Layout,
     Pointer,
     Result,
@@ -29,6 +28,7 @@ from refonnx.native.library import (
 from refonnx.native.programs import broadcast_layout
 from refonnx.ops.core.checks import require_broadcasts_to
 from refonnx.ops.core.context import CURRENT_RUN, check_deadline, reserve
+from refonnx.ops.core.registry import DeclinedError
 from refonnx.ops.numerics.windows import window_view
 from refonnx.ops.standard.convolution import ConvAttributes, conv_slides
 from refonnx.ops.standard.linalg import product_shape
@@ -69,10 +69,7 @@ def _multiply(
     layouts = _layout(a), _layout(b), None if bias is None else _layout(bias)
     if (plan := _plan(rank, spatial or 1, threads, *layouts)) is None:
         return NotImplemented
-    try:
-        operands = address(a), address(b), ffi.NULL if bias is None else address(bias)
-    except DeclinedError:
-        return NotImplemented
+    operands = address(a), address(b), ffi.NULL if bias is None else address(bias)
     threads = min(threads, plan.blocks)
     result, target = allocate(shape, a.dtype, size * a.itemsize)
     _held, scratch = allocate((threads * plan.scratch,), np.dtype(np.uint8), threads * plan.scratch)

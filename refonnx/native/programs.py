@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias
 from refonnx.errors import ExecutionError
 from refonnx.native.buffers import allocate
 from refonnx.native.library import (
-    DeclinedError,
     Layout,
     Pointer,
     Result,
@@ -25,6 +24,7 @@ from refonnx.native.library import (
 )
 from refonnx.ops.core.checks import broadcast_shapes
 from refonnx.ops.core.context import CURRENT_RUN
+from refonnx.ops.core.registry import DeclinedError
 from refonnx.values.dtypes import Array, DType
 
 

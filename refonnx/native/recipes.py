@@ -5,8 +5,9 @@ from functools import cache, reduce
 
 import numpy as np
 
-from refonnx.native.library import HALVES, DeclinedError, function
+from refonnx.native.library import HALVES, function
 from refonnx.native.programs import Recipe, Term
+from refonnx.ops.core.registry import DeclinedError
 from refonnx.values.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from refonnx.values.rounding import round_to, widen
 

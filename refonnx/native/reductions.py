@@ -11,7 +11,6 @@ from refonnx.native.buffers import allocate
 from refonnx.native.library import (
     FLOAT_TYPES,
     HALVES,
-    DeclinedError,
     Layout,
     Pointer,
     Result,
@@ -27,6 +26,7 @@ from refonnx.native.library import (
 )
 from refonnx.native.rows import log_sum_exp
 from refonnx.ops.core.context import CURRENT_RUN
+from refonnx.ops.core.registry import DeclinedError
 from refonnx.ops.numerics.accumulate import Axes, squares_are_safe, term_count
 from refonnx.ops.standard.reductions import LOG_NEAR_ZERO, reduction_axes
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, is_float
@@ -135,7 +135,7 @@ def _reduction(name: str, dtypes: Iterable[DType]) -> Callable[[Reducer], Reduce
                 if not (over := reduction_axes(x.ndim, named, noop_with_empty_axes)):
                     return NotImplemented
                 y = reducer(x, over)
-            except (DeclinedError, ExecutionError):
+            except ExecutionError:
                 return NotImplemented
             return y if keepdims else y.squeeze(over)
 
@@ -209,10 +209,7 @@ def _position(name: str, fold_name: str) -> None:
     def kernel(x: Array, *, axis: int, keepdims: int, select_last_index: int = 0) -> Result:
         if x.size < settings.least_cheap or not -x.ndim <= axis < x.ndim:
             return NotImplemented
-        try:
-            y = fold(fold_name, np.flip(x, axis) if select_last_index else x, (axis % x.ndim,))
-        except DeclinedError:
-            return NotImplemented
+        y = fold(fold_name, np.flip(x, axis) if select_last_index else x, (axis % x.ndim,))
         if select_last_index:
             y = x.shape[axis] - 1 - y
         return y if keepdims else y.squeeze(axis)

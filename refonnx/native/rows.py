@@ -9,7 +9,6 @@ from refonnx.native.buffers import allocate
 from refonnx.native.library import (
     FLOAT_TYPES,
     HALVES,
-    DeclinedError,
     Layout,
     Pointer,
     Result,
@@ -24,6 +23,7 @@ from refonnx.native.library import (
     thread_count,
 )
 from refonnx.ops.core.context import CURRENT_RUN
+from refonnx.ops.core.registry import DeclinedError
 from refonnx.ops.numerics.accumulate import Axes, reduced_shape
 from refonnx.values.dtypes import FLOAT64, Array, DType, is_float
 
@@ -89,10 +89,7 @@ def _softmax(name: str, function_name: str) -> None:
         axis %= x.ndim
         # Before version 13, all the axes from `axis` on make one row.
         axes = (axis,) if version >= 13 else tuple(range(axis, x.ndim))
-        try:
-            return map_rows(function_name, x, axes)
-        except DeclinedError:
-            return NotImplemented
+        return map_rows(function_name, x, axes)
 
 
 _softmax("Softmax", "softmax")
@@ -129,13 +126,10 @@ def _normalize(
     if x.size < settings.least_costly or not -x.ndim <= axis < x.ndim:
         return NotImplemented
     axes = tuple(range(axis % x.ndim, x.ndim))
-    try:
-        scale, bias = _as_row(scale, x, axis), None if bias is None else _as_row(bias, x, axis)
-        statistics = [_statistic(x, axes) for _ in range(outputs - 1)]
-        fields: list[Any] = [_doubles(scale), _doubles(bias), epsilon, *map(_doubles, statistics)]
-        y = map_rows(name, x, axes, ffi.new("Norm *", fields))
-    except DeclinedError:
-        return NotImplemented
+    scale, bias = _as_row(scale, x, axis), None if bias is None else _as_row(bias, x, axis)
+    statistics = [_statistic(x, axes) for _ in range(outputs - 1)]
+    fields: list[Any] = [_doubles(scale), _doubles(bias), epsilon, *map(_doubles, statistics)]
+    y = map_rows(name, x, axes, ffi.new("Norm *", fields))
     return (y, *statistics) if statistics else y
 
 

@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from refonnx.errors import ExecutionError, ModelError
 from refonnx.ops.core.context import CURRENT_RUN
-from refonnx.ops.core.registry import Implementation, Kernel, Operator
+from refonnx.ops.core.registry import DeclinedError, Implementation, Kernel, Operator
 from refonnx.ops.core.signature import Signature, TypeKey, type_key
 from refonnx.runtime.execute import Body
 from refonnx.runtime.plan import Call
@@ -71,7 +71,10 @@ def _specialise(
 
     def call(operands: Sequence[Value]) -> tuple[Sequence[Value], str]:
         for kernel, label in kernels:
-            result = kernel(*operands)
+            try:
+                result = kernel(*operands)
+            except DeclinedError:
+                continue
             if result is not NotImplemented and result is not None:
                 served = label
                 break

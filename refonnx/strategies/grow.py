@@ -24,12 +24,8 @@ def generate(options: Options, seed: int) -> Case:
     return draw_case(options, SeededChoices(seed))[0]
 
 
-def generate_labelled(options: Options, seed: int) -> tuple[Case, dict[str, Combination]]:
-    """The case that `generate` gives, and by name what each node is, in subgraphs too."""
-    return draw_case(options, SeededChoices(seed))
-
-
 def draw_case(options: Options, choices: Choices) -> tuple[Case, dict[str, Combination]]:
+    """A case, and by name what each node is, in subgraphs too."""
     leader = choices.weighted(options.leaders)
     opsets = {
         domain: choices.weighted(

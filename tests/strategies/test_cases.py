@@ -19,7 +19,8 @@ from refonnx.differential.open_points import points_at
 from refonnx.ops.core.define import ML
 from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.session import run_with_hook
-from refonnx.strategies.grow import generate, generate_labelled
+from refonnx.strategies.choices import SeededChoices
+from refonnx.strategies.grow import draw_case, generate
 from refonnx.strategies.options import Combination, Options
 from refonnx.values.dtypes import is_float
 from refonnx.values.tensors import decode_tensor
@@ -110,7 +111,7 @@ def test_data_has_the_type_asked_for(dtype):
     options = Options(dtypes=[dtype])
     name = "string" if dtype is str else np.dtype(dtype).name
     for seed in range(20):
-        case, labels = generate_labelled(options, seed)
+        case, labels = draw_case(options, SeededChoices(seed))
         main = [labels[node.name] for node in case.model.graph.node]
         assert {x.dtype for x in main if x.operator not in ("Constant", "Identity")} <= {
             *(name, "int64", "int32", "uint8")  # shapes and codes
@@ -265,7 +266,7 @@ def test_steering_rules_out_and_favours_combinations():
 
     def counts(options):
         return Counter(
-            x for seed in range(60) for x in generate_labelled(options, seed)[1].values()
+            x for seed in range(60) for x in draw_case(options, SeededChoices(seed))[1].values()
         )
 
     before, after = counts(options), counts(options.steered({banned: 0, favourite: 50}))

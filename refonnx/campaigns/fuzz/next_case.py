@@ -17,7 +17,7 @@ from refonnx.campaigns.fuzz.traits import traits_of
 from refonnx.graph.editable import EditableModel
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Odds, SeededChoices
-from refonnx.strategies.grow import draw_case, generate_labelled
+from refonnx.strategies.grow import draw_case
 from refonnx.strategies.options import Combination, Options
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ class CaseSource:
         constant = (0.95 if is_graph else 0.7) if self._knowledge.wants_constants else 0.1
         options.constant_shapes = chance() < constant
         if is_graph:
-            case, labels = generate_labelled(options, seed)
+            case, labels = draw_case(options, SeededChoices(seed))
             return FuzzCase(case, tuple(labels.values()))
         candidates = [_single(options, _Variation(seed, n)) for n in range(CANDIDATES)]
         # With some luck in it, so that plain cases are not starved.

@@ -220,8 +220,10 @@ class _DeadlineRunner:
 
     def __init__(self, settings: CampaignSettings, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
-        self._runner: Any = open_backend(settings.backend, timeout=settings.timeout)
-        self.name, self.spec, self.timeout = self._runner.name, self._runner.spec, settings.timeout
+        runner: Any = open_backend(settings.backend, timeout=settings.timeout)
+        self._runner, self.timeout = runner, settings.timeout
+        self.name, self.spec = runner.name, runner.spec
+        self.versions, self.standalone_source = runner.versions, runner.standalone_source
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
         if (left := self._deadline - time.monotonic()) <= 0:
@@ -234,12 +236,6 @@ class _DeadlineRunner:
         if outcome.status == "timeout" and left < self.timeout:
             raise OutOfTime
         return outcome
-
-    def versions(self) -> dict[str, str]:
-        return self._runner.versions()
-
-    def standalone_source(self) -> str | None:
-        return self._runner.standalone_source()
 
 
 def _own_fault(error: Exception, seed: int, fuzzed: FuzzCase | None) -> OwnFault:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from refonnx.ops.core.facts import Facts
-from refonnx.ops.core.registry import BUILT_IN, Function, Numerics, Operator, register
+from refonnx.ops.core.registry import BUILT_IN, Function, Numerics, Operator, registering
 
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
@@ -24,23 +24,10 @@ def _define(
 
     `fields` are other fields of `Operator`, such as `typed_by`.
     """
-
-    def decorate(function: Function) -> Function:
-        operator = Operator(
-            name=name,
-            domain=domain,
-            since=since,
-            until=KNOWN_OPSETS[domain],
-            function=function,
-            numerics=numerics,
-            facts=facts,
-            needs_schema=True,
-            **fields,
-        )
-        register(operator, BUILT_IN)
-        return function
-
-    return decorate
+    fields |= {"name": name, "domain": domain, "since": since, "until": KNOWN_OPSETS[domain]}
+    return registering(
+        Operator, BUILT_IN, numerics=numerics, facts=facts, needs_schema=True, **fields
+    )
 
 
 exact = partial(_define, "exact")

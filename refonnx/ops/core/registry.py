@@ -58,6 +58,10 @@ class Kernel(Implementation):
     label: str
 
 
+class DeclinedError(Exception):
+    """From deep inside a kernel: there is no loop for these types, or no view of this layout."""
+
+
 class Registry:
     """Operators and kernels for the sessions that are given it, ahead of the global ones."""
 
@@ -73,8 +77,16 @@ BUILT_IN = Registry()
 GLOBAL = Registry()
 
 
-def register(entry: Implementation, registry: Registry) -> None:
-    registry._add(entry)
+def registering(
+    kind: type[Implementation], registry: Registry, **fields: Any
+) -> Callable[[Function], Function]:
+    """A decorator that makes a function an operator or a kernel with these fields."""
+
+    def decorate(function: Function) -> Function:
+        registry._add(kind(function=function, **fields))
+        return function
+
+    return decorate
 
 
 def entries(registry: Registry) -> Iterator[Implementation]:
@@ -151,20 +163,8 @@ def op(
     """
     if numerics not in get_args(Numerics):
         raise ValueError(f"numerics must be one of {get_args(Numerics)}, not {numerics!r}")
-
-    def decorate(function: Function) -> Function:
-        operator = Operator(
-            name=name,
-            domain=canonical_domain(domain),
-            since=since,
-            until=until,
-            function=function,
-            numerics=numerics,
-        )
-        register(operator, registry or GLOBAL)
-        return function
-
-    return decorate
+    serves = {"name": name, "domain": canonical_domain(domain), "since": since, "until": until}
+    return registering(Operator, registry or GLOBAL, numerics=numerics, **serves)
 
 
 def kernel(
@@ -184,21 +184,8 @@ def kernel(
     does not take a value other than the default. Traces and profiles show `label`.
     """
     served = None if dtypes is None else frozenset(map(as_dtype, dtypes))
-
-    def decorate(function: Function) -> Function:
-        entry = Kernel(
-            name=name,
-            domain=canonical_domain(domain),
-            since=since,
-            until=until,
-            function=function,
-            dtypes=served,
-            label=label,
-        )
-        register(entry, registry or GLOBAL)
-        return function
-
-    return decorate
+    serves = {"name": name, "domain": canonical_domain(domain), "since": since, "until": until}
+    return registering(Kernel, registry or GLOBAL, dtypes=served, label=label, **serves)
 
 
 def as_dtype(dtype: Any) -> DType:

@@ -32,16 +32,9 @@ def category_mapper(
 
 
 @exact("LabelEncoder", ELEMENTWISE, domain=ML)
-def label_encoder_1(
-    x: Array, *, classes_strings: Strings = (), default_int64: int, default_string: str
-) -> Array:
-    return category_mapper(
-        x,
-        cats_int64s=tuple(range(len(classes_strings))),
-        cats_strings=classes_strings,
-        default_int64=default_int64,
-        default_string=default_string,
-    )
+def label_encoder_1(x: Array, *, classes_strings: Strings = (), **defaults: Any) -> Array:
+    numbers = tuple(range(len(classes_strings)))
+    return category_mapper(x, cats_int64s=numbers, cats_strings=classes_strings, **defaults)
 
 
 @exact("LabelEncoder", ELEMENTWISE, domain=ML, since=2)

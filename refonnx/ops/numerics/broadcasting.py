@@ -1,14 +1,28 @@
-"""Binary operators that are older than multidirectional broadcasting."""
+"""Operators that are ufuncs, and the broadcasting that came before the multidirectional kind."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from refonnx.ops.core.checks import require, require_broadcasts_to
+import numpy as np
+
+from refonnx.ops.core.checks import broadcast_shape, require, require_broadcasts_to
 from refonnx.ops.core.define import exact
 from refonnx.ops.core.facts import ELEMENTWISE
-from refonnx.values.dtypes import Array
+from refonnx.values.dtypes import Array, DType
 
 Binary: TypeAlias = Callable[[Array, Array], Array]
+
+
+def unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
+    return lambda x: ufunc(x)  # A ufunc has no signature to read.
+
+
+def binary(ufunc: np.ufunc, dtype: DType | None = None) -> Binary:
+    def apply(a: Array, b: Array) -> Array:
+        broadcast_shape(a, b, dtype=dtype)
+        return ufunc(a, b)
+
+    return apply
 
 
 def with_legacy_broadcast(name: str, define: Any = exact) -> Callable[[Binary], Binary]:

@@ -9,27 +9,24 @@ from refonnx.ops.core.checks import broadcast_shape, require, scalar
 from refonnx.ops.core.define import accumulating, elementary, exact
 from refonnx.ops.core.facts import ELEMENTWISE
 from refonnx.ops.numerics.accumulate import without_overflow
-from refonnx.ops.numerics.broadcasting import require_same_shape, with_legacy_broadcast
+from refonnx.ops.numerics.broadcasting import (
+    binary,
+    require_same_shape,
+    unary,
+    with_legacy_broadcast,
+)
 from refonnx.values.dtypes import FLOAT64, INT64, UINT64, Array, is_float
 from refonnx.values.rounding import round_to, widen
 
-
-@with_legacy_broadcast("Add")
-def add(a: Array, b: Array) -> Array:
-    broadcast_shape(a, b)
-    return np.add(a, b)
-
-
-@with_legacy_broadcast("Sub")
-def subtract(a: Array, b: Array) -> Array:
-    broadcast_shape(a, b)
-    return np.subtract(a, b)
-
-
-@with_legacy_broadcast("Mul")
-def multiply(a: Array, b: Array) -> Array:
-    broadcast_shape(a, b)
-    return np.multiply(a, b)
+with_legacy_broadcast("Add")(binary(np.add))
+with_legacy_broadcast("Sub")(binary(np.subtract))
+with_legacy_broadcast("Mul")(binary(np.multiply))
+exact("Neg", ELEMENTWISE)(unary(np.negative))
+exact("Abs", ELEMENTWISE)(unary(np.abs))
+exact("Sqrt", ELEMENTWISE)(unary(np.sqrt))
+exact("Floor", ELEMENTWISE)(unary(np.floor))
+exact("Ceil", ELEMENTWISE)(unary(np.ceil))
+exact("Round", ELEMENTWISE)(unary(np.rint))  # half to even
 
 
 @with_legacy_broadcast("Div")
@@ -75,16 +72,6 @@ def _integer_power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (np.abs(x) != 1), 0, wrapped)
 
 
-@exact("Neg", ELEMENTWISE)
-def negative(x: Array) -> Array:
-    return np.negative(x)
-
-
-@exact("Abs", ELEMENTWISE)
-def absolute(x: Array) -> Array:
-    return np.abs(x)
-
-
 @exact("Sign", ELEMENTWISE)
 def sign(x: Array) -> Array:
     return np.sign(x) + x.dtype.type(0)  # adding 0 turns -0 into +0
@@ -93,26 +80,6 @@ def sign(x: Array) -> Array:
 @exact("Reciprocal", ELEMENTWISE)
 def reciprocal(x: Array) -> Array:
     return np.divide(x.dtype.type(1), x)
-
-
-@exact("Sqrt", ELEMENTWISE)
-def sqrt(x: Array) -> Array:
-    return np.sqrt(x)
-
-
-@exact("Floor", ELEMENTWISE)
-def floor(x: Array) -> Array:
-    return np.floor(x)
-
-
-@exact("Ceil", ELEMENTWISE)
-def ceil(x: Array) -> Array:
-    return np.ceil(x)
-
-
-@exact("Round", ELEMENTWISE)
-def round_half_to_even(x: Array) -> Array:
-    return np.rint(x)
 
 
 def maximum(a: Array, b: Array) -> Array:

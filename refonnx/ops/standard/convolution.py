@@ -96,11 +96,7 @@ def conv(x: Array, w: Array, b: Array | None = None, **attributes: ConvAttribute
 def _filter_windows(filters: Array, windows: Array, rank: int) -> Array:
     """Multiply [group, M, K] filters by windows, which are copied into columns block by block."""
     group, maps, depth = filters.shape
-    kernel, (batch, _), steps = (
-        windows.shape[:rank],
-        windows.shape[rank:][:2],
-        windows.shape[-rank:],
-    )
+    kernel, batch, steps = windows.shape[:rank], windows.shape[rank], windows.shape[-rank:]
     windows = windows.reshape(*kernel, batch, group, -1, *steps)
     # To [N, group, C, *kernel, *steps].
     patches: Any = np.moveaxis(windows, range(rank), range(3, 3 + rank))

@@ -1,6 +1,7 @@
 """Operators that make a tensor from attributes, a shape or a few scalars."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,41 +10,15 @@ from refonnx.ops.core.context import reserve, tolerate
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import ALL, COMPUTES, HOLDS
 from refonnx.ops.standard.shapes import sizes_of
-from refonnx.values.dtypes import (
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    STRING,
-    Array,
-    DType,
-    dtype_name,
-)
+from refonnx.values.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, STRING, Array, DType, dtype_name
+
+# By the attribute that gives one element. Its plural gives a list.
+_ELEMENTS: dict[str, DType] = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
 
 
 @exact("Constant", HOLDS(touches="none"), since=9, typed_by="value")
-def constant(
-    *,
-    value: Array | None = None,
-    sparse_value: Array | None = None,
-    value_float: float | None = None,
-    value_floats: tuple[float, ...] | None = None,
-    value_int: int | None = None,
-    value_ints: tuple[int, ...] | None = None,
-    value_string: str | None = None,
-    value_strings: tuple[str, ...] | None = None,
-) -> Array:
-    forms = (
-        (value, None),
-        (sparse_value, None),
-        (value_float, FLOAT32),
-        (value_floats, FLOAT32),
-        (value_int, INT64),
-        (value_ints, INT64),
-        (value_string, STRING),
-        (value_strings, STRING),
-    )
-    given = [np.asarray(data, dtype) for data, dtype in forms if data is not None]
+def constant(**forms: Any) -> Array:
+    given = [np.asarray(x, _ELEMENTS.get(name.removesuffix("s"))) for name, x in forms.items()]
     require(len(given) == 1, "exactly one of the value attributes must be given")
     return given[0]
 

@@ -1,6 +1,7 @@
 """Running sums and products along an axis."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ def _prefixes(
     identity: int,
     x: Array,
     axis: Array,
+    *,
     exclusive: int,
     reverse: int,
 ) -> Array:
@@ -33,16 +35,12 @@ def _running_sum(x: Array, axis: int) -> Array:
     return without_overflow(lambda x: np.cumsum(x, axis), x)
 
 
-@accumulating("CumSum", BLENDS(steers=(1,)))
-def cum_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
-    return _prefixes(_running_sum, 0, x, axis, exclusive, reverse)
+def _running_product(x: Array, axis: int) -> Array:
+    return running_product(x, axis) if is_float(x.dtype) else np.cumprod(x, axis)
 
 
-@accumulating("CumProd", BLENDS(steers=(1,)))
-def cum_prod(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
-    if is_float(x.dtype):
-        return _prefixes(running_product, 1, x, axis, exclusive, reverse)
-    return _prefixes(np.cumprod, 1, x, axis, exclusive, reverse)
+accumulating("CumSum", BLENDS(steers=(1,)))(partial(_prefixes, _running_sum, 0))
+accumulating("CumProd", BLENDS(steers=(1,)))(partial(_prefixes, _running_product, 1))
 
 
 @accumulating("LogCumSumExp", BLENDS)

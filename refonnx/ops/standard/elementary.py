@@ -7,6 +7,7 @@ import numpy as np
 
 from refonnx.ops.core.define import elementary
 from refonnx.ops.core.facts import ELEMENTWISE
+from refonnx.ops.numerics.broadcasting import unary
 from refonnx.values.dtypes import FLOAT64, Array
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -29,12 +30,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-def _unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
-    return lambda x: ufunc(x)
-
-
 for _name, _ufunc in _UFUNCS.items():
-    elementary(_name, ELEMENTWISE)(_unary(_ufunc))
+    elementary(_name, ELEMENTWISE)(unary(_ufunc))
 
 
 @elementary("Erf", ELEMENTWISE)

@@ -7,40 +7,24 @@ import numpy as np
 from refonnx.ops.core.checks import broadcast_shape
 from refonnx.ops.core.define import exact
 from refonnx.ops.core.facts import ELEMENTWISE
-from refonnx.ops.numerics.broadcasting import Binary, with_legacy_broadcast
-from refonnx.values.dtypes import BOOL, Array, DType
+from refonnx.ops.numerics.broadcasting import binary, unary, with_legacy_broadcast
+from refonnx.values.dtypes import BOOL, Array
 from refonnx.values.rounding import widen
 
-
-def _broadcasting(ufunc: np.ufunc, dtype: DType | None = None) -> Binary:
-    def apply(a: Array, b: Array) -> Array:
-        broadcast_shape(a, b, dtype=dtype)
-        return ufunc(a, b)
-
-    return apply
-
-
-with_legacy_broadcast("And")(_broadcasting(np.logical_and))
-with_legacy_broadcast("Or")(_broadcasting(np.logical_or))
-with_legacy_broadcast("Xor")(_broadcasting(np.logical_xor))
-with_legacy_broadcast("Equal")(_broadcasting(np.equal, BOOL))
-with_legacy_broadcast("Less")(_broadcasting(np.less, BOOL))
-with_legacy_broadcast("Greater")(_broadcasting(np.greater, BOOL))
-exact("LessOrEqual", ELEMENTWISE)(_broadcasting(np.less_equal, BOOL))
-exact("GreaterOrEqual", ELEMENTWISE)(_broadcasting(np.greater_equal, BOOL))
-exact("BitwiseAnd", ELEMENTWISE)(_broadcasting(np.bitwise_and))
-exact("BitwiseOr", ELEMENTWISE)(_broadcasting(np.bitwise_or))
-exact("BitwiseXor", ELEMENTWISE)(_broadcasting(np.bitwise_xor))
-
-
-@exact("Not", ELEMENTWISE)
-def logical_not(x: Array) -> Array:
-    return np.logical_not(x)
-
-
-@exact("BitwiseNot", ELEMENTWISE)
-def bitwise_not(x: Array) -> Array:
-    return np.invert(x)
+with_legacy_broadcast("And")(binary(np.logical_and))
+with_legacy_broadcast("Or")(binary(np.logical_or))
+with_legacy_broadcast("Xor")(binary(np.logical_xor))
+with_legacy_broadcast("Equal")(binary(np.equal, BOOL))
+with_legacy_broadcast("Less")(binary(np.less, BOOL))
+with_legacy_broadcast("Greater")(binary(np.greater, BOOL))
+exact("LessOrEqual", ELEMENTWISE)(binary(np.less_equal, BOOL))
+exact("GreaterOrEqual", ELEMENTWISE)(binary(np.greater_equal, BOOL))
+exact("BitwiseAnd", ELEMENTWISE)(binary(np.bitwise_and))
+exact("BitwiseOr", ELEMENTWISE)(binary(np.bitwise_or))
+exact("BitwiseXor", ELEMENTWISE)(binary(np.bitwise_xor))
+exact("Not", ELEMENTWISE)(unary(np.logical_not))
+exact("BitwiseNot", ELEMENTWISE)(unary(np.invert))
+exact("IsNaN", ELEMENTWISE)(unary(np.isnan))
 
 
 @exact("BitShift", ELEMENTWISE)
@@ -48,11 +32,6 @@ def bit_shift(x: Array, y: Array, *, direction: Literal["LEFT", "RIGHT"]) -> Arr
     """A count that is negative, or the width or more, shifts every bit out, in numpy too."""
     broadcast_shape(x, y)
     return np.left_shift(x, y) if direction == "LEFT" else np.right_shift(x, y)
-
-
-@exact("IsNaN", ELEMENTWISE)
-def is_nan(x: Array) -> Array:
-    return np.isnan(x)
 
 
 @exact("IsInf", ELEMENTWISE)

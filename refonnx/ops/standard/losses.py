@@ -1,13 +1,14 @@
 """Classification losses."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.define import accumulating
 from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.ops.numerics.accumulate import total, unit_scale, without_overflow
 from refonnx.ops.standard.softmax import log_softmax
 from refonnx.values.dtypes import INT64, Array, DType
@@ -50,15 +51,9 @@ def negative_log_likelihood_loss(
 @accumulating("SoftmaxCrossEntropyLoss", COMPUTES(steers=(1,)))
 def softmax_cross_entropy_loss(
     scores: Array,
-    labels: Array,
-    weights: Array | None = None,
-    *,
-    reduction: Reduction,
-    ignore_index: int | None = None,
+    *labelled: Array,
     input_types: Sequence[DType],
+    **rest: Annotated[Any, PassedTo(negative_log_likelihood_loss)],
 ) -> tuple[Array, Array]:
     log_prob = log_softmax(scores, axis=1, input_types=input_types[:1])
-    loss = negative_log_likelihood_loss(
-        log_prob, labels, weights, reduction=reduction, ignore_index=ignore_index
-    )
-    return loss, log_prob
+    return negative_log_likelihood_loss(log_prob, *labelled, **rest), log_prob

@@ -1,5 +1,7 @@
 """Small unsigned codes packed into words, least significant bit first."""
 
+from typing import Annotated, Any, TypeAlias
+
 import numpy as np
 
 from refonnx.errors import ExecutionError
@@ -7,22 +9,35 @@ from refonnx.ops.core.checks import normalize_axis, require, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import exact
 from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.values.dtypes import Array, DType
 
 
+def _grouping(
+    *, bits: int | None = None, radix: int | None = None, group_size: int | None = None
+) -> tuple[int, int, int]:
+    """The radix, the codes in a group, and the bits that a group takes."""
+    if bits is not None and radix is None and group_size is None:
+        require(1 <= bits <= 8, f"bits is {bits}, but must be in [1, 8]")
+        return 2**bits, 1, bits
+    if bits is not None or radix is None or group_size is None:
+        raise ExecutionError("set either bits, or both radix and group_size")
+    require(2 <= radix <= 256, f"radix is {radix}, but must be in [2, 256]")
+    require(
+        0 < group_size < 63 and radix**group_size < 2**63,
+        f"group_size is {group_size}, but must be positive, with radix^group_size below 2^63",
+    )
+    return radix, group_size, (radix**group_size - 1).bit_length()
+
+
+Grouping: TypeAlias = Annotated[Any, PassedTo(_grouping)]
+
+
 @exact("Pack", COMPUTES, typed_by="output_type")
-def pack(
-    x: Array,
-    *,
-    axis: int,
-    output_type: DType | None,
-    bits: int | None = None,
-    radix: int | None = None,
-    group_size: int | None = None,
-) -> Array:
+def pack(x: Array, *, axis: int, output_type: DType | None, **grouping: Grouping) -> Array:
     if output_type is None:
         raise ExecutionError("output_type must be uint8 or uint32")
-    radix, group_size, width = _grouping(bits, radix, group_size)
+    radix, group_size, width = _grouping(**grouping)
     axis = normalize_axis(axis, x.ndim)
     require(int(x.max(initial=0)) < radix, f"a code is outside [0, {radix - 1}]")
     digits = _split(np.moveaxis(x, axis, -1), group_size)
@@ -32,16 +47,8 @@ def pack(
 
 
 @exact("Unpack", COMPUTES(steers=(1,)))
-def unpack(
-    x: Array,
-    count: Array,
-    *,
-    axis: int,
-    bits: int | None = None,
-    radix: int | None = None,
-    group_size: int | None = None,
-) -> Array:
-    radix, group_size, width = _grouping(bits, radix, group_size)
+def unpack(x: Array, count: Array, *, axis: int, **grouping: Grouping) -> Array:
+    radix, group_size, width = _grouping(**grouping)
     axis, length = normalize_axis(axis, x.ndim), int(scalar(count, "count"))
     require(length >= 0, f"count {length} is negative")
     groups, word_bits = -(-length // group_size), 8 * x.itemsize
@@ -55,21 +62,6 @@ def unpack(
     require(int(indices.max(initial=0)) < limit, f"a group index is outside [0, {limit - 1}]")
     digits = _join(indices[..., None] // places % radix)[..., :length]
     return np.moveaxis(digits.astype(np.uint8), -1, axis)
-
-
-def _grouping(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, int, int]:
-    """The radix, the codes in a group, and the bits that a group takes."""
-    if bits is not None and radix is None and group_size is None:
-        require(1 <= bits <= 8, f"bits is {bits}, but must be in [1, 8]")
-        return 2**bits, 1, bits
-    if bits is not None or radix is None or group_size is None:
-        raise ExecutionError("set either bits, or both radix and group_size")
-    require(2 <= radix <= 256, f"radix is {radix}, but must be in [2, 256]")
-    require(
-        0 < group_size < 63 and radix**group_size < 2**63,
-        f"group_size is {group_size}, but must be positive, with radix^group_size below 2^63",
-    )
-    return radix, group_size, (radix**group_size - 1).bit_length()
 
 
 def _place_values(radix: int, group_size: int) -> Array:

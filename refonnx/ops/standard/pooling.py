@@ -26,10 +26,13 @@ from refonnx.values.dtypes import INT64, Array, finite_range, is_float
 _NOWHERE = np.iinfo(INT64).max  # the index of padding: any element comes before it
 
 
-def _pooled_shape(x: Array, slides: Sequence[Slide]) -> tuple[int, ...]:
+def _pooled(
+    x: Array, kernel: Sequence[int], **window: Window
+) -> tuple[list[Slide], tuple[int, ...]]:
+    slides = slides_over(spatial_shape(x), kernel, **window)
     shape = (*x.shape[:2], *(s.steps for s in slides))
     reserve(shape, x.dtype)
-    return shape
+    return slides, shape
 
 
 def _combine_taps(taps: Array, combine: np.ufunc) -> Array:
@@ -62,9 +65,7 @@ def max_pool(
     storage_order: Literal[0, 1] = 0,
     **window: Window,
 ) -> Array | tuple[Array, Array]:
-    sizes = spatial_shape(x)
-    slides = slides_over(sizes, kernel_shape, **window)
-    shape = _pooled_shape(x, slides)
+    slides, shape = _pooled(x, kernel_shape, **window)
     if 0 in shape:
         return np.empty(shape, x.dtype), np.empty(shape, INT64)
     lowest = -math.inf if is_float(x.dtype) else finite_range(x.dtype)[0]
@@ -83,7 +84,7 @@ def max_pool(
             np.minimum(indices, place, out=indices, where=(tap == y) | (tap != tap))
     found = indices != _NOWHERE
     if storage_order:
-        column_major = numbers.reshape(*x.shape[:2], *sizes[::-1])
+        column_major = numbers.reshape(*x.shape[:2], *x.shape[:1:-1])
         column_major = column_major.transpose(0, 1, *range(x.ndim - 1, 1, -1))
         indices[found] = column_major.take(indices[found])
     return y, np.where(found, indices, -1)
@@ -93,9 +94,7 @@ def max_pool(
 def average_pool(
     x: Array, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **window: Window
 ) -> Array:
-    sizes = spatial_shape(x)
-    slides = slides_over(sizes, kernel_shape, **window)
-    shape = _pooled_shape(x, slides)
+    slides, shape = _pooled(x, kernel_shape, **window)
     if 0 in shape:
         return np.empty(shape)
     count = np.ones(())
@@ -125,12 +124,10 @@ def _lp_norm(x: Array, axes: tuple[int, ...], p: float) -> Array:
 
 @accumulating("LpPool", BLENDS)
 def lp_pool(x: Array, *, p: float, kernel_shape: Sequence[int] = (), **window: Window) -> Array:
-    sizes = spatial_shape(x)
-    slides = slides_over(sizes, kernel_shape, **window)
-    shape = _pooled_shape(x, slides)
+    slides, shape = _pooled(x, kernel_shape, **window)
     if 0 in shape:
         return np.empty(shape)
-    return _lp_norm(window_view(x, slides), tuple(range(len(sizes))), p).reshape(shape)
+    return _lp_norm(window_view(x, slides), tuple(range(len(slides))), p).reshape(shape)
 
 
 def _spatial_axes(x: Array) -> tuple[int, ...]:

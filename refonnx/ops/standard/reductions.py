@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -171,21 +172,17 @@ def reduce_min(x: Array, axes: Axes) -> Array:
     return _extreme(x, axes, largest=False)
 
 
-def _position(find: Callable[..., Array], x: Array, axis: int, keepdims: int, last: int) -> Array:
+def _position(
+    find: Callable[..., Array], x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
+) -> Array:
     """Where the extreme is. NaN counts as the extreme, as it does in ReduceMax and ReduceMin."""
     axis = normalize_axis(axis, x.ndim)
     require(x.shape[axis], f"axis {axis} is empty, so it has no extreme")
     x = _comparable(x)
-    if not last:
+    if not select_last_index:
         return find(x, axis, keepdims=bool(keepdims))
     return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims)))
 
 
-@exact("ArgMax", COMPUTES)
-def arg_max(x: Array, *, axis: int, keepdims: int, select_last_index: int = 0) -> Array:
-    return _position(np.argmax, x, axis, keepdims, select_last_index)
-
-
-@exact("ArgMin", COMPUTES)
-def arg_min(x: Array, *, axis: int, keepdims: int, select_last_index: int = 0) -> Array:
-    return _position(np.argmin, x, axis, keepdims, select_last_index)
+arg_max = exact("ArgMax", COMPUTES)(partial(_position, np.argmax))
+exact("ArgMin", COMPUTES)(partial(_position, np.argmin))

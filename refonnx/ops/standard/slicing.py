@@ -16,6 +16,7 @@ from refonnx.values.dtypes import INT64, Array, zeros
 from refonnx.values.rounding import round_to
 
 Integers: TypeAlias = Array | Sequence[int]
+OldPadMode: TypeAlias = Literal["constant", "reflect", "edge"]
 
 
 @exact("Concat", MOVES(copies=ALL))
@@ -181,25 +182,17 @@ def _fold(positions: Array, size: int, mode: str) -> Array:
 
 
 @exact("Pad", MOVES(copies=(0, 2)), since=11)
-def pad_11(*operands: Array, mode: Literal["constant", "reflect", "edge"]) -> Array:
+def pad_11(*operands: Array, mode: OldPadMode) -> Array:
     return pad(*operands, mode=mode)
 
 
 @exact("Pad", MOVES(copies=(0, 2)), since=2)
-def pad_2(
-    x: Array, *, pads: tuple[int, ...], value: float, mode: Literal["constant", "reflect", "edge"]
-) -> Array:
+def pad_2(x: Array, *, pads: tuple[int, ...], value: float, mode: OldPadMode) -> Array:
     return pad(x, pads, round_to(np.array(value), x.dtype), mode=mode)
 
 
 @exact("Pad", MOVES(copies=(0, 2)))
-def pad_1(
-    x: Array,
-    *,
-    paddings: tuple[int, ...],
-    value: float,
-    mode: Literal["constant", "reflect", "edge"],
-) -> Array:
+def pad_1(x: Array, *, paddings: tuple[int, ...], value: float, mode: OldPadMode) -> Array:
     return pad(x, paddings, round_to(np.array(value), x.dtype), mode=mode)
 
 

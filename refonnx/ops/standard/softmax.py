@@ -1,13 +1,15 @@
 """Softmax and its relatives."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import numpy as np
 
 from refonnx.ops.core.checks import normalize_axis
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import BLENDS, COMPUTES
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.ops.numerics import double_double
 from refonnx.ops.numerics.accumulate import log_total_exp
 from refonnx.ops.standard.reductions import arg_max
@@ -65,20 +67,15 @@ def as_rows(x: Array, axis: int, version: int) -> Array:
     return x.reshape(math.prod(x.shape[:split]), math.prod(x.shape[split:]))
 
 
-@accumulating("Softmax", BLENDS)
-def flattened_softmax(
-    x: Array, *, axis: int, version: int, input_types: Sequence[DType] = ()
-) -> Array:
-    return softmax(as_rows(x, axis, version), input_types=input_types).reshape(x.shape)
+def _flattened(function: Callable[..., Array]) -> Callable[..., Array]:
+    def on_rows(
+        x: Array, *, axis: int, version: int, **rest: Annotated[Any, PassedTo(function)]
+    ) -> Array:
+        return function(as_rows(x, axis, version), **rest).reshape(x.shape)
+
+    return on_rows
 
 
-@accumulating("LogSoftmax", BLENDS)
-def flattened_log_softmax(
-    x: Array, *, axis: int, version: int, input_types: Sequence[DType]
-) -> Array:
-    return log_softmax(as_rows(x, axis, version), input_types=input_types).reshape(x.shape)
-
-
-@exact("Hardmax", COMPUTES)
-def flattened_hardmax(x: Array, *, axis: int, version: int) -> Array:
-    return hardmax(as_rows(x, axis, version)).reshape(x.shape)
+accumulating("Softmax", BLENDS)(_flattened(softmax))
+accumulating("LogSoftmax", BLENDS)(_flattened(log_softmax))
+exact("Hardmax", COMPUTES)(_flattened(hardmax))

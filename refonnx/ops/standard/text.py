@@ -104,8 +104,7 @@ def tf_idf_vectorizer(
 ) -> Array:
     require(x.ndim in (1, 2), f"the input must have rank 1 or 2, but has shape {list(x.shape)}")
     require(
-        1 <= min_gram_length <= max_gram_length,
-        "min_gram_length must be from 1 to max_gram_length",
+        1 <= min_gram_length <= max_gram_length, "min_gram_length must be from 1 to max_gram_length"
     )
     require(max_skip_count >= 0, "max_skip_count cannot be negative")
     require(min(ngram_indexes, default=-1) >= 0, "ngram_indexes cannot be empty or negative")

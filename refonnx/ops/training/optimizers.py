@@ -1,13 +1,14 @@
 """The optimisers of ai.onnx.preview.training."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
 from refonnx.ops.core.checks import broadcast_shape, require, scalar
 from refonnx.ops.core.define import TRAINING, accumulating
 from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.parameters import PassedTo
 from refonnx.values.dtypes import Array, DType
 from refonnx.values.rounding import round_to
 
@@ -16,10 +17,12 @@ def _update_each(
     update: Callable[..., tuple[Array, ...]],
     roles: int,
     tensors: Sequence[Array],
-    types: Sequence[DType],
+    *,
+    norm_coefficient: float,
+    input_types: Sequence[DType],
     output_count: int,
 ) -> tuple[Array, ...]:
-    """Apply `update` to each X with its gradient and its state, which are listed role by role.
+    """Apply `update` to each X with its regularised gradient and its state, listed role by role.
 
     Every role but the gradient gets a new value, in the type of the old one.
     """
@@ -31,9 +34,15 @@ def _update_each(
     updated = []
     for index in range(count):
         broadcast_shape(*tensors[index::count])
-        updated.append(update(*tensors[index::count]))
+        x, g, *state = tensors[index::count]
+        updated.append(update(x, norm_coefficient * x + g, *state))
     results = [value for role in zip(*updated, strict=True) for value in role]
-    return tuple(map(round_to, results, [*types[:count], *types[2 * count :]]))
+    return tuple(
+        map(round_to, results, [*input_types[2 : 2 + count], *input_types[2 + 2 * count :]])
+    )
+
+
+Shared: TypeAlias = Annotated[Any, PassedTo(_update_each)]
 
 
 def _root_of_squares(new_h: Array, old: Array, weight: float, g: Array) -> Array:
@@ -52,23 +61,15 @@ def _one_minus_power(base: float, exponent: int) -> Any:
 
 @accumulating("Adagrad", COMPUTES, domain=TRAINING)
 def adagrad(
-    r: Array,
-    t: Array,
-    *tensors: Array,
-    decay_factor: float,
-    epsilon: float,
-    norm_coefficient: float,
-    output_count: int,
-    input_types: Sequence[DType],
+    r: Array, t: Array, *tensors: Array, decay_factor: float, epsilon: float, **shared: Shared
 ) -> tuple[Array, ...]:
     rate = scalar(r, "R") / (1 + scalar(t, "T") * decay_factor)
 
     def update(x: Array, g: Array, h: Array) -> tuple[Array, ...]:
-        g = norm_coefficient * x + g
         new_h = h + g * g
         return x - rate * (g / (_root_of_squares(new_h, h, 1.0, g) + epsilon)), new_h
 
-    return _update_each(update, 3, tensors, input_types[2:], output_count)
+    return _update_each(update, 3, tensors, **shared)
 
 
 @accumulating("Adam", COMPUTES, domain=TRAINING)
@@ -79,23 +80,20 @@ def adam(
     alpha: float,
     beta: float,
     epsilon: float,
-    norm_coefficient: float,
     norm_coefficient_post: float,
-    output_count: int,
-    input_types: Sequence[DType],
+    **shared: Shared,
 ) -> tuple[Array, ...]:
     rate, count = scalar(r, "R"), int(scalar(t, "T"))
     if count > 0:
         rate = rate * np.sqrt(_one_minus_power(beta, count)) / _one_minus_power(alpha, count)
 
     def update(x: Array, g: Array, v: Array, h: Array) -> tuple[Array, ...]:
-        g = norm_coefficient * x + g
         new_v = alpha * v + (1 - alpha) * g
         new_h = beta * h + (1 - beta) * g * g
         step = rate * (new_v / (_root_of_squares(new_h, beta * h, 1 - beta, g) + epsilon))
         return (1 - norm_coefficient_post) * (x - step), new_v, new_h
 
-    return _update_each(update, 4, tensors, input_types[2:], output_count)
+    return _update_each(update, 4, tensors, **shared)
 
 
 @accumulating("Momentum", COMPUTES, domain=TRAINING)
@@ -106,15 +104,12 @@ def momentum(
     alpha: float,
     beta: float,
     mode: Literal["standard", "nesterov"],
-    norm_coefficient: float,
-    output_count: int,
-    input_types: Sequence[DType],
+    **shared: Shared,
 ) -> tuple[Array, ...]:
     rate, weight = scalar(r, "R"), beta if scalar(t, "T") > 0 else 1.0
 
     def update(x: Array, g: Array, v: Array) -> tuple[Array, ...]:
-        g = norm_coefficient * x + g
         new_v = alpha * v + weight * g
         return x - rate * (g + alpha * new_v if mode == "nesterov" else new_v), new_v
 
-    return _update_each(update, 3, tensors, input_types[2:], output_count)
+    return _update_each(update, 3, tensors, **shared)

@@ -68,11 +68,7 @@ def tf_idf_vectorizer(n: NodeBuilder) -> None:
     )
 
 
-@rule(
-    "ImageDecoder",
-    takes=lambda *_: bool(importlib.util.find_spec("PIL")),
-    weight=0.1,
-)
+@rule("ImageDecoder", takes=lambda *_: bool(importlib.util.find_spec("PIL")), weight=0.1)
 def image_decoder(n: NodeBuilder) -> None:
     height, width = draw_size(n.choices, 1, 5), draw_size(n.choices, 1, 5)
     header = np.frombuffer(f"P6\n{width} {height}\n255\n".encode(), np.uint8)

@@ -27,7 +27,7 @@ def image(n: NodeBuilder, values: Limits = ANY, spatial: tuple[int, ...] = (2, 1
 
 
 @dataclass(slots=True)
-class Slide:
+class DrawnWindow:
     """A window along one axis."""
 
     size: int
@@ -50,7 +50,7 @@ class Slide:
         return self.room // self.stride + 1
 
 
-def _slides(n: NodeBuilder, sizes: Dims, *, inside: bool = True) -> list[Slide]:
+def _slides(n: NodeBuilder, sizes: Dims, *, inside: bool = True) -> list[DrawnWindow]:
     """Draw strides, dilations and padding. `inside` keeps a window within the padded image."""
     choices, slides = n.choices, []
     auto_pad = n.attribute("auto_pad", _AUTO_PADS, absent="NOTSET")
@@ -60,7 +60,7 @@ def _slides(n: NodeBuilder, sizes: Dims, *, inside: bool = True) -> list[Slide]:
     for size in sizes:
         stride = choices.pick((1, 2, 2, 3)) if strided else 1
         dilation = choices.pick((1, 2, 2, 3)) if dilated else 1
-        s = Slide(size, choices.pick((1, 2, 2, 3, 3, 4)), stride, dilation)
+        s = DrawnWindow(size, choices.pick((1, 2, 2, 3, 3, 4)), stride, dilation)
         if padded:
             s.before, s.after = (choices.integer(0, s.kernel - 1) for _ in range(2))
         while inside and not same and s.room < 0:
@@ -79,7 +79,7 @@ def _slides(n: NodeBuilder, sizes: Dims, *, inside: bool = True) -> list[Slide]:
     return slides
 
 
-def _kernel(n: NodeBuilder, slides: list[Slide], *, optional: bool = False) -> Dims:
+def _kernel(n: NodeBuilder, slides: list[DrawnWindow], *, optional: bool = False) -> Dims:
     kernel = tuple(s.kernel for s in slides)
     if not optional or n.chance(0.6):
         n.set(kernel_shape=kernel)
@@ -112,7 +112,7 @@ def global_pool(n: NodeBuilder) -> None:
     image(n, n.defined(NOT_NAN) if n.name == "GlobalMaxPool" else ANY)
 
 
-def filters(n: NodeBuilder, shape: Dims, slot: Slot) -> tuple[int, list[Slide]]:
+def filters(n: NodeBuilder, shape: Dims, slot: Slot) -> tuple[int, list[DrawnWindow]]:
     """Give a convolution its weights. Return how many maps it makes, and its windows."""
     slides = _slides(n, shape[2:])
     group = n.attribute("group", divisors(shape[1]))
@@ -155,12 +155,12 @@ def deform_conv(n: NodeBuilder) -> None:
     n.maybe(4, (shape[0], taps, *steps), FINITE)
 
 
-def _reach(s: Slide) -> int:
+def _reach(s: DrawnWindow) -> int:
     """The length of a transposed window's output, before padding is cut from it."""
     return (s.size - 1) * s.stride + s.span
 
 
-def _transposed_slides(n: NodeBuilder, sizes: Dims) -> list[Slide]:
+def _transposed_slides(n: NodeBuilder, sizes: Dims) -> list[DrawnWindow]:
     slides = _slides(n, sizes, inside=False)
     if any(s.before + s.after >= _reach(s) for s in slides):
         n.set(pads=None)
@@ -196,7 +196,7 @@ def max_unpool(n: NodeBuilder) -> None:
     slides = _transposed_slides(n, shape[2:])
     if any(_reach(s) - s.before - s.after < s.size for s in slides):
         n.set(pads=None)
-        slides = [Slide(s.size, s.kernel, s.stride, 1) for s in slides]
+        slides = [DrawnWindow(s.size, s.kernel, s.stride, 1) for s in slides]
     _kernel(n, slides)
     unpooled = (*shape[:2], *(_reach(s) - s.before - s.after for s in slides))
     places, count = math.prod(unpooled), math.prod(shape)
