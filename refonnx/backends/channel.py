@@ -13,7 +13,8 @@ START, KILL = b"s", b"k"
 
 def send(channel: socket.socket, message: Any) -> None:
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    channel.sendall(_LENGTH.pack(len(data)) + data)
+    channel.sendall(_LENGTH.pack(len(data)))
+    channel.sendall(data)
 
 
 def receive(channel: socket.socket) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from refonnx.differential import elements
 from refonnx.differential.comparison import Discrepancy, Element
 from refonnx.differential.executed import as_float64
-from refonnx.differential.judge import SAMPLES
+from refonnx.differential.tensor_pair import SAMPLES
 from refonnx.values.dtypes import Array, Value, is_float
 from refonnx.values.plain import to_plain
 

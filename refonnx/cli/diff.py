@@ -69,8 +69,12 @@ def main(args: argparse.Namespace) -> int:
         backend = args.backend or case.trusted_backend()
         timeout = args.timeout or case.timeout or reproducer.DEFAULT_SECONDS
         runner = open_backend(backend, options=dict(args.option), timeout=timeout)
+    # What was measured of one backend says nothing of another.
+    widened = case.widened if args.backend in (None, case.backend) else frozenset()
     with progress_bar(True) as bar:
-        judged, facts = _judge(args, case, Examiner(runner, settings, progress=bar))
+        judged, facts = _judge(
+            args, case, Examiner(runner, settings, progress=bar, widened=widened)
+        )
         found = Report._of(judged)
         failed = found.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE)
         wanted = bool(args.save) if args.shrink is None else args.shrink

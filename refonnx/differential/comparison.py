@@ -1,6 +1,6 @@
 """What a comparison found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -47,6 +47,31 @@ class Discrepancy:
     wrong: int = 0  # The rest is of values.
     size: int = 0
     worst: tuple[Element, ...] = ()  # the worst first
+    # If no element is wrong on its own: which are wrong together, or "a gain" or "a bias",
+    pattern: str = ""
+    excess: float | None = None  # and by how many times that passes what is allowed
+
+
+@dataclass(frozen=True, slots=True)
+class OutputRow:
+    """The verdict on one output. A figure is None if the backend gave nothing to compare."""
+
+    name: str
+    verdict: Verdict
+    checked: float = 0.0
+    error: float | None = None  # relative RMS
+    allowed: float | None = None  # the same for an error, spread over it, that would be seen
+    max_error: float | None = None  # absolute
+    cosine: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Overflow:
+    """A declared type overflows where a wider one would not, and that changes an output."""
+
+    nodes: tuple[NodeProto, ...]
+    dtype: str
+    followed: str  # the result that the backend gave: declared, wide or neither
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,11 +82,16 @@ class Evidence:
     discrepancy: Discrepancy | None = None
     log: str = ""
     open_points: tuple[str, ...] = ()  # those that masked something
+    rows: list[OutputRow] = field(default_factory=list)  # see `examine.output_rows`
+    overflow: Overflow | None = None
     node_by_node: bool = False  # whether every node was replayed alone, and none failed
     version: int | None = None  # of the culprit's operator
     is_elementwise: bool = False  # whether the culprit is
     operands: Outputs | None = None  # the culprit's, as the oracle computed them
-    alone: "Comparison | None" = None  # the culprit's failure as a model of its own
+    alone: "Comparison | None" = None  # the culprit's or the region's failure as a model of its own
+    region: tuple[NodeProto, ...] = ()  # nodes that fail together, although each passes alone
+    inside: "Comparison | None" = None  # the failure of the culprit's body
+    is_probe: bool = False  # whether `alone` ran on whole numbers, and not on the oracle's values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +107,7 @@ class Comparison:
     _evidence: Evidence
     checked: float = 0.0  # the share of elements that were held to a meaningful tolerance
     culprit: NodeProto | None = None
-    conventions: tuple[str, ...] = ()  # that decide the worst element
+    conventions: tuple[str, ...] = ()  # that decide the failure
     message: str = ""  # the backend's, if it gave no result
 
 

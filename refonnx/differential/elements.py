@@ -8,7 +8,6 @@ import numpy as np
 
 from refonnx.differential.executed import as_float64
 from refonnx.differential.formats import format_of
-from refonnx.differential.tolerance.error_terms import distance
 from refonnx.values.dtypes import FLOAT32, STRING, Array, Value, dtype_name, is_float, is_integer
 from refonnx.values.rounding import round_to
 from refonnx.values.types import describe, describe_shape
@@ -88,6 +87,8 @@ def distances(expected: Array, actual: Array) -> Array:
         return as_float64(np.maximum(*parts))
     if is_float(expected.dtype):
         ours, theirs, f = as_float64(expected), as_float64(actual), format_of(expected.dtype)
+        if not np.isinf(theirs).any():
+            return distance(ours, theirs)
         # For a result at the top of the range, infinity is the next value up.
         topped = np.isinf(theirs) & np.isfinite(ours) & (ours * np.sign(theirs) > f.max / 2)
         return np.where(topped, f.max - np.abs(ours) + f.max * f.unit, distance(ours, theirs))
@@ -97,13 +98,15 @@ def distances(expected: Array, actual: Array) -> Array:
     return np.asarray(np.abs(as_float64(expected) - as_float64(actual)))
 
 
-def spread(expected: Array, variant: Array) -> Array:
-    """`distances` to a run that may have kept float64."""
-    if is_float(expected.dtype) and variant.dtype != expected.dtype:
-        variant = round_to(variant, expected.dtype)
-    return distances(expected, variant)
+def distance(a: Array, b: Array) -> Array:
+    """|a - b|, where NaN equals NaN and is infinitely far from every number."""
+    gap = np.abs(a - b)
+    if np.isfinite(gap).all():
+        return np.asarray(gap)
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, 0.0, np.nan_to_num(gap, nan=np.inf, posinf=np.inf))
 
 
-def zero_signs_differ(expected: Array, actual: Array) -> Array:
-    ours, theirs = as_float64(expected), as_float64(actual)
-    return (ours == 0) & (np.signbit(ours) != np.signbit(theirs))
+def as_declared(x: Array, expected: Array) -> Array:
+    """The result of a run that may have kept float64, in the type that the model declares."""
+    return round_to(x, expected.dtype) if is_float(expected.dtype) else x

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from onnx import ModelProto
 
 from refonnx.backends import Runner
+from refonnx.differential.formats import Arithmetic, FloatFormat, format_of
 from refonnx.differential.settings import Settings
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.session import Session
@@ -28,16 +30,33 @@ class Examiner:
     progress: Progress = no_progress
     # As `judge.tolerances` gives it: how far the runner's own outputs may be off, if it is a model.
     slack: Callable[[], Mapping[str, Any]] = dict
+    widened: frozenset[str] = frozenset()  # see `Arithmetic`; replays on the runner have shown it
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A report may go to another process, and its progress bar stays here."""
         kept = self.runner, self.settings, self.limits, self.replays
-        return type(self), (*kept, no_progress, self.slack)
+        return type(self), (*kept, no_progress, self.slack, self.widened)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Subject:
     examiner: Examiner
     model: ModelProto
     session: Session
     feeds: dict[str, Value]
+    digits: FloatFormat | None = None  # how much of a float64 session's values a backend keeps
+
+    @property
+    def narrow(self) -> FloatFormat | None:
+        """The format that the backend may compute in, if it is coarser than the values' own."""
+        named = self.examiner.settings.narrow
+        return self.digits or (None if named is None else format_of(named))
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.narrow, self.examiner.widened)
+
+    @cached_property
+    def wide_session(self) -> Session:
+        """The model with nothing rounded between nodes, and so with no overflow."""
+        return Session(self.model, precision="float64", limits=self.examiner.limits)

@@ -27,6 +27,21 @@ def as_float64(x: Array) -> Array:
     return round_to(x, FLOAT64)
 
 
+def finite(x: Array) -> Array:
+    """In float64, with 0 for what is not finite: a NaN in a result is no rounding error."""
+    wide = as_float64(x)
+    is_finite = np.isfinite(wide)
+    return wide if is_finite.all() else np.where(is_finite, wide, 0.0)
+
+
+def magnitude(x: Array) -> Array:
+    return np.abs(finite(x))
+
+
+def peak(x: Array | None) -> float:
+    return 0.0 if x is None else float(magnitude(x).max(initial=0.0))
+
+
 class ExecutedNode:
     __slots__ = ("facts", "inputs", "operator", "outputs", "step")
 
@@ -88,7 +103,8 @@ class ExecutedNode:
         assert step.operator is not None
         changed = {**step.attributes, **attributes}
         signature = signature_of(step.operator.domain, step.operator.name, step.version)
-        site = Site(step.outputs, step.operator, (), signature, step.version, changed, (), False)
+        is_wide = any(self.inputs[i].dtype == FLOAT64 for i in self.float_positions())
+        site = Site(step.outputs, step.operator, (), signature, step.version, changed, (), is_wide)
         return bind(site, [None] * len(self.inputs))[0](self.inputs)[0]
 
     def evaluate(self, operands: Sequence[Value], **changed: Any) -> Any:

@@ -1,6 +1,7 @@
 """The sizes of a float type's rounding errors."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from functools import cache
 
 import ml_dtypes
@@ -26,6 +27,14 @@ class FloatFormat:
         """What one operation can lose at the bottom of the range. float32 hardware may flush."""
         return max(self.tiny * self.eps, min(self.tiny, format_of(FLOAT32).tiny))
 
+    @property
+    def is_bounded(self) -> bool:
+        return self == format_of(self.dtype)
+
+    def unbounded(self) -> "FloatFormat":
+        """The same digits, for a backend that does not overflow."""
+        return replace(self, max=sys.float_info.max)
+
     def ulp(self, x: Array) -> Array:
         binade = np.frexp(np.clip(np.abs(x), self.tiny, self.max))[1]
         return np.ldexp(self.eps, binade - 1)
@@ -37,7 +46,24 @@ def format_of(dtype: DType) -> FloatFormat:
     return FloatFormat(dtype, float(info.eps), float(info.smallest_normal), float(info.max))
 
 
-def coarser(dtype: DType, other: DType | None) -> FloatFormat:
+def coarser(f: FloatFormat, other: FloatFormat | None) -> FloatFormat:
     """The format with the larger rounding errors."""
-    formats = [format_of(candidate) for candidate in (dtype, other) if candidate is not None]
-    return max(formats, key=lambda candidate: candidate.eps)
+    return f if other is None or other.eps <= f.eps else other
+
+
+EVERY_OPERATOR = frozenset({"*"})
+
+
+@dataclass(frozen=True, slots=True)
+class Arithmetic:
+    """What is known of how a backend computes."""
+
+    narrow: FloatFormat | None = None  # It may use this, where the model declares a wider type.
+    widened: frozenset[str] = frozenset()  # These operators take 16-bit floats through float32.
+
+    def widens(self, operator: str) -> bool:
+        return operator in self.widened or self.widened >= EVERY_OPERATOR
+
+    def inside(self, operator: str) -> "Arithmetic":
+        """For the parts of a fused operator."""
+        return Arithmetic(self.narrow, EVERY_OPERATOR if self.widens(operator) else frozenset())

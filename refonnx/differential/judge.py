@@ -1,149 +1,102 @@
 """Whether a backend's outputs are ones that a sound backend could give."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from itertools import chain, islice
 
 import numpy as np
 
 from refonnx.differential import elements
-from refonnx.differential.comparison import Discrepancy, Element
+from refonnx.differential.comparison import Discrepancy, OutputRow, Verdict
 from refonnx.differential.examiner import Subject
-from refonnx.differential.executed import is_float_tensor
-from refonnx.differential.formats import FloatFormat, coarser, format_of
-from refonnx.differential.oracle_run import OracleRun, Origin
-from refonnx.differential.settings import Settings
-from refonnx.differential.tolerance import variants
+from refonnx.differential.executed import is_float_tensor, magnitude, peak
+from refonnx.differential.figures import with_figures
+from refonnx.differential.formats import Arithmetic, format_of
+from refonnx.differential.oracle_run import OracleRun
+from refonnx.differential.origins import Ties
+from refonnx.differential.tensor_pair import TensorPair
 from refonnx.differential.tolerance.budgets import allowance
-from refonnx.differential.tolerance.error_terms import magnitude, peak
+from refonnx.differential.tolerance.leeway import Witness
+from refonnx.differential.tolerance.sums import Error
+from refonnx.differential.tolerance.twins import Twin, Twins
 from refonnx.runtime.outputs import Outputs
-from refonnx.runtime.session import session_scope
-from refonnx.values.dtypes import Array, Value
-from refonnx.values.plain import to_plain
+from refonnx.runtime.session import graph_of, session_scope
+from refonnx.values.dtypes import FLOAT32, Array, Value
 
-MARGIN = 4  # An element's tolerance is this multiple of its spread over the variants.
-CHEAP_RUN = 2_000_000  # elements: up to this, a disagreement earns more variants before it stands
-SAMPLES = 8
-
-# In ULPs of an output's scale, by the bytes in the type: a distance that is as good as none, and
-# the widest tolerance that still says something.
-_CLOSE_AND_WIDE = {1: (1, 1), 2: (1, 16), 4: (128, 256), 8: (256, 4096)}
-
-
-@dataclass(frozen=True, slots=True)
-class Judgement:
-    discrepancy: Discrepancy | None
-    total: int = 0  # elements
-    masked: int = 0  # at open points
-    loose: int = 0  # within a tolerance that is too wide to mean much
-
-    @property
-    def checked(self) -> float:
-        return 1 - (self.masked + self.loose) / self.total if self.total else 1.0
+ENOUGH_CHECKED = 0.5  # the share of an output's elements below which it is not called a match
+MEASURING_TWINS = 3  # typical ones, from which `allowed` is a fair figure
+FUSED_SLACK = 0.003  # A fused kernel may keep to 16 bits, although each of its nodes widens alone.
+GROSS = 100  # times its tolerance: no luck with twins would excuse such an error
+NEGLIGIBLE = 2.0**-18  # of the operands: what remains of them when they cancel, or a far tail
 
 
 @dataclass(slots=True)
-class _Pair:
-    """One tensor of one output."""
-
-    position: int
-    path: str
-    expected: Array
-    actual: Array
-    origin: Origin
-    open: Array = field(init=False)
-    distance: Array = field(init=False)
-    allowed: Array = field(init=False)
-
-    def __post_init__(self) -> None:
-        mask = self.origin.mask
-        self.open = np.broadcast_to(mask is not None and mask, self.expected.shape)
-        self.distance = np.where(self.open, 0.0, elements.distances(self.expected, self.actual))
-        self.allowed = np.zeros(self.expected.shape)
-
-    def allow(self, tolerance: Array | float) -> None:
-        self.allowed = np.maximum(self.allowed, tolerance)
+class Judgement:
+    discrepancy: Discrepancy | None
+    rows: list[OutputRow]
+    checked: float = 0.0
+    pairs: list[TensorPair] = field(default_factory=list)
+    free_shapes: list[int] = field(default_factory=list)  # the outputs whose shape may vary
 
     @property
-    def key(self) -> str:
-        return f"output_{self.position}{self.path}"
+    def verdict(self) -> Verdict:
+        if self.discrepancy is not None:
+            return Verdict.MISMATCH
+        undecided = any(row.verdict != Verdict.MATCH for row in self.rows)
+        return Verdict.INCONCLUSIVE if undecided else Verdict.MATCH
 
-    @property
-    def wrong(self) -> Array:
-        return self.distance > self.allowed
 
+def judge(
+    subject: Subject,
+    oracle: OracleRun,
+    actual: Sequence[Value],
+    *,
+    measure: bool = False,
+    exhaust: bool = False,
+) -> Judgement:
+    """Tolerances grow, by ever dearer means, until the outputs pass or the means run out.
 
-def judge(subject: Subject, oracle: OracleRun, actual: Sequence[Value]) -> Judgement:
+    With `measure` they grow until each output's `allowed` is known, and with `exhaust` to the most
+    that any backend would be given.
+    """
     names = oracle.outputs.keys()
     if len(actual) != len(names):
-        ours, theirs = f"{len(names)} outputs", f"{len(actual)} outputs"
-        return Judgement(Discrepancy("", "", "structure", ours, theirs))
-
-    settings, runs = subject.examiner.settings, partial(variants.variants, subject)
+        found = Discrepancy("", "", "structure", f"{len(names)} outputs", f"{len(actual)} outputs")
+        return Judgement(found, [OutputRow(name, Verdict.MISMATCH) for name in names])
+    twins = Twins(subject, oracle.work.elements, overflows=oracle.overflows)
     with session_scope(subject.session):
-        pairs, unshaped = [], 0
-        for position, (ours, origin) in enumerate(zip(oracle.outputs, oracle.origins, strict=True)):
-            theirs = actual[position]
-            found = elements.misfit(ours, theirs)
-            if found and found.kind == "shape" and _shape_may_vary(oracle, position, runs):
-                found = elements.misfit(ours, theirs, shapes=False)
-                unshaped += max(1, sum(x.size for _, x in elements.tensors(ours)))
-            elif not found:
-                pairs += _pairs(position, ours, theirs, origin)
-            if found:
-                how = found.path, found.kind, found.expected, found.actual
-                return Judgement(Discrepancy(names[position], *how))
-        if settings.is_fixed:
-            _fix_tolerances(pairs, settings)
+        pairs: list[TensorPair] = []
+        misfits: dict[int, Discrepancy] = {}
+        free_shapes = []
+        for position, (ours, theirs) in enumerate(zip(oracle.outputs, actual, strict=True)):
+            misfit = elements.misfit(ours, theirs)
+            if not misfit:
+                pairs += _pairs(subject, oracle, position, theirs)
+            is_reshaped = misfit is not None and misfit.kind == "shape"
+            if (is_reshaped or exhaust) and _shape_may_vary(oracle, position, twins):
+                free_shapes.append(position)
+                misfit = elements.misfit(ours, theirs, shapes=False)
+            if misfit:
+                how = misfit.path, misfit.kind, misfit.expected, misfit.actual
+                misfits[position] = Discrepancy(names[position], *how)
+        if subject.examiner.settings.is_fixed:
+            _fix_tolerances(subject, pairs)
         else:
-            _derive_tolerances(pairs, subject, runs, oracle.elements)
-            more = subject.examiner.slack() if any(pair.wrong.any() for pair in pairs) else {}
-            for pair in (pair for pair in pairs if pair.key in more):
-                pair.allowed = pair.allowed + more[pair.key]
-        return _tally(pairs, names, settings, unshaped)
+            _derive_tolerances(subject, oracle, twins, pairs, measure, exhaust)
+        judgement = _tally(subject, oracle, actual, pairs, misfits, measure)
+    judgement.free_shapes = free_shapes
+    return judgement
 
 
-def tolerances(subject: Subject, oracle: OracleRun) -> dict[str, Array]:
-    """The most that `judge` would allow any backend, for each element. Infinite where it is open.
-
-    Keys are `output_N` and the path of a tensor in it. A key that ends in `.any_shape` or
-    `.signed_zeros` is a flag.
-    """
-    settings, runs = subject.examiner.settings, partial(variants.variants, subject)
-    found, pairs = {}, []
-    with session_scope(subject.session):
-        for position, (ours, origin) in enumerate(zip(oracle.outputs, oracle.origins, strict=True)):
-            pairs += _pairs(position, ours, ours, origin)
-            if _shape_may_vary(oracle, position, runs):
-                found[f"output_{position}.any_shape"] = np.array(True)
-        for pair in pairs:  # Nothing passes, so every means is used.
-            pair.distance = np.full(pair.expected.shape, np.inf)
-        if settings.is_fixed:
-            _fix_tolerances(pairs, settings)
-        else:
-            _derive_tolerances(pairs, subject, runs, oracle.elements)
-    for pair in pairs:
-        found[pair.key] = np.where(pair.open, np.inf, pair.allowed)
-        moved = pair.origin.depth == 0 and settings.narrow is None and not settings.is_fixed
-        if moved and is_float_tensor(pair.expected):
-            found[f"{pair.key}.signed_zeros"] = np.array(True)
-    return found
-
-
-def _pairs(position: int, ours: Value, theirs: Value, origin: Origin) -> list[_Pair]:
+def _pairs(subject: Subject, oracle: OracleRun, position: int, theirs: Value) -> list[TensorPair]:
+    ours, origin = oracle.outputs[position], oracle.origins[position]
     theirs = elements.as_tensor(theirs) if isinstance(ours, np.ndarray) else theirs
     both = zip(elements.tensors(ours), elements.tensors(theirs), strict=True)
-    return [
-        _Pair(position, path, expected, actual, origin) for (path, expected), (_, actual) in both
-    ]
+    return [TensorPair(position, path, x, y, origin, subject.narrow) for (path, x), (_, y) in both]
 
 
-Runs = Callable[[range], Iterable[Outputs | None]]
-
-
-def _shape_may_vary(oracle: OracleRun, position: int, runs: Runs) -> bool:
+def _shape_may_vary(oracle: OracleRun, position: int, twins: Twins) -> bool:
     """Because it is open, or because it follows from a near-tie, as NonZero's can."""
     origin, ours = oracle.origins[position], oracle.outputs[position]
     if origin.open_shape or origin.depth < 2:
@@ -152,114 +105,201 @@ def _shape_may_vary(oracle: OracleRun, position: int, runs: Runs) -> bool:
     def shapes(value: Value) -> list[tuple[int, ...]]:
         return [x.shape for _, x in elements.tensors(value)]
 
-    # Two equal elements part only in a run that moves them in opposite directions.
-    seeds = variants.FIRST_SEEDS if oracle.elements > CHEAP_RUN else variants.MORE_SEEDS
-    perturbed = runs(range(seeds))
-    return any(run is None or shapes(run[position]) != shapes(ours) for run in perturbed)
+    runs = (twin.outputs for twin in chain(twins.first(), twins.second(), twins.third()))
+    may_vary = origin.ties > Ties.NONE or oracle.work.is_sized_by_data
+    return may_vary and any(run is None or shapes(run[position]) != shapes(ours) for run in runs)
 
 
-def _fix_tolerances(pairs: list[_Pair], settings: Settings) -> None:
+def _fix_tolerances(subject: Subject, pairs: list[TensorPair]) -> None:
+    settings = subject.examiner.settings
     for pair in (pair for pair in pairs if is_float_tensor(pair.expected)):
         size = magnitude(pair.expected)
         ulps = (settings.ulps or 0) * format_of(pair.expected.dtype).ulp(size)
-        pair.allow((settings.atol or 0) + (settings.rtol or 0) * size + ulps)
+        pair.leeway.admit((settings.atol or 0) + (settings.rtol or 0) * size + ulps)
 
 
-def _derive_tolerances(pairs: list[_Pair], subject: Subject, runs: Runs, cost: int) -> None:
-    """Raise each tolerance, by ever dearer means, until the outputs pass or the means run out."""
-    settings = subject.examiner.settings
-    direct: list[_Pair] = []
-    deep: list[_Pair] = []
+def _derive_tolerances(
+    subject: Subject,
+    oracle: OracleRun,
+    twins: Twins,
+    pairs: list[TensorPair],
+    measure: bool,
+    exhaust: bool,
+) -> None:
+    narrow = subject.narrow
+    direct: list[TensorPair] = []  # made by one node, and so held to its budget
+    deep: list[TensorPair] = []
     for pair in pairs:
-        if settings.narrow is not None and is_float_tensor(pair.expected):
-            pair.allow(_format(pair, settings).ulp(magnitude(pair.expected)))
-        elif pair.origin.depth == 0 and is_float_tensor(pair.expected):
-            flipped = elements.zero_signs_differ(pair.expected, pair.actual) & ~pair.open
-            pair.distance = np.where(flipped & (pair.distance == 0), math.ulp(0.0), pair.distance)
-        if pair.distance.any() and (pair.origin.depth or settings.narrow is not None):
-            alone = pair.origin.maker and settings.narrow is None and not pair.path
-            (direct if alone else deep).append(pair)
+        if pair.leeway.format is not None and narrow is not None:
+            pair.leeway.admit(pair.leeway.format.ulp(magnitude(pair.expected)))
+        elif pair.leeway.format is not None and pair.origin.depth == 0 and not pair.is_same:
+            pair.signs_of_zeros_count()
+        if pair.origin.depth or narrow is not None:
+            is_direct = pair.origin.maker and narrow is None and not pair.path
+            pair.is_measured = False
+            if measure or exhaust or (not pair.is_same and pair.distance.any()):
+                (direct if is_direct else deep).append(pair)
     for pair in direct:
-        assert pair.origin.maker is not None
-        if (budget := allowance(*pair.origin.maker)) is not None:
-            pair.allow(_scaled(budget, settings.scale))
-    if any(pair.wrong.any() for pair in direct) and (
-        run := variants.flushed(subject.session, subject.feeds)
+        _admit_budget(subject, pair)
+    if (exhaust and direct) or _failing(direct):
+        for pair, flushed in _beside(direct, twins.flushed()):
+            if flushed is not None and flushed.shape == pair.expected.shape:
+                pair.leeway.admit(elements.distances(pair.expected, flushed))
+    for pair in (pair for pair in deep if pair.origin.is_rounded and pair.leeway.format):
+        # That much needs no twin.
+        pair.leeway.allow(format_of(pair.expected.dtype).ulp(pair.leeway.values))
+    if subject.examiner.widened and len(graph_of(subject.session).steps) > 1:
+        for pair in (pair for pair in deep if pair.leeway.format is not None):
+            pair.leeway.admit_error(Error(0.0, FUSED_SLACK / 2 * pair.leeway.scale))
+    _admit_twins(twins, deep, measure, exhaust)
+    if failing := _failing(pairs):
+        slack = subject.examiner.slack()
+        for pair in (pair for pair in failing if pair.key in slack):
+            pair.leeway.admit(slack[pair.key])
+    if oracle.work.has_halves and (failing := _failing([*direct, *deep])):
+        _excuse_stalled_sums(failing, twins.stalled())
+    scale = max(subject.examiner.settings.scale, 1)
+    if far := [pair for pair in (*direct, *deep) if pair.far_elements(scale)]:
+        _look_nearer(subject, twins, far)
+
+
+def _admit_budget(subject: Subject, pair: TensorPair) -> None:
+    scale = subject.examiner.settings.scale
+    assert pair.origin.maker is not None
+    if (
+        error := allowance(*pair.origin.maker, Arithmetic(widened=subject.examiner.widened))
+    ) is not None:
+        bound = np.where(np.isinf(error.bound), error.bound, error.bound * scale)
+        pair.leeway.admit_error(Error(bound, error.scatter * scale))
+    pair.is_measured = True
+
+
+def _admit_twins(twins: Twins, pairs: list[TensorPair], measure: bool, exhaust: bool) -> None:
+    wanted = MEASURING_TWINS if measure or not twins.are_cheap else 0
+
+    def is_settled() -> bool:
+        counted = all(pair.leeway.typical_twins >= wanted for pair in pairs)
+        return counted and not (exhaust and pairs) and not _failing(pairs)
+
+    def admit(stage: Iterable[Twin], batch: int) -> bool:
+        remaining = iter(stage)
+        while not (settled := is_settled()):
+            taken = 0
+            for kind, outputs in islice(remaining, batch):
+                taken += 1
+                for pair, tensor in _beside(pairs, outputs):
+                    pair.leeway.admit_twin(kind, tensor)
+                    pair.is_measured = pair.leeway.typical_twins >= MEASURING_TWINS
+            if not taken:
+                break
+        return settled
+
+    if not (admit(twins.first(), 1) or admit(twins.second(), 2)):
+        smooth = (pair for pair in pairs if pair.origin.ties == Ties.NONE)
+        if not any((pair.distance > GROSS * pair.leeway.allowed).mean() > 0.5 for pair in smooth):
+            admit(twins.third(), 4)
+
+
+def _failing(pairs: Iterable[TensorPair]) -> list[TensorPair]:
+    return [pair for pair in pairs if pair.fault() is not None]
+
+
+def _beside(pairs: list[TensorPair], run: Outputs | None) -> list[tuple[TensorPair, Array | None]]:
+    """Each pair with its tensor in another run. None stands for one that has changed its place."""
+    positions = {pair.position for pair in pairs} if run is not None else set()
+    found = {at: dict(elements.tensors(run[at])) for at in positions if run is not None}
+    return [(pair, found[pair.position].get(pair.path)) for pair in pairs if found]
+
+
+def _excuse_stalled_sums(pairs: list[TensorPair], stalled: Outputs | None) -> None:
+    """What a plain loop in the declared type gives is useless, but it breaks no rule."""
+    for pair, tensor in _beside(pairs, stalled):
+        if tensor is not None and tensor.shape == pair.expected.shape:
+            apart, rms = pair.distance_to(tensor), pair.leeway.rms
+            pair.is_excused = math.isfinite(rms(apart)) and rms(apart) < rms(pair.distance) / 4
+
+
+def _look_nearer(subject: Subject, twins: Twins, pairs: list[TensorPair]) -> None:
+    """A result that is far from ours may be near the unrounded one, or near zero."""
+    for pair, tensor in _beside(
+        pairs, twins.unrounded() if any(p.origin.depth > 1 for p in pairs) else None
     ):
-        for pair in direct:
-            pair.allowed = pair.allowed + _spread(pair, run)
-    for seeds in (range(variants.FIRST_SEEDS), range(variants.FIRST_SEEDS, variants.MORE_SEEDS)):
-        if not deep or (seeds.start and (cost > CHEAP_RUN or not any(p.wrong.any() for p in deep))):
-            return
-        for run in runs(seeds):
-            for pair in deep if run is not None else ():
-                pair.allow(MARGIN * _spread(pair, run))
-            # Tolerances only grow, and a close result is checked however wide they would become.
-            if not any((pair.wrong | _is_far(pair, settings)).any() for pair in deep):
-                return
-
-
-def _scaled(budget: Array, scale: float) -> Array:
-    return np.where(np.isinf(budget), budget, budget * scale)
-
-
-def _spread(pair: _Pair, run: Any) -> Array | float:
-    variant = dict(elements.tensors(run[pair.position])).get(pair.path)
-    if variant is None or variant.shape != pair.expected.shape:
-        return math.inf
-    return elements.spread(pair.expected, variant)
-
-
-def _format(pair: _Pair, settings: Settings) -> FloatFormat:
-    return coarser(pair.expected.dtype, settings.narrow)
-
-
-def _yardsticks(pair: _Pair, settings: Settings) -> tuple[Any, Any]:
-    """The distance that is as good as none, and the tolerance that is too wide, per element."""
-    if not is_float_tensor(pair.expected):
-        return 0.0, 1.0
-    f, size = _format(pair, settings), magnitude(pair.expected)
-    largest = size.max(initial=f.tiny)
-    typical = largest * math.sqrt(np.mean((size / largest) ** 2)) if size.size else 0.0
-    unit = f.eps * np.maximum(size, max(typical, f.tiny / f.eps))
-    close, wide = _CLOSE_AND_WIDE[f.dtype.itemsize]
-    widest = wide * unit
-    if pair.origin.maker is not None:
-        # One node's budget stands, also where the result cancels or is a tail, unless it is so
-        # large that it rivals the operands.
-        node = pair.origin.maker[0]
-        operands = [peak(node.inputs[index]) for index in node.float_positions()]
-        widest = np.maximum(widest, np.maximum(size, max([typical, 1.0, *operands])) / 16)
-    return close * unit, widest * max(settings.scale, 1)
-
-
-def _is_far(pair: _Pair, settings: Settings) -> Array:
-    return pair.distance > _yardsticks(pair, settings)[0]
+        if tensor is not None and tensor.shape == pair.expected.shape:
+            unrounded = pair.distance_to(elements.as_declared(tensor, pair.expected))
+            pair.nearest = np.minimum(pair.distance, unrounded)
+    for pair in (pair for pair in pairs if pair.leeway.format is not None):
+        maker = pair.origin.maker
+        operands = maker[0].inputs if maker else subject.feeds.values()
+        least = min((size for x in operands if is_float_tensor(x) and (size := peak(x))), default=1)
+        # Large operands tell what a small result is only next to it: they may be a mask.
+        least = least if maker and pair.expected.itemsize > 2 else min(least, 1)
+        pair.negligible = max(NEGLIGIBLE * least, format_of(FLOAT32).tiny)
 
 
 def _tally(
-    pairs: list[_Pair], names: Sequence[str], settings: Settings, unshaped: int
+    subject: Subject,
+    oracle: OracleRun,
+    actual: Sequence[Value],
+    pairs: list[TensorPair],
+    misfits: dict[int, Discrepancy],
+    measure: bool,
 ) -> Judgement:
-    discrepancy, total, masked, loose = None, unshaped, unshaped, 0
+    settings, names, discrepancies = subject.examiner.settings, oracle.outputs.keys(), dict(misfits)
+    by_output: list[list[TensorPair]] = [[] for _ in names]
+    checked, total = [0] * len(names), [0] * len(names)
     for pair in pairs:
-        total += pair.expected.size
-        masked += int(pair.open.sum())
-        if pair.wrong.any():
-            discrepancy = discrepancy or _discrepancy(pair, names[pair.position])
-        elif pair.distance.any() and not settings.is_fixed:
-            close, wide = _yardsticks(pair, settings)
-            loose += int(((pair.distance > close) & (pair.allowed > wide)).sum())
-    return Judgement(discrepancy, total, masked, loose)
+        at, fault = pair.position, pair.fault()
+        by_output[at].append(pair)
+        if fault is not None and at not in discrepancies:
+            discrepancies[at] = pair.discrepancy(names[at], fault)
+        total[at] += pair.leeway.count if pair.origin.is_padding else pair.expected.size
+        checked[at] += pair.leeway.count
+        if fault is None and not settings.is_fixed:
+            checked[at] -= pair.far_elements(max(settings.scale, 1))
+    for at, ours in enumerate(oracle.outputs):
+        if not by_output[at] and elements.misfit(ours, actual[at]):
+            total[at] = max(1, sum(x.size for _, x in elements.tensors(ours)))
+    overall, rows = sum(checked) / sum(total) if any(total) else 1.0, []
+    for at, own in enumerate(by_output):
+        share = checked[at] / total[at] if total[at] else 1.0
+        is_whole = bool(own) and checked[at] == sum(pair.leeway.count for pair in own)
+        if at in discrepancies:
+            verdict = Verdict.MISMATCH
+        elif share >= ENOUGH_CHECKED or (
+            overall >= ENOUGH_CHECKED and is_whole and all(pair.agrees_where_open() for pair in own)
+        ):
+            verdict = Verdict.MATCH
+        else:
+            verdict = Verdict.INCONCLUSIVE
+        row = OutputRow(names[at], verdict, share)
+        rows.append(with_figures(row, own) if measure or verdict != Verdict.MATCH else row)
+    first = discrepancies[min(misfits or discrepancies)] if discrepancies else None
+    return Judgement(first, rows, overall, pairs)
 
 
-def _discrepancy(pair: _Pair, name: str) -> Discrepancy:
-    wrong = np.flatnonzero(pair.wrong)
-    distance, allowed = pair.distance.ravel()[wrong], pair.allowed.ravel()[wrong]
-    order = np.lexsort((-distance, -(distance / allowed)))[:SAMPLES]
-    worst = []
-    for at in order:
-        index = tuple(map(int, np.unravel_index(wrong[at], pair.expected.shape)))
-        values = to_plain(pair.expected[index]), to_plain(pair.actual[index])
-        worst.append(Element(index, *values, float(distance[at]), float(allowed[at])))
-    size = pair.expected.size
-    return Discrepancy(name, pair.path, "value", wrong=wrong.size, size=size, worst=tuple(worst))
+def tolerances(
+    subject: Subject, oracle: OracleRun, actual: Sequence[Value] | None = None
+) -> dict[str, Array]:
+    """The most that `judge` would allow any backend, for each element. Infinite where it is open.
+
+    Keys are `output_N` and the path of a tensor in it. A key that ends in `.any_shape` or
+    `.signed_zeros` is a flag. Where `actual` fails only as a whole, `.weights`, `.limits` and
+    `.most` hold the `Witness`.
+    """
+    fits = actual is not None and len(actual) == len(oracle.outputs)
+    beside = zip(oracle.outputs, actual if actual and fits else oracle.outputs, strict=True)
+    judged = [ours if elements.misfit(ours, theirs) else theirs for ours, theirs in beside]
+    judgement = judge(subject, oracle, judged, exhaust=True)
+    found = {f"output_{position}.any_shape": np.array(True) for position in judgement.free_shapes}
+    is_derived = subject.narrow is None and not subject.examiner.settings.is_fixed
+    with session_scope(subject.session):
+        for pair in judgement.pairs:
+            found[pair.key] = np.where(pair.counted, pair.leeway.allowed, np.inf)
+            if pair.origin.depth == 0 and is_derived and is_float_tensor(pair.expected):
+                found[f"{pair.key}.signed_zeros"] = np.array(True)
+            if isinstance(witness := pair.fault(), Witness):
+                parts = {"weights": witness.weights, "limits": witness.limits, "most": witness.most}
+                found |= {
+                    f"{pair.key}.{k}": np.asarray(x) for k, x in parts.items() if x is not None
+                }
+    return found

@@ -1,36 +1,26 @@
 """The oracle's run of a model: its outputs, which of their elements are open, and their origin."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from refonnx.differential import masks
 from refonnx.differential.executed import ExecutedNode, is_float_tensor
 from refonnx.differential.fused import run_parts
+from refonnx.differential.masks import Marker
 from refonnx.differential.open_points import points_at
+from refonnx.differential.origins import CLEAN, Origin, Origins, Ties, merged
 from refonnx.differential.tolerance.budgets import budget_for, rounds_inside, working_type
-from refonnx.errors import RefOnnxError
-from refonnx.ops.core.facts import ALL
-from refonnx.runtime.execute import Event
+from refonnx.differential.work import Work
+from refonnx.ops.core.context import CURRENT_RUN
+from refonnx.ops.core.define import MICROSOFT
+from refonnx.runtime.execute import Body, Event
 from refonnx.runtime.outputs import Outputs
+from refonnx.runtime.plan import Step
 from refonnx.runtime.session import Session, graph_of, run_with_hook
-from refonnx.values.dtypes import STRING, Array, Value, finite_range
-from refonnx.values.rounding import round_to
-
-# Open elements: none, all of a value of any kind, or some of a tensor's.
-Mask: TypeAlias = Array | Literal[True] | None
-
-
-@dataclass(slots=True)
-class Origin:
-    mask: Mask = None
-    open_shape: bool = False
-    # How many nodes that touch floats, and do not just move them, lie on the longest path to it.
-    depth: int = 0
-    # The node and output that made it, if that was the only such node.
-    maker: tuple[ExecutedNode, int] | None = None
+from refonnx.values.dtypes import BOOL, Value
 
 
 @dataclass(slots=True)
@@ -39,80 +29,71 @@ class OracleRun:
     origins: list[Origin]
     met: list[str]  # the open points that masked something
     may_refuse: bool  # whether a backend is entitled to an error
-    elements: int  # in all values, as a measure of what one more run costs
+    work: Work
+    overflows: bool = False  # whether a run in float64 gives other results: see `overflow.py`
 
 
 def run_oracle(
     session: Session, feeds: Mapping[str, Value], waived: Collection[str] = ()
 ) -> OracleRun:
-    tracker = _Tracker(set(graph_of(session).steps), waived)
-    outputs = run_with_hook(session, feeds, None, tracker.see)
-    origins = [tracker.origins.get(name, Origin()) for name, _ in outputs.items()]
-    return OracleRun(outputs, origins, list(tracker.met), tracker.may_refuse, tracker.elements)
+    graph = graph_of(session)
+    tracker = _Tracker(set(graph.steps), {info.name: CLEAN for info in graph.outputs}, waived)
+    try:
+        outputs = run_with_hook(session, feeds, None, tracker.see)
+    finally:
+        tracker.origins.clear()
+    origins = [tracker.results[name] for name, _ in outputs.items()]
+    return OracleRun(outputs, origins, list(tracker.met), tracker.may_refuse, tracker.work)
 
 
 @dataclass(slots=True)
 class _Tracker:
-    main_steps: set[Any]
+    main_steps: set[Step]
+    results: dict[str, Origin]
     waived: Collection[str]
-    origins: dict[str, Origin] = field(default_factory=dict)
+    origins: Origins = field(default_factory=Origins)
     met: dict[str, None] = field(default_factory=dict)
     may_refuse: bool = False
-    elements: int = 0
-    # All that has happened inside the subgraphs or the function of the node now running.
+    work: Work = field(default_factory=Work)
+    # All that has happened inside the bodies of the main graph's node that is now running,
     inner: Origin = field(default_factory=Origin)
+    # and in the truth values there, any of which may end a Loop.
+    conditions: Origin = field(default_factory=Origin)
 
     def see(self, event: Event) -> None:
-        node = ExecutedNode(event)
-        self.elements += sum(y.size for y in node.outputs if isinstance(y, np.ndarray))
-        own = self._own_origins(node)
-        computes = not node.only_moves and (_touches_floats(node) or rounds_inside(node))
-        if node.step not in self.main_steps:
-            self.inner.mask = True if any(o.mask is not None for o in own) else self.inner.mask
-            self.inner.open_shape |= any(origin.open_shape for origin in own)
-            self.inner.depth = 2 if computes else self.inner.depth
-            return
-        inner, self.inner = self.inner, Origin()
-        sources = [self.origins.get(name) or Origin() for name in node.step.inputs]
-        open_shape = inner.open_shape or any(source.open_shape for source in sources)
-        for position in node.facts.unread:
-            sources[position : position + 1] = [Origin()]
-        masks, lost_shape = _carried(node, [source.mask for source in sources])
-        self.may_refuse |= lost_shape
-        makers = self._parts(node, own) if node.facts.fused else [node]
-        rounds = computes * (1 if len(makers) == 1 else 2)
-        depth = max((source.depth for source in sources), default=0) + inner.depth + rounds
-        for index, (name, origin) in enumerate(zip(node.step.outputs, own, strict=False)):
-            origin.open_shape |= open_shape or lost_shape
-            whole = origin.open_shape or inner.mask
-            origin.mask = True if whole else _union(origin.mask, masks[index])
-            origin.depth = depth
-            origin.maker = (makers[0], index) if computes and depth == 1 else None
-            if name:
-                self.origins[name] = origin
+        node, is_main = ExecutedNode(event), event.step in self.main_steps
+        self.work.add(node)
+        sources = [self._origin_of(x, is_main) for x in node.inputs]
+        origins = self._own_origins(node)
+        has_body = Body in map(type, node.step.attributes.values())
+        if node.facts.holds and (has_body or not node.operator):
+            self._leave_body(node, sources, origins)
+        else:
+            self._carry(node, [*sources, self.inner] if has_body else sources, origins)
+        outputs = list(node.outputs)
+        for index, (name, y, origin) in enumerate(
+            zip(node.step.outputs, outputs, origins, strict=False)
+        ):
+            if origin.mask is not None or origin.depth or not is_main:
+                if isinstance(y, np.ndarray):  # It may be an operand, whose origin must stay.
+                    y = outputs[index] = y.view()
+                self.origins.record(y, origin, (node.step, index))
+            if is_main and name in self.results:
+                self.results[name] = origin
+            elif not is_main:
+                self.inner = merged((self.inner, origin))
+                if getattr(y, "dtype", None) == BOOL:
+                    self.conditions = merged((self.conditions, origin))
+        event.outputs = outputs
+        if is_main:
+            self.inner = self.conditions = CLEAN
 
-    def _parts(self, node: ExecutedNode, origins: list[Origin]) -> list[ExecutedNode]:
-        """Add what the parts of a fused node leave open. Returns its one part, if it is no more."""
-        parts: list[ExecutedNode] = []
-        opened: list[Origin] = []
-
-        def mark(high: bool, event: Event) -> None:
-            parts[1:] = [part := ExecutedNode(event)]
-            found = self._own_origins(part)
-            opened.extend(origin for origin in found if origin.mask is not None)
-            event.outputs = [
-                _marked(y, o.mask, high) for y, o in zip(part.outputs, found, strict=True)
-            ]
-
-        low = run_parts(node, working_type(node), partial(mark, False))
-        is_alone = len(parts) == 1 and budget_for(node) is None
-        high = run_parts(node, working_type(node), partial(mark, True)) if opened else []
-        for origin, a, b in zip(origins, low, high, strict=False):
-            origin.mask = _union(origin.mask, None if a is None else _fitted(a != b, a))
-            origin.open_shape |= any(each.open_shape for each in opened)
-        pairs = zip(low, parts[0].outputs, strict=False) if is_alone else ()
-        same = all(a is None or np.array_equal(a, b) or opened for a, b in pairs)
-        return parts[:1] if is_alone and same and node.y.shape == parts[0].y.shape else []
+    def _origin_of(self, x: Value, is_main: bool) -> Origin:
+        if (origin := self.origins.of(x)) is not None:
+            return origin
+        # A body can be handed a slice of a computed value. Feeds and constants are read-only.
+        is_slice = not is_main and is_float_tensor(x) and x.flags.writeable
+        return Origin(depth=2) if is_slice else CLEAN
 
     def _own_origins(self, node: ExecutedNode) -> list[Origin]:
         origins = [Origin() for _ in node.outputs]
@@ -122,12 +103,106 @@ class _Tracker:
             found = point.test(node)
             each = found if isinstance(found, tuple) else (found,) * len(origins)
             for origin, opened, value in zip(origins, each, node.outputs, strict=False):
-                if (mask := _fitted(opened, value)) is not None:
+                if (mask := masks.fitted(opened, value)) is not None:
                     self.met[point.name] = None
                     self.may_refuse |= point.allows_refusal
-                    origin.mask = _union(origin.mask, mask)
+                    origin.is_padding = point.kind == "padding" and origin.mask is None
+                    origin.mask = masks.union(origin.mask, mask)
                     origin.open_shape |= point.opens_shape
         return origins
+
+    def _carry(self, node: ExecutedNode, sources: list[Origin], origins: list[Origin]) -> None:
+        """Complete the origins of a plain node's outputs from those of its operands."""
+        before = merged(sources)
+        open_shape = before.open_shape
+        if node.facts.unread:
+            sources = [CLEAN if i in node.facts.unread else x for i, x in enumerate(sources)]
+            before = merged(sources)
+        carried, lost_shape = masks.carried(node, [source.mask for source in sources])
+        self.may_refuse |= lost_shape
+        computes = not node.only_moves and (_touches_floats(node) or rounds_inside(node))
+        parts, maker = list[ExecutedNode](), None if node.facts.fused else node
+        # ONNX's own operators state their open points themselves.
+        if node.facts.fused and node.operator.startswith(MICROSOFT):
+            parts, maker = self._parts(node, origins)
+        depth = before.depth + computes * (1 if maker else 2)
+        ties = before.ties
+        for part in (*parts, node):
+            ties = _ties_after(part, ties, depth > 1)
+        for index, (origin, mask) in enumerate(zip(origins, carried, strict=False)):
+            origin.open_shape |= open_shape or lost_shape
+            origin.is_padding &= mask is None
+            origin.mask = True if origin.open_shape else masks.union(origin.mask, mask)
+            origin.depth, origin.ties = depth, ties
+            origin.is_rounded = depth > 1 and bool((budget := budget_for(node)) and budget.ulps)
+            origin.maker = (maker, index) if maker and computes and depth == 1 else None
+
+    def _parts(
+        self, node: ExecutedNode, origins: list[Origin]
+    ) -> tuple[list[ExecutedNode], ExecutedNode | None]:
+        """Add what the parts of a fused node leave open.
+
+        Returns the last few parts, and the only one if the node is that under another name.
+        """
+        parts: list[ExecutedNode] = []
+        opened: list[Origin] = []
+
+        def look(event: Event) -> None:
+            part = ExecutedNode(event)
+            opened.extend(origin for origin in self._own_origins(part) if origin.mask is not None)
+            parts[:] = [*(_without_values(each) for each in parts[-63:]), part]
+
+        results = run_parts(node, working_type(node), look)
+        if opened:
+            reached = masks.reached(
+                node, lambda mark: run_parts(node, working_type(node), partial(self._mark, mark))
+            )
+            for origin, mask in zip(origins, reached, strict=True):
+                origin.is_padding &= mask is None
+                origin.mask = masks.union(origin.mask, mask)
+                origin.open_shape |= any(each.open_shape for each in opened)
+        if len(parts) != 1 or budget_for(node) is not None:
+            return parts, None
+        pairs = zip(results, parts[0].outputs, strict=False)
+        is_same = all(
+            a is None or (a.shape, a.tobytes()) == (b.shape, b.tobytes()) for a, b in pairs
+        )
+        return parts, parts[0] if is_same else None
+
+    def _mark(self, mark: Marker, event: Event) -> None:
+        opened = self._own_origins(ExecutedNode(event))
+        event.outputs = [mark(y, x.mask) for y, x in zip(event.outputs, opened, strict=True)]
+
+    def _leave_body(self, node: ExecutedNode, sources: list[Origin], origins: list[Origin]) -> None:
+        """What a body returns keeps its origin. What is gathered from many calls has them all."""
+        steering = [source for at, source in enumerate(sources) if at in node.facts.steers]
+        choice = merged([*steering, self.conditions] if node.operator == "Loop" else steering)
+        whole = merged([*sources, self.inner])
+        self.may_refuse |= choice.mask is not None
+        reached: Sequence[masks.Mask] = ()
+        for index, (own, y) in enumerate(zip(origins, node.outputs, strict=True)):
+            known = None if node.operator in ("Scan", "SequenceMap") else self.origins.of(y)
+            if known is None:
+                known = replace(whole, depth=2 * whole.depth)
+                if whole.mask and not (whole.open_shape or choice.mask):
+                    reached = reached or masks.reached(node, partial(self._marked, node, sources))
+                    known.mask = reached[index]
+            origins[index] = origin = replace(known)
+            origin.open_shape |= own.open_shape or choice.mask is not None
+            origin.mask = True if origin.open_shape else masks.union(origin.mask, own.mask)
+            if choice.depth:  # Rounding may choose the other branch, or another number of trips.
+                origin.depth, origin.maker = origin.depth + 2, None
+                origin.ties = max(origin.ties, Ties.LOCAL)
+
+    def _marked(self, node: ExecutedNode, sources: list[Origin], mark: Marker) -> Sequence[Value]:
+        run = CURRENT_RUN.get()
+        run.hook = partial(self._mark, mark)
+        try:
+            return node.step.call(
+                [mark(x, s.mask) for x, s in zip(node.inputs, sources, strict=True)]
+            )[0]
+        finally:
+            run.hook = self.see
 
 
 def _touches_floats(node: ExecutedNode) -> bool:
@@ -135,73 +210,28 @@ def _touches_floats(node: ExecutedNode) -> bool:
     return any(is_float_tensor(value) or isinstance(value, list | dict) for value in values)
 
 
-def _fitted(opened: Any, value: Value) -> Mask:
-    """A test's answer as a mask for `value`."""
-    if opened is None or not np.any(opened):
-        return None
-    if np.ndim(opened) == 0 or not isinstance(value, np.ndarray):
-        return True
-    try:
-        return np.broadcast_to(opened, value.shape)
-    except ValueError:  # It was worked out for another of the node's outputs.
-        return True
+def _without_values(part: ExecutedNode) -> ExecutedNode:
+    """Only the types are still needed, and the scores of an attention are large."""
+    part.inputs, part.outputs = (
+        [None if x is None else np.empty(0, x.dtype) for x in values]
+        for values in (part.inputs, part.outputs)
+    )
+    return part
 
 
-def _marked(x: Value, mask: Mask, high: bool) -> Value:
-    """Two runs, with the open elements marked in two ways, differ wherever those elements reach."""
-    if mask is None:
-        return x
-    lowest, highest = finite_range(x.dtype)
-    mark = highest if high else np.nan if is_float_tensor(x) else lowest
-    return np.where(mask, np.array(mark).astype(x.dtype), x)
+def _ties_after(node: ExecutedNode, ties: Ties, is_rounded: bool) -> Ties:
+    if node.facts.holds or node.facts.copies or node.facts.unread == (0,):
+        return ties
+    if ties == Ties.LOCAL and not node.facts.elementwise and not _takes_steps(node):
+        ties = Ties.SPREAD
+    if _takes_steps(node) and (is_rounded or ((budget := budget_for(node)) and budget.discrete)):
+        mixes = node.facts.blends and not node.facts.fused and ties == Ties.LOCAL
+        return Ties.CASCADE if ties >= Ties.SPREAD or mixes else Ties.LOCAL
+    return ties
 
 
-def _union(a: Mask, b: Mask) -> Mask:
-    if a is None or b is None:
-        return b if a is None else a
-    return True if a is True or b is True else a | b
-
-
-def _carried(node: ExecutedNode, masks: list[Mask]) -> tuple[list[Mask], bool]:
-    """The outputs' masks for those of the operands, and whether the outputs' shapes are open."""
-    count = len(node.outputs)
-    masked = [position for position, mask in enumerate(masks) if mask is not None]
-    if not masked:
-        return [None] * count, False
-    if node.operator == "Where" and masked != [0] and masks[0] is None:
-        return _moved(node, masks, (1, 2)), False
-    pointwise = node.facts.elementwise == ALL and not node.attribute("broadcast")
-    if pointwise or (node.facts.elementwise and masked == [0] and not node.attribute("broadcast")):
-        union: Mask = None
-        for position in masked:
-            union = _union(union, _fitted(masks[position], node.y))
-        return [union], False
-    data = node.copied
-    if all(position in data for position in masked):
-        return _moved(node, masks, data), False
-    steers = bool(data) or any(position in node.facts.steers for position in masked)
-    return [True] * count, steers or node.facts.sized_by_data
-
-
-def _moved(node: ExecutedNode, masks: list[Mask], data: Collection[int]) -> list[Mask]:
-    """Move the masks as the node moves its data: see which elements follow a change to them."""
-    positions = [i for i, x in enumerate(node.inputs) if i in data and x is not None]
-    if not all(isinstance(node.inputs[position], np.ndarray) for position in positions):
-        return [True] * len(node.outputs)
-
-    def run(marked: bool) -> Any:
-        operands = list(node.inputs)
-        for position in positions:
-            x, mask = operands[position], masks[position]
-            flags = np.broadcast_to(marked and mask is not None and mask, x.shape)
-            text = x.dtype == STRING
-            operands[position] = (
-                flags.astype(str).astype(STRING) if text else round_to(flags, x.dtype)
-            )
-        return node.step.call(operands)[0]
-
-    try:
-        pairs = zip(run(False), run(True), node.outputs, strict=True)
-    except RefOnnxError:
-        return [True] * len(node.outputs)
-    return [None if y is None else _fitted(plain != marked, y) for plain, marked, y in pairs]
+def _takes_steps(node: ExecutedNode) -> bool:
+    """Whether it turns real numbers into whole ones, truth values or floats of a few bits."""
+    y = node.y
+    is_coarse = isinstance(y, np.ndarray) and (y.itemsize == 1 or not is_float_tensor(y))
+    return node.facts.jumps or (is_coarse and any(map(is_float_tensor, node.inputs)))

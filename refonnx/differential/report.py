@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-from refonnx.differential.comparison import Comparison
+from refonnx.differential.comparison import Comparison, OutputRow
+from refonnx.differential.examine import output_rows
 from refonnx.differential.output import explain, reproducer
 from refonnx.differential.shrink import shrink
 
@@ -15,6 +16,11 @@ class Report(Comparison):
     @classmethod
     def _of(cls, comparison: Comparison) -> Self:
         return comparison if isinstance(comparison, cls) else cls(**vars(comparison))
+
+    @property
+    def outputs(self) -> list[OutputRow]:
+        """For each output its verdict, its error, what was allowed and the share checked."""
+        return output_rows(self)
 
     def shrink(self) -> "Report":
         """A report whose model and feeds are minimal, and fail in the same way."""

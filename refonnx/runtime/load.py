@@ -1,5 +1,6 @@
 """Models from memory and from files."""
 
+import copy
 import os
 import re
 from collections.abc import Callable
@@ -50,8 +51,7 @@ def load_model(source: ModelSource) -> tuple[ModelProto, ExternalData | None]:
 def self_contained(source: ModelSource) -> ModelProto:
     """Our own copy of a model, with its external data inside, as a backend is given it."""
     loaded, external = load_model(source)
-    model = ModelProto()
-    model.CopyFrom(loaded)
+    model = copy.deepcopy(loaded) if loaded is source else loaded
     if external is None:
         return model
     size = 0

@@ -29,7 +29,7 @@ def _nan_propagates(node: ExecutedNode) -> Any:
     return not has_own_rule and any(nans(x).any() for x in node.inputs) and nans(node.y)
 
 
-@open_point("cast-truncates", "convention", "Cast CastLike")
+@open_point("cast-truncates", "convention", "Cast CastLike", reach=lambda node: 1)
 def _cast_truncates(node: ExecutedNode) -> Any:
     """A fraction cast to an integer is truncated toward zero."""
     return is_float_tensor(node.x) and is_integer_tensor(node.y) and as_float64(node.x) % 1 != 0
@@ -41,7 +41,12 @@ def _integer_wraps(node: ExecutedNode) -> Any:
     return probes.overflows(node)
 
 
-@open_point("integer-truncates", "convention", "ReduceMean Pow Resize Upsample GridSample")
+@open_point(
+    "integer-truncates",
+    "convention",
+    "ReduceMean Pow Resize Upsample GridSample",
+    reach=lambda node: 1,
+)
 def _integer_truncates(node: ExecutedNode) -> Any:
     """An inexact integer mean, power or interpolation is truncated toward zero."""
     if node.operator in ("ReduceMean", "Pow"):
@@ -161,11 +166,19 @@ def _lstm_cell(node: ExecutedNode) -> Any:
     return bool(node.attribute("input_forget")) or node.attribute("clip") is not None
 
 
+def _reach_of_scores(node: ExecutedNode) -> float:
+    """An SVM's rho may be subtracted. Two classes' scores may be made up in any way."""
+    is_plain = node.attribute("post_transform") == "NONE" and not node.attribute("one_class")
+    is_plain = is_plain and node.operator.endswith("Regressor")
+    return 2 * max(map(abs, node.attribute("rho", ())), default=0) if is_plain else np.inf
+
+
 @open_point(
     "classifier-scores",
     "convention",
     """ai.onnx.ml.LinearClassifier ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.SVMClassifier
     ai.onnx.ml.SVMRegressor""",
+    reach=_reach_of_scores,
 )
 def _classifier_scores(node: ExecutedNode) -> Any:
     """A binary classifier's one score s becomes [1 - s, s] or [-s, s], and an SVM adds rho."""

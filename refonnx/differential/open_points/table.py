@@ -24,6 +24,8 @@ class OpenPoint:
     kind: Kind
     rule: str  # what refonnx returns
     test: Test
+    # For a convention, the most by which another choice could move an element, if that is known.
+    reach: Callable[[ExecutedNode], float] | None = None
 
     @property
     def is_convention(self) -> bool:
@@ -47,11 +49,15 @@ def points_at(node: ExecutedNode) -> list[OpenPoint]:
     return [*BY_OPERATOR.get(node.operator, ()), *shared] if node.y is not None else []
 
 
-def open_point(name: str, kind: Kind, operators: str) -> Callable[[Test], Test]:
+def open_point(
+    name: str, kind: Kind, operators: str, reach: Callable[[ExecutedNode], float] | None = None
+) -> Callable[[Test], Test]:
     """Register a test. Its docstring is the rule, as reports and the manual show it."""
 
     def decorate(test: Test) -> Test:
-        point = BY_NAME[name] = OpenPoint(name, kind, " ".join((test.__doc__ or "").split()), test)
+        point = BY_NAME[name] = OpenPoint(
+            name, kind, " ".join((test.__doc__ or "").split()), test, reach
+        )
         for operator in operators.split():
             BY_OPERATOR[operator].append(point)
         return test

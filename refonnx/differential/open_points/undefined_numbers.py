@@ -238,9 +238,12 @@ def _zero_times_infinity(node: ExecutedNode) -> Any:
     return any(infinities(x).any() for x in node.inputs) and nans(node.y)
 
 
-@open_point("zero-alpha", "undefined", "Gemm HardSigmoid")
+@open_point("zero-alpha", "undefined", "Celu Gemm HardSigmoid")
 def _zero_alpha(node: ExecutedNode) -> Any:
-    """An alpha of 0 is multiplied like any other, so a NaN or an infinity gives NaN."""
+    """An alpha of 0 is multiplied like any other, so a NaN or an infinity gives NaN. Celu,
+    whose formula then meets 0 times infinity, keeps an x that is not negative."""
+    if node.operator == "Celu":
+        return node.attribute("alpha") == 0 and ~(node.wide(0) < 0)
     return node.attribute("alpha") == 0 and nans(node.y)
 
 
@@ -277,8 +280,12 @@ def _non_finite_spreads(node: ExecutedNode) -> Any:
         return any(infinities(x).any() for x in node.inputs[1:]) or infinities(node.y)
     if node.operator.endswith("Normalization") or node.operator == "Einsum":
         # NaN reaches the same elements on every route; infinity may or may not turn into it.
+        spoilt = {
+            i: np.where(infinities(node.inputs[i]), np.nan, node.wide(i))
+            for i in node.float_positions()
+        }
         return any(infinities(x).any() for x in node.inputs) and tuple(
-            nans(y) | infinities(y) | infinities(node.x).any() for y in node.outputs
+            map(nans, node.rerun(spoilt))
         )
     return True
 

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto
 
-from refonnx.differential.comparison import Comparison, Discrepancy, Element, Verdict, evidence_of
+from refonnx.differential.comparison import (
+    Comparison,
+    Discrepancy,
+    Element,
+    Overflow,
+    Verdict,
+    evidence_of,
+)
+from refonnx.differential.examine import output_rows
 from refonnx.differential.executed import is_float_tensor
 from refonnx.differential.formats import format_of
 from refonnx.differential.open_points import BY_NAME
@@ -23,12 +31,20 @@ FORMAT = DocumentFormat("refonnx-report", 1)
 SHOWN_VALUES = 8
 SHOWN_OPERANDS = 6
 SHOWN_LINES = 5
+SHOWN_OUTPUTS = 12
 WIDTH = 160
+_FOLLOWED = {"declared": "the one with it", "wide": "the one without it", "neither": "neither"}
 
 
 def decisive(report: Comparison) -> Comparison:
     """The report whose elements tell most: the culprit's own, if it failed alone."""
     return evidence_of(report).alone or report
+
+
+def _inner_culprits(report: Comparison) -> list[Comparison]:
+    """The failures of the culprit's body, of that one's culprit's body, and so on."""
+    inside = evidence_of(report).inside
+    return [inside, *_inner_culprits(inside)] if inside else []
 
 
 def as_document(report: Comparison) -> dict[str, Any]:
@@ -47,20 +63,47 @@ def as_document(report: Comparison) -> dict[str, Any]:
         "conventions": {name: BY_NAME[name].rule for name in report.conventions},
         "discrepancy": evidence.discrepancy and asdict(evidence.discrepancy),
         "culprit": report.culprit and _culprit_document(report, report.culprit),
+        "region": _region_document(report),
+        "probe": evidence.is_probe,
+        "widened": sorted(evidence.examiner.widened),
+        "overflow": evidence.overflow
+        and {
+            "nodes": list(map(_node_document, evidence.overflow.nodes)),
+            "type": evidence.overflow.dtype,
+            "followed": evidence.overflow.followed,
+        },
+        "outputs": list(map(asdict, output_rows(report))),
     }
     return FORMAT.stamp(to_plain(document))
 
 
-def _culprit_document(report: Comparison, node: NodeProto) -> dict[str, Any]:
+def _node_document(node: NodeProto) -> dict[str, Any]:
+    return {"name": node.name, "operator": operator_of(node), "outputs": list(node.output)}
+
+
+def _region_document(report: Comparison) -> dict[str, Any] | None:
+    if not (nodes := evidence_of(report).region):
+        return None
     discrepancy = evidence_of(decisive(report)).discrepancy
     return {
-        "name": node.name,
-        "operator": operator_of(node),
+        "nodes": list(map(_node_document, nodes)),
+        "discrepancy": discrepancy and asdict(discrepancy),
+    }
+
+
+def _culprit_document(report: Comparison, node: NodeProto) -> dict[str, Any]:
+    discrepancy = evidence_of(decisive(report)).discrepancy
+    inside = evidence_of(report).inside
+    return _node_document(node) | {
         "version": evidence_of(report).version,
         "attributes": {attribute.name: _attribute(attribute) for attribute in node.attribute},
-        "outputs": list(node.output),
         "operands": _operands(report, discrepancy),
         "discrepancy": discrepancy and asdict(discrepancy),
+        "inside": inside
+        and {
+            "culprit": inside.culprit and _culprit_document(inside, inside.culprit),
+            "region": _region_document(inside),
+        },
     }
 
 
@@ -111,10 +154,12 @@ def as_text(report: Comparison) -> str:
         rows.append(("culprit", f"{operator}, {node_label(node)}"))
         operands = _operands(report, evidence_of(decisive(report)).discrepancy)
         rows += [("operand", _operand_text(facts)) for facts in operands[:SHOWN_OPERANDS]]
-    elif evidence.node_by_node and report.verdict != Verdict.MATCH:
-        rows.append(
-            ("culprit", "the graph: every node passes alone, so suspect a fusion or folding")
-        )
+        rows += [("in its body", _place(inside)) for inside in _inner_culprits(report)]
+    elif evidence.node_by_node:
+        rows.append(("culprit", "every node passes alone, so suspect a fusion or folding"))
+        rows.append(("region", _place(report)))
+    if evidence.is_probe:
+        rows.append(("probe", "replayed on small whole numbers, whose sums have one right answer"))
     rows += _discrepancy_rows(decisive(report))
     if evidence.alone is not None and evidence.discrepancy is not None:
         rows.append(("in the model", _headline(evidence.discrepancy)))
@@ -124,15 +169,57 @@ def as_text(report: Comparison) -> str:
     for name in report.conventions:
         rows.append(("convention", f"{name}: {BY_NAME[name].rule}"))
         rows.append(("", f"to accept the backend's choice: waive={name!r}, or --waive {name}"))
-    if report.actual is not None and not (evidence.discrepancy and not evidence.discrepancy.worst):
-        rows.append(("checked", _coverage(report)))
+    rows += [("output", text) for text in _output_texts(report)]
+    rows += [("overflow", text) for text in _overflow_texts(evidence.overflow)]
     if evidence.open_points:
         rows.append(("left open", ", ".join(evidence.open_points)))
+    if report.actual is not None and not (evidence.discrepancy and not evidence.discrepancy.worst):
+        rows.append(("checked", _coverage(report)))
     labels = [
         label if label != rows[i - 1][0] or not i else "" for i, (label, _) in enumerate(rows)
     ]
     lines = [f"  {label:13}{_one_line(row[1])}" for label, row in zip(labels, rows, strict=True)]
     return "\n".join([f"{report.verdict}: {_one_line(report.backend)}", *lines])
+
+
+def _place(report: Comparison) -> str:
+    """Where a failure lies: in one node, in several together, or only in the whole graph."""
+    if report.culprit is not None:
+        return f"{operator_of(report.culprit)}, {node_label(report.culprit)}"
+    if not (nodes := evidence_of(report).region):
+        return "only the whole graph fails"
+    operators = " ".join(node.op_type for node in nodes[:SHOWN_VALUES]) + " ..." * (
+        len(nodes) > SHOWN_VALUES
+    )
+    return (
+        f"{len(nodes)} nodes, from {node_label(nodes[0])} to {node_label(nodes[-1])}: {operators}"
+    )
+
+
+def _output_texts(report: Comparison) -> list[str]:
+    """The gravest first, if there are too many to show."""
+    rows = output_rows(report)
+    gravest = sorted(rows, key=lambda row: (row.verdict == Verdict.MATCH, -(row.error or 0)))
+    texts = []
+    for row in rows if len(rows) <= SHOWN_OUTPUTS else gravest[:SHOWN_OUTPUTS]:
+        text = f"{row.name!r}: {row.verdict}"
+        if row.error is not None and row.allowed is not None:
+            text += f", error {row.error:.2g}, allowed {row.allowed:.2g}"
+        texts.append(f"{text}, checked {_percent(row.checked)}")
+    return texts + [f"and {len(rows) - SHOWN_OUTPUTS} more: see --json"] * (
+        len(rows) > SHOWN_OUTPUTS
+    )
+
+
+def _overflow_texts(overflow: Overflow | None) -> list[str]:
+    if overflow is None:
+        return []
+    first, *others = overflow.nodes
+    more = f", and in {len(others)} more" if others else ""
+    return [
+        f"{overflow.dtype} overflows in {operator_of(first)}, {node_label(first)}{more}",
+        f"results with and without that are legal: the backend gave {_FOLLOWED[overflow.followed]}",
+    ]
 
 
 def summary_of(report: Comparison) -> str:
@@ -165,6 +252,11 @@ def _headline(discrepancy: Discrepancy) -> str:
     where = (
         f"output {discrepancy.output!r}{discrepancy.path}" if discrepancy.output else "the result"
     )
+    if discrepancy.pattern in ("a gain", "a bias"):
+        return f"{where} has {discrepancy.pattern}, {discrepancy.excess:.3g} times what is allowed"
+    if discrepancy.pattern:
+        which = "the elements" if discrepancy.pattern == "all" else discrepancy.pattern
+        return f"{which} of {where}, taken together"
     if discrepancy.kind == "value":
         return f"{discrepancy.wrong} of {discrepancy.size} elements of {where}"
     return f"the {discrepancy.kind} of {where}"
@@ -199,11 +291,13 @@ def _distances(worst: Element, dtype: Any) -> str:
     return f"{show(worst.distance)}, allowed {show(worst.allowed)}"
 
 
+def _percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{math.floor(share * 1000 + 1e-9) / 10:g}%"
+
+
 def _coverage(report: Comparison) -> str:
-    # Rounded down, so that 100% means all.
-    text = f"{math.floor(report.checked * 1000 + 1e-9) / 10:g}% of the elements"
-    if report.verdict == Verdict.MATCH and evidence_of(report).node_by_node:
-        return f"{text}, node by node: the end-to-end tolerance is too wide to mean much"
+    text = f"{_percent(report.checked)} of the elements"
     if report.verdict == Verdict.INCONCLUSIVE:
-        return f"{text}: the rest are open, or their tolerance is too wide to mean much"
+        return f"{text}: the rest are open, or are too far off to be called right"
     return text

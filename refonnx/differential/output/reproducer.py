@@ -14,7 +14,7 @@ import onnx
 from onnx import ModelProto
 
 from refonnx.backends.spec import names_code
-from refonnx.differential.comparison import Comparison, evidence_of
+from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.elements import as_tensor
 from refonnx.differential.examiner import Subject
 from refonnx.differential.judge import tolerances
@@ -22,10 +22,12 @@ from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.output import standalone
 from refonnx.differential.output.explain import FORMAT, as_document, as_text
 from refonnx.differential.output.printing import model_text
+from refonnx.differential.overflow import lenient_run
 from refonnx.differential.settings import Settings, settings_from
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.load import self_contained
 from refonnx.runtime.session import Session, graph_of
+from refonnx.runtime.violations import without_model_warnings
 from refonnx.values.datasets import encode_value, read_data_set, write_data_set
 from refonnx.values.dtypes import Value
 from refonnx.values.saving import new_folder
@@ -69,6 +71,10 @@ _UNKNOWN = '''def run(model, feeds):
 
 def save(report: Comparison, folder: Path) -> Path:
     """Write a new or empty folder, whole or not at all."""
+    shown = as_text(report)
+    # Where only a part showed the fault, the whole model would pass the saved test.
+    while (part := evidence_of(report).alone) and not _fails_itself(report):
+        report = part
     examiner, model = evidence_of(report).examiner, report.model
     runner = examiner.runner
     seconds = getattr(runner, "timeout", None)
@@ -78,10 +84,11 @@ def save(report: Comparison, folder: Path) -> Path:
         "timeout": seconds,
         "versions": versions,
     }
-    with new_folder(folder) as scratch:
+    with new_folder(folder) as scratch, without_model_warnings():
         session = Session(model, limits=examiner.limits)
         oracle = run_oracle(session, report.feeds, examiner.settings.waive)
-        allowed = tolerances(Subject(examiner, model, session, report.feeds), oracle)
+        subject = Subject(examiner, model, session, report.feeds)
+        allowed = tolerances(subject, lenient_run(subject, oracle, report.actual), report.actual)
         np.savez_compressed(scratch / "tolerances.npz", **allowed)  # type: ignore[arg-type]
         (scratch / "model.onnx").write_bytes(model.SerializeToString())
         messages = _write_values(scratch, report, session)
@@ -90,7 +97,7 @@ def save(report: Comparison, folder: Path) -> Path:
         tail = _TAIL.format(messages=messages, seconds=float(min(seconds or DEFAULT_SECONDS, 1e6)))
         texts = {
             "model.txt": model_text(model),
-            "report.txt": f"{as_text(report)}\n",
+            "report.txt": f"{shown}\n",
             "report.json": json.dumps(document, indent=2, allow_nan=False) + "\n",
             "versions.txt": "".join(f"{name} {version}\n" for name, version in versions.items()),
         }
@@ -100,6 +107,10 @@ def save(report: Comparison, folder: Path) -> Path:
         for name, text in texts.items():
             (scratch / name).write_text(text, encoding="utf-8", errors="backslashreplace")
     return folder
+
+
+def _fails_itself(report: Comparison) -> bool:
+    return report.verdict != Verdict.MISMATCH or evidence_of(report).discrepancy is not None
 
 
 def _own_versions() -> dict[str, str]:
@@ -164,6 +175,7 @@ class Reproducer:
     settings: Settings = field(default_factory=Settings)
     timeout: float | None = None
     recorded: list[Value] | None = None  # the outputs, if `compare` judged them
+    widened: frozenset[str] = frozenset()  # as `Examiner` has it
 
     def trusted_backend(self) -> str:
         """The stored backend, unless opening it would run code that the folder chose."""
@@ -203,6 +215,7 @@ def load(folder: Path) -> Reproducer:
         if not (isinstance(backend, str | None) and isinstance(timeout, int | float | None)):
             raise TypeError("backend_spec must be text, and timeout a number")
         settings = settings_from(**document.get("settings", {}))
+        widened = frozenset(map(str, document.get("widened", ())))
     except (TypeError, ValueError) as error:
         raise RefOnnxError(f"{folder / 'report.json'} has bad settings: {error}") from error
-    return Reproducer(model, data_sets, backend, settings, timeout, recorded)
+    return Reproducer(model, data_sets, backend, settings, timeout, recorded, widened)

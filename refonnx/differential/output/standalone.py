@@ -106,6 +106,24 @@ def check_tensor(key: str, expected: Any, actual: Any, tolerances: Any) -> None:
             f"{wrong.sum()} of {wrong.size} elements of {key} are wrong. At {list(at)}: expected "
             f"{expected[at]!s}, actual {actual[at]!s}, allowed distance {allowed[at]:.3g}"
         )
+    if f"{key}.weights" in tolerances:
+        check_together(key, expected, actual, tolerances)
+
+
+def check_together(key: str, expected: Any, actual: Any, tolerances: Any) -> None:
+    """For an error that no single element shows: a gain, a bias, or too much in many elements."""
+    weights, most = tolerances[f"{key}.weights"], tolerances[f"{key}.most"]
+    used = weights != 0
+    with np.errstate(all="ignore"):
+        if f"{key}.limits" in tolerances:  # One element counts as at most 3 times its limit.
+            ratios = np.nan_to_num(distance_between(expected, actual) / tolerances[f"{key}.limits"])
+            found = np.sqrt(np.mean(np.minimum(ratios[used], 3) ** 2))
+        else:
+            error = actual.astype(np.float64) - expected.astype(np.float64)
+            found = abs(np.sum((error * weights)[used & np.isfinite(error)]))
+    assert found <= most, (
+        f"{used.sum()} elements of {key} are together {found / most:.3g} times too far off"
+    )
 
 
 def distance_between(a: Any, b: Any) -> Any:

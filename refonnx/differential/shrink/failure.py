@@ -91,6 +91,8 @@ def _nature(worst: Element) -> str:
 def _excess(report: Comparison) -> float:
     """How many times its tolerance the worst element is off."""
     discrepancy = evidence_of(report).discrepancy
+    if discrepancy is not None and discrepancy.excess is not None:
+        return discrepancy.excess
     if discrepancy is None or not discrepancy.worst or not discrepancy.worst[0].allowed:
         return math.inf
     return discrepancy.worst[0].distance / discrepancy.worst[0].allowed

@@ -7,14 +7,20 @@ is listed, unless it only moves data, is random, or is fused and so takes the bu
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor
-from refonnx.differential.formats import FloatFormat, coarser
+from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor, magnitude, peak
+from refonnx.differential.formats import Arithmetic, FloatFormat, coarser, format_of
 from refonnx.differential.tolerance import error_terms as terms
-from refonnx.differential.tolerance.error_terms import Term, is_power_of_two, magnitude, peak
+from refonnx.differential.tolerance import rows, sums
+from refonnx.differential.tolerance.error_terms import Term, is_power_of_two
+from refonnx.differential.tolerance.sums import Error
+from refonnx.graph.walk import operator_of
+from refonnx.ops.core.registry import facts_of
+from refonnx.runtime.plan import Step
 from refonnx.values.dtypes import (
     BFLOAT16,
     FLOAT16,
@@ -84,11 +90,13 @@ def _dequantization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) ->
 
 def _scatter(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Any:
     def count(node: ExecutedNode) -> float:
-        return node.inputs[2].size + 1
+        """The most updates that meet in one element."""
+        ones = [np.ones(node.x.shape), node.inputs[1], np.ones(node.inputs[2].shape)]
+        return float(np.max(node.evaluate(ones, reduction="add"))) + 1
 
     match node.attribute("reduction"):
         case "add" | "mean":
-            return terms.accumulation(count)(node, index, y, f)
+            return sums.linear(count)(node, index, y, f)
         case "mul":
             return terms.product(count)(node, index, y, f)
     return 0.0
@@ -99,12 +107,12 @@ _EXPONENTIAL = _in_eps(lambda node, y: 2 * y * _log(y))
 _GATED = Budget(6, 1, _in_eps(lambda node, y: 8 * _x(node)), float32_inside=True)
 _GATED_PAIR = Budget(8, 0, _in_eps(lambda n, y: (1 + 8 * _x(n)) * magnitude(n.inputs[1])))
 _SAMPLED = Budget(4, term=terms.interpolation, discrete=True, steps=1)
-_NORMALIZED = Budget(2, term=terms.normalization)
+_NORMALIZED = Budget(2, term=rows.normalization)
 _SENSITIVE = Budget(16, term=terms.sensitivity())  # with many roundings inside
 
 
-def _sum(count: terms.Count, *, mean: bool = False) -> Budget:
-    return Budget(1, term=terms.accumulation(count, mean=mean))
+def _sum(count: sums.Count, *, mean: bool = False) -> Budget:
+    return Budget(1, term=sums.linear(count, mean=mean))
 
 
 def _operand_count(node: ExecutedNode) -> float:
@@ -138,31 +146,26 @@ _TABLE: dict[str, Budget | None] = {
     "GeGLU SwiGLU": _GATED_PAIR,
     "Sum": _sum(_operand_count),
     "Mean": _sum(_operand_count, mean=True),
-    "ReduceSum ReduceL1 ReduceSumSquare": _sum(terms.reduced_count),
-    "ReduceMean GlobalAveragePool": _sum(terms.reduced_count, mean=True),
-    "AveragePool": _sum(terms.window_count, mean=True),
-    "CumSum": _sum(terms.scanned_count),
-    "MatMul GroupedMatMul": _sum(terms.product_count),
-    "Conv ConvTranspose": _sum(terms.filter_count),
-    "Col2Im": _sum(lambda node: node.x.shape[1]),
-    "Einsum": Budget(1, term=terms.einsum),
-    "Gemm": Budget(1, term=terms.gemm),
+    " ".join(sums.REDUCTIONS): Budget(1, term=sums.reduction),
+    "AveragePool": _sum(sums.window_count, mean=True),
+    "CumSum": Budget(1, term=sums.running),
+    "MatMul Gemm": Budget(1, term=sums.linear(sums.product_count, sums.contracted)),
+    "GroupedMatMul": _sum(sums.product_count),
+    "Conv ConvTranspose": Budget(1, term=sums.linear(sums.filter_count, sums.channels)),
+    "Col2Im": _sum(lambda node: math.prod(node.inputs[2].tolist())),
+    "Einsum": Budget(1, term=sums.einsum),
     "ScatterElements ScatterND": Budget(term=_scatter),
-    "ReduceProd": Budget(1, term=terms.product(terms.reduced_count)),
+    "ReduceProd": Budget(1, term=terms.product(sums.reduced_count)),
     "CumProd": Budget(1, term=terms.product(terms.scanned_count)),
     # ReduceL2's function body takes the root of integers in float32.
-    "ReduceL2 GlobalLpPool": Budget(
-        3, term=terms.root_of_powers(terms.reduced_count), discrete=True, steps=1
-    ),
-    "LpPool": Budget(3, term=terms.root_of_powers(terms.window_count)),
-    "LpNormalization": Budget(16, term=terms.unit_vector),
-    "ReduceLogSum": Budget(5, term=terms.log_of_sum, steps=1),
-    "ReduceLogSumExp": Budget(
-        5, 6, _in_eps(lambda node, y: terms.reduced_count(node) / 2), steps=1
-    ),
+    "ReduceL2 GlobalLpPool": Budget(3, term=rows.root_of_powers, discrete=True, steps=1),
+    "LpPool": Budget(3, term=rows.root_of_powers),
+    "LpNormalization": Budget(8, term=rows.unit_vector),
+    "ReduceLogSum": Budget(5, term=rows.log_of_sum, steps=1),
+    "ReduceLogSumExp": Budget(5, 6, rows.log_sum_exp, steps=1),
     "LogCumSumExp": Budget(5, 6, _in_eps(lambda node, y: max(node.x.shape) * (2 + y))),
-    "Softmax": Budget(8, term=terms.softmax),
-    "LogSoftmax": Budget(4, 6, terms.log_softmax),
+    "Softmax": Budget(8, term=rows.softmax),
+    "LogSoftmax": Budget(4, 6, rows.log_softmax),
     "BatchNormalization": Budget(2, term=terms.batch_normalization),
     """LayerNormalization RMSNormalization InstanceNormalization GroupNormalization
     MeanVarianceNormalization SimplifiedLayerNormalization""": _NORMALIZED,
@@ -188,6 +191,7 @@ _TABLE: dict[str, Budget | None] = {
     "DynamicQuantizeLinear": Budget(term=terms.dynamic_quantization, discrete=True),
     "DequantizeLinear": Budget(2, term=_dequantization),
     "DequantizePacked": Budget(4, term=_in_eps(lambda node, y: 4 * peak(y))),
+    "com.microsoft.MatMulNBits": Budget(term=terms.quantized_rows),
     "NonMaxSuppression": Budget(),
     """ai.onnx.ml.LinearClassifier ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMClassifier
     ai.onnx.ml.SVMRegressor""": Budget(16, 16, float32_inside=True),
@@ -220,72 +224,102 @@ def budget_for(node: ExecutedNode) -> Budget | None:
     return BUDGETS[node.operator]
 
 
+def rounds_often(step: Step) -> bool:
+    """Whether its error depends on the type that a backend keeps between its roundings."""
+    budget = BUDGETS.get(operator_of(step.node))
+    return facts_of(step.operator).fused or bool(budget and (budget.ulps > 1 or budget.term))
+
+
 def rounds_inside(node: ExecutedNode) -> bool:
     """Whether even a result of integers alone comes from real arithmetic, as a logarithm does."""
     return bool((budget := budget_for(node)) and budget.steps)
 
 
-def working_type(node: ExecutedNode, narrow: DType | None = None) -> DType:
+def working_type(node: ExecutedNode, narrow: FloatFormat | None = None) -> DType:
     """The type in which a backend may compute the parts of a fused node."""
-    return _working_format(node, node.y, budget_for(node) or Budget(), narrow).dtype
+    f = _working_format(node, node.y, budget_for(node) or Budget(), narrow)
+    return f.dtype if f.is_bounded else FLOAT64
 
 
 def _working_format(
-    node: ExecutedNode, output: Array, budget: Budget, narrow: DType | None
+    node: ExecutedNode, output: Array, budget: Budget, narrow: FloatFormat | None
 ) -> FloatFormat:
     floats = [x.dtype for x in (output, *node.inputs) if is_float_tensor(x) and x.itemsize > 1]
-    f = coarser(floats[0] if floats else FLOAT32, narrow)
+    named: list[DType] = [FLOAT32] * budget.float32_inside
     if node.attribute("softmax_precision"):  # It names the least precision allowed.
-        f = coarser(f.dtype, dtype_of(node.attribute("softmax_precision")))
-    if node.attribute("accuracy_level", 0) > 1:
-        f = coarser(f.dtype, FLOAT16 if node.attribute("accuracy_level") == 2 else BFLOAT16)
-    return coarser(f.dtype, FLOAT32) if budget.float32_inside else f
+        named.append(dtype_of(node.attribute("softmax_precision")))
+    if node.attribute("accuracy_level", 0) in (2, 3):
+        named.append(FLOAT16 if node.attribute("accuracy_level") == 2 else BFLOAT16)
+    f = coarser(format_of(floats[0] if floats else FLOAT32), narrow)
+    return reduce(coarser, map(format_of, named), f)
 
 
-def allowance(node: ExecutedNode, index: int, narrow: DType | None = None) -> Array | None:
-    """The budget of each element of one output, for a backend that computes in `narrow`."""
+def allowance(node: ExecutedNode, index: int, arithmetic: Arithmetic) -> Error | None:
+    """The budget of each element of one output."""
+    error, budget, output = _error(node, index, arithmetic), budget_for(node), node.outputs[index]
+    if error is None or budget is None or not budget.ulps or not is_float_tensor(output):
+        return error
+    # A subnormal result may be flushed, and one that underflowed may stop at the last normal.
+    f, y = _working_format(node, output, budget, arithmetic.narrow), np.abs(as_float64(output))
+    flushed = np.maximum(error.bound, np.maximum(y, 2 * f.underflow))
+    return error._replace(bound=np.where(y < f.tiny, flushed, error.bound))
+
+
+def _error(node: ExecutedNode, index: int, arithmetic: Arithmetic) -> Error | None:
     budget, output = budget_for(node), node.outputs[index]
     if budget is None or not isinstance(output, np.ndarray) or output.dtype.kind == "c":
         return None
-    f = _working_format(node, output, budget, narrow)
+    f = _working_format(node, output, budget, arithmetic.narrow)
     if not is_float_tensor(output) and not budget.discrete:
-        return np.full(output.shape, float(budget.steps)) if budget.steps else None
+        return Error(np.full(output.shape, float(budget.steps))) if budget.steps else None
     y = np.zeros(output.shape) if output.dtype == STRING else magnitude(output)
     if not output.size or any(isinstance(x, np.ndarray) and not x.size for x in node.inputs[:1]):
-        return np.zeros(output.shape)
-    error = np.broadcast_to(budget.term(node, index, y, f) if budget.term else 0.0, y.shape)
-    error = np.where(np.isnan(error), 0.0, error)
+        return Error(np.zeros(output.shape))
+    declared, is_widened = f, f.dtype.itemsize == 2 and arithmetic.widens(node.operator)
+    if is_widened and is_float_tensor(output):
+        f = format_of(FLOAT32)
+    found = budget.term(node, index, y, f) if budget.term else 0.0
+    error, scatter = found if isinstance(found, Error) else (found, 0.0)
+    error = np.broadcast_to(np.fmax(error, 0.0), y.shape)
     if not is_float_tensor(output):
-        return np.floor(error) + budget.steps if budget.steps else error
-    if output.dtype == FLOAT64:
+        return Error(np.floor(error) + budget.steps if budget.steps else error)
+    if output.dtype == f.dtype == FLOAT64:
         error = error + terms.decimal_defaults(node, index)
     if budget.ulps or budget.absolute:
-        error = (
-            error + budget.ulps * coarser(output.dtype, f.dtype).ulp(y) + budget.absolute * f.eps
-        )
-        # A subnormal result may be flushed, and one that underflowed may stop at the last normal.
-        error = np.where(y < f.tiny, np.maximum(error, np.maximum(y, 2 * f.underflow)), error)
+        ulp = coarser(declared, format_of(output.dtype)).ulp(y)
+        # No polynomial is as far off, in the ULPs of a 16-bit float, as some are in float32's.
+        absolute = min(budget.absolute, 4) if f.dtype.itemsize == 2 else budget.absolute
+        error = error + (budget.ulps if f is declared else 1) * ulp + absolute * f.eps
+    if f is not declared and isinstance(found, Error):
+        # A compiler still rounds a sum's operands anew when it folds a factor into them.
+        scatter = scatter + sums.ROUNDING * declared.eps * math.sqrt(np.mean(y * y))
     # NaN and infinity are not rounded versions of anything.
-    return np.where(np.isfinite(as_float64(output)) | (error == math.inf), error, 0.0)
+    is_number = np.isfinite(as_float64(output))
+    if not is_number.all():
+        error, scatter = np.where(is_number | (error == math.inf), error, 0.0), scatter * is_number
+    return Error(error, np.fmax(scatter, 0.0))
 
 
-def noise(node: ExecutedNode, index: int, narrow: DType | None = None) -> Array | None:
+def stray(node: ExecutedNode, index: int, arithmetic: Arithmetic) -> Error | None:
     """How far an output may stray inside a graph, where a compiler can also regroup or skip."""
-    error, output = allowance(node, index, narrow), node.outputs[index]
+    error, output = _error(node, index, arithmetic), node.outputs[index]
     if not is_float_tensor(output):
         return error
-    f = coarser(output.dtype, narrow)
+    f = coarser(format_of(output.dtype), arithmetic.narrow)
     if node.operator in ("Cast", "CastLike") and node.x.dtype != STRING and output.itemsize > 1:
         rounded = (as_float64(node.x) != as_float64(output)) & np.isfinite(as_float64(output))
-        return np.where(rounded, f.ulp(magnitude(output)), 0.0)
+        return Error(np.where(rounded, f.ulp(magnitude(output)), 0.0))
     if error is None or node.operator not in ("Add", "Sub", "Mul", "Div"):
         return error
     a, b, y = magnitude(node.inputs[0]), magnitude(node.inputs[1]), magnitude(output)
     if b.shape != y.shape and node.attribute("broadcast"):
         return error
     # Arithmetic on sizes is exact in any order, and noise in it would change shapes.
-    whole = (a % 1 == 0) & (b % 1 == 0) & ((a + b + y) * f.eps < 1)
+    whole = (a == np.rint(a)) & (b == np.rint(b)) & ((a + b + y) * f.eps < 1)
     if node.operator in ("Add", "Sub"):
-        return np.where(whole, 0.0, error + f.unit * a + f.unit * b)
-    scaled = (is_power_of_two(b) & (y >= f.tiny)) | (a == 0) | (b == 0)
-    return np.where(scaled | (whole & (node.operator == "Mul")), 0.0, error)
+        # No more can be lost than the smaller term, so a huge mask hides a score exactly.
+        regrouped = np.minimum(error.bound + f.unit * a + f.unit * b, 2 * np.minimum(a, b))
+        return Error(np.where(whole, 0.0, regrouped))
+    is_product = node.operator == "Mul"
+    scaled = ((is_power_of_two(b) | ((a == 1) & is_product)) & (y >= f.tiny)) | (a == 0) | (b == 0)
+    return Error(np.where(scaled | (whole & is_product), 0.0, error.bound))

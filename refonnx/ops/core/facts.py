@@ -22,7 +22,9 @@ class Facts:
     # Whether these attributes and operands make it compute all the same, as a linear Resize does.
     computes_if: Callable[[Mapping[str, Any], Sequence[Value]], object] | None = None
     holds: bool = False  # It hands on whole values, or makes them from attributes.
-    blends: bool = False  # A NaN in an operand reaches every element that depends on that one.
+    # An element that is set to NaN or to an extreme changes every result that depends on it.
+    blends: bool = False
+    jumps: bool = False  # Its float results can jump when an operand barely moves.
     fused: bool = False  # It calls standard operators through `part`, and is judged by them.
     random: bool = False
     unread: Operands = ()  # Only their shape or type is read.

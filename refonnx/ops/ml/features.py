@@ -24,7 +24,7 @@ def array_feature_extractor(x: Array, indices: Array) -> Array:
     return x.take(indices, axis=-1)
 
 
-@exact("Binarizer", ELEMENTWISE, domain=ML)
+@exact("Binarizer", ELEMENTWISE(jumps=True), domain=ML)
 def binarizer(x: Array, *, threshold: float) -> Array:
     return difference(x, threshold) > 0
 

@@ -19,7 +19,7 @@ _NAMED_MODES = {mode: code for mode, code in MODE_CODES.items() if mode != "BRAN
 _NAMED_MODES["LEAF"] = _LEAF
 
 
-@accumulating("TreeEnsemble", COMPUTES, domain=ML, since=5)
+@accumulating("TreeEnsemble", COMPUTES(jumps=True), domain=ML, since=5)
 def tree_ensemble(
     x: Array,
     *,
@@ -36,7 +36,7 @@ def tree_ensemble(
     return transform(scores, get_args(Transform)[post_transform])
 
 
-@accumulating("TreeEnsembleRegressor", COMPUTES, domain=ML)
+@accumulating("TreeEnsembleRegressor", COMPUTES(jumps=True), domain=ML)
 def tree_ensemble_regressor(
     x: Array,
     *,
@@ -55,7 +55,7 @@ def tree_ensemble_regressor(
     return transform(_add_base(scores, base), post_transform)
 
 
-@accumulating("TreeEnsembleClassifier", COMPUTES, domain=ML)
+@accumulating("TreeEnsembleClassifier", COMPUTES(jumps=True), domain=ML)
 def tree_ensemble_classifier(
     x: Array,
     *,

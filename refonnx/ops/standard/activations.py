@@ -42,12 +42,12 @@ def prelu(x: Array, slope: Array, *, version: int) -> Array:
     return np.where(x < 0, align(slope, x.shape, 1 if per_channel else None, "slope") * x, x)
 
 
-@exact("ThresholdedRelu", ELEMENTWISE)
+@exact("ThresholdedRelu", ELEMENTWISE(jumps=True))
 def thresholded_relu(x: Array, *, alpha: float) -> Array:
     return np.where(widen(x) > alpha, x, x.dtype.type(0))
 
 
-@elementary("Shrink", ELEMENTWISE)
+@elementary("Shrink", ELEMENTWISE(jumps=True))
 def shrink(x: Array, *, bias: float, lambd: float) -> Array:
     if is_float(x.dtype) or not math.isfinite(bias + lambd):
         x = x.astype(FLOAT64, copy=False)

@@ -24,9 +24,9 @@ with_legacy_broadcast("Mul")(binary(np.multiply))
 exact("Neg", ELEMENTWISE)(unary(np.negative))
 exact("Abs", ELEMENTWISE)(unary(np.abs))
 exact("Sqrt", ELEMENTWISE)(unary(np.sqrt))
-exact("Floor", ELEMENTWISE)(unary(np.floor))
-exact("Ceil", ELEMENTWISE)(unary(np.ceil))
-exact("Round", ELEMENTWISE)(unary(np.rint))  # half to even
+exact("Floor", ELEMENTWISE(jumps=True))(unary(np.floor))
+exact("Ceil", ELEMENTWISE(jumps=True))(unary(np.ceil))
+exact("Round", ELEMENTWISE(jumps=True))(unary(np.rint))  # half to even
 
 
 @with_legacy_broadcast("Div")
@@ -39,7 +39,7 @@ def divide(a: Array, b: Array) -> Array:
     return floor + ((remainder != 0) & (floor < 0))
 
 
-@exact("Mod", ELEMENTWISE)
+@exact("Mod", ELEMENTWISE(jumps=True))
 def modulo(a: Array, b: Array, *, fmod: Literal[0, 1], version: int) -> Array:
     broadcast_shape(a, b)
     require(fmod or version >= 28 or not is_float(a.dtype), "floats need fmod = 1 before opset 28")
@@ -72,7 +72,7 @@ def _integer_power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (np.abs(x) != 1), 0, wrapped)
 
 
-@exact("Sign", ELEMENTWISE)
+@exact("Sign", ELEMENTWISE(jumps=True))
 def sign(x: Array) -> Array:
     return np.sign(x) + x.dtype.type(0)  # adding 0 turns -0 into +0
 

@@ -121,7 +121,7 @@ def _per_filter(value: Array, w: Array, name: str) -> Array:
     return value.reshape(-1)
 
 
-@exact("ConvInteger", COMPUTES)
+@exact("ConvInteger", BLENDS)
 def conv_integer(
     x: Array,
     w: Array,
@@ -137,7 +137,7 @@ def conv_integer(
     return conv(x, w, **attributes).astype(INT64)
 
 
-@accumulating("QLinearConv", COMPUTES)
+@accumulating("QLinearConv", BLENDS)
 def qlinear_conv(
     x: Array,
     x_scale: Array,

@@ -9,7 +9,7 @@ import numpy as np
 from refonnx.ops.core.checks import integers, require
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating, exact
-from refonnx.ops.core.facts import BLENDS, COMPUTES, MOVES
+from refonnx.ops.core.facts import BLENDS, MOVES
 from refonnx.ops.numerics.accumulate import mean, without_overflow
 from refonnx.ops.numerics.windows import (
     Ints,
@@ -56,7 +56,7 @@ def _pool(x: Array, slides: Sequence[Slide], combine: np.ufunc, fill: float) -> 
     return x
 
 
-@exact("MaxPool", COMPUTES)
+@exact("MaxPool", BLENDS)
 def max_pool(
     x: Array,
     *,

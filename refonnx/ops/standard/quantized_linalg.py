@@ -4,7 +4,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import require, require_broadcasts_to
 from refonnx.ops.core.define import exact
-from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.facts import BLENDS
 from refonnx.ops.standard.linalg import matrix_product, product_shape
 from refonnx.ops.standard.quantization import requantize
 from refonnx.values.dtypes import FLOAT64, Array, is_float
@@ -35,7 +35,7 @@ def _centred(x: Array, zero_point: Array | None, contracted: int, name: str) -> 
     return np.asarray(round_to(x, dtype) - round_to(zero_point, dtype))
 
 
-@exact("MatMulInteger", COMPUTES)
+@exact("MatMulInteger", BLENDS)
 def mat_mul_integer(
     a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
 ) -> Array:
@@ -45,7 +45,7 @@ def mat_mul_integer(
     )
 
 
-@exact("QLinearMatMul", COMPUTES)
+@exact("QLinearMatMul", BLENDS)
 def q_linear_mat_mul(
     a: Array,
     a_scale: Array,

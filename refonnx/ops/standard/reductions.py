@@ -9,7 +9,7 @@ import numpy as np
 from refonnx.ops.core.checks import integers, normalize_axis, require
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating, exact
-from refonnx.ops.core.facts import BLENDS, COMPUTES
+from refonnx.ops.core.facts import BLENDS
 from refonnx.ops.numerics import accumulate
 from refonnx.ops.numerics.accumulate import Axes, reduced_shape, term_count, total
 from refonnx.values.dtypes import (
@@ -184,5 +184,5 @@ def _position(
     return np.asarray(x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims)))
 
 
-arg_max = exact("ArgMax", COMPUTES)(partial(_position, np.argmax))
-exact("ArgMin", COMPUTES)(partial(_position, np.argmin))
+arg_max = exact("ArgMax", BLENDS)(partial(_position, np.argmax))
+exact("ArgMin", BLENDS)(partial(_position, np.argmin))
