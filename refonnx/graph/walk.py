@@ -1,19 +1,17 @@
 """What a graph holds and what its nodes read, through subgraphs and functions."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from refonnx.errors import ModelError
-from refonnx.ops.core.registry import canonical_domain, qualified_name
+from refonnx.ops import load_operators
+from refonnx.ops.core.registry import BUILT_IN, canonical_domain, find, qualified_name
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name, overload
 Functions: TypeAlias = Mapping[FunctionKey, FunctionProto]
-
-# Their operands do not settle their results.
-_UNFOLDABLE = {"Bernoulli", "Dropout", "Gradient", "Multinomial"}
-_UNFOLDABLE |= {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 def operator_of(node: NodeProto) -> str:
@@ -139,14 +137,21 @@ def backward_slice(
     return [nodes[index] for index in sorted(found)], needed
 
 
+def _is_settled(domain: str, name: str) -> bool:
+    """By its operands: the operator draws no random numbers, and reads no graph around it."""
+    load_operators()
+    operator = find([BUILT_IN], domain, name, sys.maxsize, 1)[0]
+    return not operator or operator.parameters.supplied.isdisjoint(("rng", "differentiated"))
+
+
 def foldable(
     nodes: Iterable[NodeProto], constants: Iterable[str], functions: Functions, *, shapes: bool
 ) -> set[str]:
     """The values that a compiler knows before the model runs. With `shapes` it knows all sizes."""
     known = {"", *constants}
     for node in nodes:
-        inside = (inner.op_type for inner, _ in through_functions([node], functions))
+        inside = (_is_settled(*callee(x)[:2]) for x, _ in through_functions([node], functions))
         measures = shapes and operator_of(node) in ("Shape", "Size")
-        if measures or (known.issuperset(reads(node)) and _UNFOLDABLE.isdisjoint(inside)):
+        if measures or (known.issuperset(reads(node)) and all(inside)):
             known.update(node.output)
     return known

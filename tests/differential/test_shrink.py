@@ -197,9 +197,9 @@ def test_it_is_deterministic_and_bounded_and_changes_nothing():
     report = refonnx.diff(CHAIN, normal(CHAIN), lambda *case: calls.append(1) or cosine(*case))
     assert report.shrink().model == report.shrink().model
     assert report.model == CHAIN
-    for budget, most in ((ShrinkLimits(calls=2), 2), (ShrinkLimits(seconds=0), 0)):
+    for limits, most in ((ShrinkLimits(calls=2), 2), (ShrinkLimits(seconds=0), 0)):
         calls.clear()
-        assert operators(shrink(report, budget)) == ["Sin"]
+        assert operators(shrink(report, limits)) == ["Sin"]
         assert len(calls) == most
 
 

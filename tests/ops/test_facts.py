@@ -1,9 +1,12 @@
 """Every built-in operator states its facts, and has a budget or a reason to have none."""
 
 import numpy as np
+import onnx
 import pytest
 
+import refonnx
 from refonnx.differential.tolerance.budgets import BUDGETS
+from refonnx.graph.walk import foldable
 from refonnx.ops import load_operators
 from refonnx.ops.core.context import CURRENT_RUN
 from refonnx.ops.core.facts import ALL
@@ -92,3 +95,30 @@ def test_a_fused_operator_calls_parts(name):
 
     events_of(name, look)
     assert called
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_open_scales_leave_the_shape_of_a_resize_open_in_every_mode(mode):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+    g (float[4] x) => (float[?] y) {{
+        scales = RandomUniform<shape = [1], low = 1.0, high = 3.0>()
+        y = Resize<mode = "{mode}">(x, , scales)
+    }}""")
+    feeds = {"x": np.zeros(4, np.float32)}
+    for length in (5, 9):
+        assert refonnx.compare(model, feeds, [np.zeros(length, np.float32)]).verdict != "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("node", "known"),
+    [
+        ("Relu(c)", True),
+        ("Dropout(c)", False),
+        ("Bernoulli(c)", False),
+        ("RandomNormalLike(c)", False),
+        ('ai.onnx.preview.training.Gradient<xs = ["c"], y = "z">(c)', False),
+    ],
+)
+def test_what_draws_or_differentiates_is_no_constant(node, known):
+    nodes = [onnx.parser.parse_node(f"y = {node}")]
+    assert ("y" in foldable(nodes, ["c"], {}, shapes=False)) == known

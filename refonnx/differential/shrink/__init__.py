@@ -28,7 +28,7 @@ PASSES = (
 FEW_NODES = 16  # A pattern up to this size is worth replaying node by node once more.
 
 
-def shrink(report: Comparison, budget: ShrinkLimits | None = None) -> Comparison:
+def shrink(report: Comparison, limits: ShrinkLimits | None = None) -> Comparison:
     """The smallest report found that fails in the same way. A passing one is returned as it is."""
     if report.verdict in (Verdict.MATCH, Verdict.INCONCLUSIVE):
         return report
@@ -41,7 +41,7 @@ def shrink(report: Comparison, budget: ShrinkLimits | None = None) -> Comparison
     with without_model_warnings():  # The first comparison has said it.
         if report.culprit is None and not evidence.node_by_node:
             report = _located(report)
-        search = Search(report, budget or ShrinkLimits())
+        search = Search(report, limits or ShrinkLimits())
         try:
             _reduce(search, report)
         except LimitReached:

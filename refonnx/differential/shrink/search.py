@@ -1,4 +1,4 @@
-"""Trying smaller drafts, within a budget, and keeping those that fail in the same way."""
+"""Trying smaller drafts, within limits, and keeping those that fail in the same way."""
 
 import hashlib
 import pickle
@@ -62,10 +62,10 @@ Moves: TypeAlias = Callable[[State], Iterator[Move]]
 
 
 class Search:
-    def __init__(self, report: Comparison, budget: ShrinkLimits) -> None:
-        self._original, self._budget = report, budget
+    def __init__(self, report: Comparison, limits: ShrinkLimits) -> None:
+        self._original, self._effort = report, limits
         self._examiner = evidence_of(report).examiner
-        self._deadline = time.monotonic() + budget.seconds
+        self._deadline = time.monotonic() + limits.seconds
         self._calls = self._drafts = 0
         self._must_be_valid = is_valid(report.model, report.feeds, self._examiner.limits)
         self._seen: set[bytes] = set()
@@ -87,7 +87,7 @@ class Search:
             # A changed trip count or step could otherwise run for ever, or fill the memory.
             sizes = [x.size for x in self._state.values().values() if isinstance(x, np.ndarray)]
             memory = self._limits.memory or max(SMALL_TENSOR, 64 * max(sizes, default=0))
-            self._limits = Limits(memory, self._limits.seconds or self._budget.seconds / 8 or None)
+            self._limits = Limits(memory, self._limits.seconds or self._effort.seconds / 8 or None)
         return self._state is not None
 
     def improve(self, stage: str, moves: Moves) -> bool:
@@ -112,7 +112,7 @@ class Search:
     def _attempt(self, stage: str, draft: EditableModel) -> bool:
         self._drafts += 1
         spent = max(self._calls, self._drafts // DRAFTS_PER_CALL)
-        if spent >= self._budget.calls or time.monotonic() > self._deadline:
+        if spent >= self._effort.calls or time.monotonic() > self._deadline:
             raise LimitReached
         draft = draft.pruned()
         quiet = replace(self._examiner, limits=self._limits, progress=no_progress)

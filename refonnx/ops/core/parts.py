@@ -29,7 +29,7 @@ class Part(NamedTuple):
 def part(name: str, *operands: Value, **attributes: Any) -> Any:
     """The standard operator `name`, on floats of any width. An attribute of None is left out."""
     standard, call = _standard(name)
-    given = {key: value for key, value in attributes.items() if value is not None}
+    given = attributes and {key: value for key, value in attributes.items() if value is not None}
     if (hook := CURRENT_RUN.get().part_hook) is None:
         return call(*operands, **given)
     return hook(standard._replace(attributes=standard.attributes | given), operands)

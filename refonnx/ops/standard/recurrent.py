@@ -131,7 +131,8 @@ def _drive(
             result[...] = given
     for index in range(directions if y.size else 0):
         input_bias, recurrent_bias = b[index].reshape(2, -1)
-        cell = cell_for(index, r[index].T, recurrent_bias)
+        # One row for each sequence, so that no step pays for the checks of a broadcast.
+        cell = cell_for(index, r[index].T, np.tile(recurrent_bias, (batch, 1)))
         projected = _add(product(x.reshape(steps * batch, width), w[index].T), input_bias)
         backward = index == 1 or layer.direction == "reverse"
         states = tuple(state[index] for state in carried)
@@ -209,12 +210,12 @@ def gru(
 
         def cell(xt: Array, states: States) -> States:
             (before,) = states
-            gates = _add(xt[:, zr] + _mat_mul(before, recurrence[:, zr]), bias[zr])
+            gates = _add(xt[:, zr] + _mat_mul(before, recurrence[:, zr]), bias[:, zr])
             update, reset = gates[:, :size], f(gates[:, size:])
             if linear_before_reset:
-                recalled = _mul(reset, _add(_mat_mul(before, recurrence[:, h]), bias[h]))
+                recalled = _mul(reset, _add(_mat_mul(before, recurrence[:, h]), bias[:, h]))
             else:
-                recalled = _add(_mat_mul(reset * before, recurrence[:, h]), bias[h])
+                recalled = _add(_mat_mul(reset * before, recurrence[:, h]), bias[:, h])
             return (_add(f.complement(update) * g(_add(xt[:, h], recalled)), f(update) * before),)
 
         return cell

@@ -197,7 +197,9 @@ def _extrapolate(y: Array, lines: Sequence[_Line], value: float) -> Array:
     return y
 
 
-_RESAMPLES = MOVES(computes_if=lambda attributes, _: attributes["mode"] != "nearest")
+_RESAMPLES = MOVES(
+    steers=(1, 2, 3), computes_if=lambda attributes, _: attributes["mode"] != "nearest"
+)
 
 
 @exact("Resize", _RESAMPLES, since=11)
