@@ -1,7 +1,7 @@
 """One stored case on one backend."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnx import ModelProto
@@ -45,7 +45,13 @@ class _Repeating:
         return self._outcome if model is self._model else self._runner.run(model, feeds)
 
 
-def attempt(case: SuiteCase, runner: Runner, prober: Prober, command: Sequence[str]) -> Attempt:
+def attempt(
+    case: SuiteCase,
+    runner: Runner,
+    prober: Prober,
+    command: Sequence[str],
+    fail_on: Collection[str] = (),
+) -> Attempt:
     """The gravest verdict over the case's data sets. `command` replays it."""
     content, seconds, judged = case.load(), 0.0, []
     for feeds, expected in content.data_sets:
@@ -56,7 +62,9 @@ def attempt(case: SuiteCase, runner: Runner, prober: Prober, command: Sequence[s
         judged.append((*_judge(examiner, content, feeds, expected, outcome), outcome))
         if judged[-1][0] in FAULTS:
             break
-    verdict, report, outcome = max(judged, key=lambda x: (x[0] in FAULTS, x[0] != Verdict.MATCH))
+    verdict, report, outcome = max(
+        judged, key=lambda x: (x[0] in FAULTS, x[0] in fail_on, x[0] != Verdict.MATCH)
+    )
     blockers = {}
     if verdict in (Verdict.UNSUPPORTED, Verdict.ERROR, Verdict.CRASH):
         blockers = prober.blockers(content.model, report.feeds, outcome)
@@ -65,7 +73,9 @@ def attempt(case: SuiteCase, runner: Runner, prober: Prober, command: Sequence[s
     trial = Trial(
         case.name, runner.name, str(verdict), blamed or case.operators, note, round(seconds, 4)
     )
-    if verdict not in FAULTS:
+    if verdict in fail_on:
+        command = [*command, "--fail-on", verdict]
+    elif verdict not in FAULTS:
         return Attempt(case, trial, blockers)
     if report.culprit is None and blamed:
         nodes = (node for node in content.model.graph.node if operator_of(node) == blamed[0])

@@ -48,13 +48,13 @@ def standing_of(results: Results, baseline: Sequence[Known]) -> Standing:
     return Standing(
         tuple(x for x in results.failures if (x.backend, x.key, x.verdict) not in listed),
         tuple(x for x in results.failures if (x.backend, x.key, x.verdict) in listed),
-        tuple(x for x in quiet if _clears(now.get((x.backend, x.key)))),
-        tuple(x for x in quiet if not _clears(now.get((x.backend, x.key)))),
+        tuple(x for x in quiet if _clears(x, now.get((x.backend, x.key)))),
+        tuple(x for x in quiet if not _clears(x, now.get((x.backend, x.key)))),
     )
 
 
-def _clears(verdict: str | None) -> bool:
-    return verdict is not None and verdict not in FAULTS and verdict != Verdict.INCONCLUSIVE
+def _clears(known: Known, verdict: str | None) -> bool:
+    return verdict not in (None, known.verdict, Verdict.INCONCLUSIVE, *FAULTS)
 
 
 def updated(baseline: Sequence[Known], results: Results) -> list[Known]:

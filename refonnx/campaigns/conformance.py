@@ -57,18 +57,22 @@ def conformance(
     suite: Sequence[SuiteCase] = (),
     *,
     jobs: int = 1,
+    fail_on: Sequence[str] = (),
     progress: Progress = no_progress,
 ) -> Results:
     """Run `cases`, which were chosen from `suite`. Ctrl-C returns what is done."""
     start, total = time.monotonic(), len(runners) * len(cases)
     results = Results("conformance", backends={x.name: x.versions() for x in runners})
+    results.fail_on = tuple(fail_on)
     probers = {runner.name: Prober(runner) for runner in runners}
     attempts: list[Attempt] = []
 
     @without_model_warnings()
     def run(runner: Runner, case: SuiteCase) -> Attempt:
         try:
-            return attempt(case, runner, probers[runner.name], replay_command(case, runner))
+            return attempt(
+                case, runner, probers[runner.name], replay_command(case, runner), fail_on
+            )
         except RefOnnxError as error:
             raise type(error)(f"cannot run {case.name}: {error}") from error
 

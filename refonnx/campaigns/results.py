@@ -125,6 +125,7 @@ class Results:
     details: dict[str, Any] = field(default_factory=dict)  # JSON of this kind's own
     seconds: float = 0.0
     interrupted: bool = False
+    fail_on: tuple[str, ...] = ()  # verdicts that the user counts as failures too
 
     def count(self, backend: str, verdict: str, operators: Sequence[str], times: int = 1) -> None:
         """Add a case to the totals, and to the row of each of its operators."""
@@ -136,10 +137,12 @@ class Results:
     def cell(self, operator: str, backend: str) -> Counter[str]:
         return Counter(self.counts.get(operator, {}).get(backend, {}))
 
+    def fails(self, verdict: str) -> bool:
+        return verdict in FAULTS or verdict in self.fail_on
+
     @property
     def failures(self) -> list[Finding]:
-        """The findings that put a backend at fault."""
-        return [finding for finding in self.findings if finding.verdict in FAULTS]
+        return [finding for finding in self.findings if self.fails(finding.verdict)]
 
     def to_dict(self) -> dict[str, Any]:
         return FORMAT.stamp(to_plain(asdict(self)))

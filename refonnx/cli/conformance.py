@@ -59,7 +59,9 @@ def main(args: argparse.Namespace) -> int:
         suite = folder_cases(args.folders) if args.folders else official_cases()
         suite = [case for case in suite if args.networks or not case.is_network]
         cases = select(suite, args.ops or (), args.name or ())
-        results = conformance(runners, cases, suite, jobs=args.jobs, progress=bar)
+        results = conformance(
+            runners, cases, suite, jobs=args.jobs, fail_on=args.fail_on, progress=bar
+        )
     results.command = args.command_line
     if args.allowlist:
         reporting.write_text(

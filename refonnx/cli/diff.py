@@ -39,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     flags.configure_option(add)
     add("--timeout", type=flags.positive(float), metavar="S", help="for each run (default: 60)")
+    flags.configure_fail_on(add)
     inputs.configure(parser)
     flags.configure_tolerances(parser)
     add = parser.add_argument_group("reproducers").add_argument
@@ -77,10 +78,11 @@ def main(args: argparse.Namespace) -> int:
         )
         found = Report._of(judged)
         failed = found.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE)
+        promoted = found.verdict in args.fail_on
         wanted = bool(args.save) if args.shrink is None else args.shrink
         report = found.shrink() if failed and wanted and runs_backend else found
         bar("saving", 0, None)
-        saved = report.save(args.save) if args.save and failed else None
+        saved = report.save(args.save) if args.save and (failed or promoted) else None
     if report is not found:
         facts["shrunk_from"] = found.to_dict()
     if args.html:
@@ -89,9 +91,11 @@ def main(args: argparse.Namespace) -> int:
         print_json(report.to_dict() | facts | {"saved": saved and str(saved)})
     else:
         _print(found, report, facts)
+        if promoted:
+            say(f"\nthis is a failure, because of --fail-on {found.verdict}")
         if args.save:
             say(f"\nsaved to {saved}" if saved else "\nnothing failed, so nothing is saved")
-    return BACKEND_AT_FAULT if found.verdict in FAULTS else FINE
+    return BACKEND_AT_FAULT if found.verdict in FAULTS or promoted else FINE
 
 
 def _check_usage(args: argparse.Namespace, runs_backend: bool) -> None:
@@ -111,7 +115,7 @@ def _write_page(args: argparse.Namespace, report: "Comparison", saved: Path | No
     from refonnx.campaigns.single import results_of
     from refonnx.reports.page import as_page
 
-    results = results_of(report, str(args.model), args.command_line, saved)
+    results = results_of(report, str(args.model), args.command_line, saved, args.fail_on)
     reporting.write_text(args.html, as_page(results))
 
 
@@ -143,7 +147,7 @@ def _judge(
         if report.verdict in FAULTS:
             return report, facts
         judged.append((report, facts))
-    return min(judged, key=lambda entry: entry[0].verdict == Verdict.MATCH)
+    return max(judged, key=lambda x: (x[0].verdict in args.fail_on, x[0].verdict != Verdict.MATCH))
 
 
 def _data_sets(

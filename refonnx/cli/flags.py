@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from refonnx.backends.catalog import BUILT_IN
 from refonnx.backends.spec import parse_spec
 from refonnx.errors import RefOnnxError
+from refonnx.values.text import suggestion
 
 if TYPE_CHECKING:
     from refonnx.differential.settings import Settings
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 BACKENDS = f"{', '.join(BUILT_IN)} or module:attribute"
+OPTIONAL_FAILURES = ("inconclusive", "unsupported")
 
 
 def positive(kind: Callable[[str], T]) -> Callable[[str], T]:
@@ -38,6 +40,21 @@ def not_blank(words: Iterable[str]) -> list[str]:
     if not (stripped := [word.strip() for word in words if word.strip()]):
         raise argparse.ArgumentTypeError("must name at least one")
     return stripped
+
+
+def configure_fail_on(add: Callable[..., object]) -> None:
+    about = f"also exit 1 for these verdicts: {', '.join(OPTIONAL_FAILURES)}"
+    add("--fail-on", action="extend", default=[], type=_verdicts, metavar="A,B", help=about)
+
+
+def _verdicts(text: str) -> list[str]:
+    for name in (given := names(text)):
+        if name not in OPTIONAL_FAILURES:
+            near = suggestion(name, OPTIONAL_FAILURES)
+            raise argparse.ArgumentTypeError(
+                f"takes {' or '.join(OPTIONAL_FAILURES)}, not {name!r}{near}"
+            )
+    return given
 
 
 def configure_option(add: Callable[..., object]) -> None:

@@ -51,6 +51,7 @@ def main(args: argparse.Namespace) -> int:
     if os.name != "posix":
         raise RefOnnxError("refonnx fuzz needs Linux or macOS")
     from refonnx.campaigns.fuzz.campaign import Effort, fuzz
+    from refonnx.campaigns.fuzz.summary import add_failing_verdicts
 
     settings = _settings(args)
     reporting.check(args)
@@ -59,6 +60,7 @@ def main(args: argparse.Namespace) -> int:
     with _progress(effort) as watch:
         results = fuzz(settings, effort, args.out, watch)
     results.command = _command(settings, args)
+    add_failing_verdicts(results, args.fail_on)
     _warn(results, args.out)
     return reporting.finish(args, results)
 
@@ -85,6 +87,7 @@ def _command(settings: "CampaignSettings", args: argparse.Namespace) -> tuple[st
         **settings.tolerances,
     }
     given |= {"timeout": settings.timeout, "seconds": args.seconds, "count": args.count}
+    given["fail_on"] = tuple(args.fail_on) or None
     words = ["refonnx", "fuzz"]
     for name, value in (given | {"out": args.out}).items():
         if value is not None:

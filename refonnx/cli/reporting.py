@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from refonnx.cli.console import BACKEND_AT_FAULT, FINE, INTERRUPTED, print_json, say
+from refonnx.cli.flags import configure_fail_on
 from refonnx.errors import RefOnnxError
 from refonnx.values.saving import replacing_file
 
@@ -19,6 +20,7 @@ FORMATS = {"junit": "JUnit XML", "markdown": "Markdown", "html": "one self-conta
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reports").add_argument
+    configure_fail_on(add)
     add("--baseline", type=Path, metavar="FILE", help="known failures: only a new one exits 1")
     add("--update-baseline", action="store_true", help="add new failures to it, drop fixed ones")
     for flag, what in FORMATS.items():

@@ -4,7 +4,6 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from refonnx.campaigns.baseline import Standing
 from refonnx.campaigns.results import Finding, Results
-from refonnx.differential.comparison import FAULTS
 from refonnx.reports import content
 from refonnx.values.text import printable
 
@@ -21,6 +20,7 @@ def as_junit(results: Results, standing: Standing | None = None) -> str:
         _add_cases(suite, results, backend, [x for x in findings if x[0].backend == backend])
         _tally(suite)
     _tally(root)
+    del root.attrib["skipped"]  # Jenkins's schema refuses it here.
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -36,7 +36,7 @@ def _add_cases(
         return _add(suite, "testcase", classname=group, name=name, time=f"{seconds:.3f}")
 
     for finding, state in findings:
-        _add_finding(case(finding.key), finding, state)
+        _add_finding(case(finding.key), finding, state, results.fails(finding.verdict))
     reported = {finding.key for finding, _ in findings}
     for trial in (trial for trial in trials.values() if trial.key not in reported):
         element = case(trial.key)
@@ -45,16 +45,16 @@ def _add_cases(
     if results.kind == "fuzz":  # Its cases have no names, so each operator that passed is one.
         for operator in content.operators_in(results):
             cell = results.cell(operator, backend)
-            if cell["match"] and FAULTS.isdisjoint(cell):
+            if cell["match"] and not any(map(results.fails, cell)):
                 case(operator)
 
 
-def _add_finding(case: Element, finding: Finding, state: str) -> None:
+def _add_finding(case: Element, finding: Finding, state: str, fails: bool) -> None:
     message = f"{content.label(finding.verdict)}: {finding.operator}: {finding.summary}"
-    if state == "known" or finding.verdict not in FAULTS:
+    if state == "known" or not fails:
         _add(case, "skipped", message=f"known failure, {message}" if state else message)
         return
-    tag = "failure" if finding.verdict == "mismatch" else "error"
+    tag = "error" if finding.verdict in ("error", "crash", "timeout") else "failure"
     parts = finding.report.get("message"), content.shell_line(finding.command), finding.model_text
     body = "\n\n".join(filter(None, [message, *parts]))
     _add(case, tag, type=finding.verdict, message=message).text = printable(body)

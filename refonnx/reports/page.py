@@ -8,7 +8,7 @@ import numpy as np
 
 from refonnx.campaigns.baseline import Standing
 from refonnx.campaigns.results import Finding, Results
-from refonnx.differential.comparison import FAULTS
+from refonnx.differential.output.explain import percent
 from refonnx.reports import content, layout
 from refonnx.values.text import printable
 
@@ -41,7 +41,8 @@ def as_page(results: Results, standing: Standing | None = None) -> str:
     environment.globals.update(
         content=content,
         layout=layout,
-        faults=FAULTS,
+        figure=_figure,
+        percent=percent,
         discrepancy_of=_discrepancy,
         wrong_elements=_wrong_elements,
     )
@@ -56,9 +57,14 @@ def _shown(value: Any) -> Any:
 
 
 def _discrepancy(finding: Finding) -> dict[str, Any] | None:
-    """The culprit's own, if it failed alone."""
-    culprit = finding.report.get("culprit") or {}
-    return culprit.get("discrepancy") or finding.report.get("discrepancy")
+    """The culprit's or the region's own, if it failed alone."""
+    part = finding.report.get("culprit") or finding.report.get("region") or {}
+    return part.get("discrepancy") or finding.report.get("discrepancy")
+
+
+def _figure(number: float | str | None, digits: int = 2) -> str:
+    """JSON spells infinity and NaN as text."""
+    return "" if number is None else f"{float(number):.{digits}g}"
 
 
 def _wrong_elements(discrepancy: dict[str, Any]) -> list[WrongElement]:

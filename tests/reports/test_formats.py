@@ -35,7 +35,9 @@ def test_junit_fails_only_on_what_is_new(name):
 
     def tally(standing):
         root = ElementTree.fromstring(as_junit(results, standing).encode())
-        return [int(root.get(count)) for count in ("tests", "failures", "errors", "skipped")]
+        assert set(root.attrib) == {"name", "time", "tests", "failures", "errors"}  # as Jenkins has
+        counts = [int(root.get(count)) for count in ("tests", "failures", "errors")]
+        return [*counts, sum(int(suite.get("skipped")) for suite in root)]
 
     assert tally(None) == [4, 1, 1, 1]
     assert tally(standing_of(results, read_baseline(V1 / "baseline.json"))) == [4, 0, 1, 2]

@@ -106,3 +106,34 @@ def test_diff_writes_the_page(command):  # noqa: F811
     assert f"refonnx {' '.join(words)}" in page
     assert command(*words, "--save", "a b").code == 1
     assert "refonnx diff 'a b'" in html.unescape(Path("page.html").read_text("utf-8"))
+
+
+def words_of(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("<main>")[2])).split())
+
+
+def test_the_page_of_a_match_has_the_outputs(command):  # noqa: F811
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Abs(x) }"), "m.onnx")
+    np.save("x.npy", np.float32([1, 2]))
+    assert command("diff", "m.onnx", "-i", "x.npy", "--outputs", "x.npy", "--html", "p").code == 0
+    assert re.search(r"y passed 0 \S+ 100% 0 1 ", words_of(Path("p").read_text("utf-8")))
+
+
+def test_a_finding_shows_where_and_how_it_fails():
+    results, node = sample(), {"name": "", "operator": "Mul", "outputs": [MARKUP]}
+    report = results.findings[0].report
+    report["culprit"]["inside"] = {"culprit": None, "region": {"nodes": [node]}}
+    report["culprit"]["discrepancy"] |= {"pattern": "a bias", "excess": "Infinity"}
+    report["outputs"][0] |= {"error": "Infinity", "allowed": None, "cosine": None}
+    report |= {"probe": True, "region": {"nodes": [node | {"name": "n"}]}}
+    report["overflow"] = {"nodes": [node | {"name": "o"}], "type": "float16", "followed": "wide"}
+    shown = words_of(as_page(results))
+    for text in (
+        f"in its body Mul that makes {MARKUP}",
+        "region Mul named n",
+        "small whole numbers",
+        "a bias: inf times",
+        "float16 overflows in Mul named o",
+        "y wrong inf 100% 0.5",
+    ):
+        assert text in shown

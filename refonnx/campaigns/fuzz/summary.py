@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from refonnx.campaigns.fuzz.folder import FindingRecord, Folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import CampaignSettings
-from refonnx.campaigns.results import Finding, Results, Table, Trial, diff_command
+from refonnx.campaigns.results import WHOLE_GRAPH, Finding, Results, Table, Trial, diff_command
 
 
 def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[str]) -> Results:
@@ -49,6 +49,19 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
         },
         seconds=state.seconds,
     )
+
+
+def add_failing_verdicts(results: Results, verdicts: Collection[str]) -> None:
+    """Such cases are counted and not kept, so each operator that had one is a finding."""
+    results.fail_on, (backend,) = tuple(dict.fromkeys(verdicts)), results.backends
+    for verdict in results.fail_on:
+        seen = {operator: results.cell(operator, backend)[verdict] for operator in results.counts}
+        seen[WHOLE_GRAPH] = results.totals[backend].get(verdict, 0) - sum(seen.values())
+        for operator, times in seen.items():
+            if times > 0:
+                summary = f"a failure, because of --fail-on {verdict}"
+                key = f"{operator} {verdict}"
+                results.findings.append(Finding(key, backend, verdict, operator, summary, times))
 
 
 def _finding(settings: CampaignSettings, folder: Folder, record: FindingRecord) -> Finding:

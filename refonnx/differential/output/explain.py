@@ -205,7 +205,7 @@ def _output_texts(report: Comparison) -> list[str]:
         text = f"{row.name!r}: {row.verdict}"
         if row.error is not None and row.allowed is not None:
             text += f", error {row.error:.2g}, allowed {row.allowed:.2g}"
-        texts.append(f"{text}, checked {_percent(row.checked)}")
+        texts.append(f"{text}, checked {percent(row.checked)}")
     return texts + [f"and {len(rows) - SHOWN_OUTPUTS} more: see --json"] * (
         len(rows) > SHOWN_OUTPUTS
     )
@@ -291,13 +291,13 @@ def _distances(worst: Element, dtype: Any) -> str:
     return f"{show(worst.distance)}, allowed {show(worst.allowed)}"
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Rounded down, so that 100% means all."""
     return f"{math.floor(share * 1000 + 1e-9) / 10:g}%"
 
 
 def _coverage(report: Comparison) -> str:
-    text = f"{_percent(report.checked)} of the elements"
+    text = f"{percent(report.checked)} of the elements"
     if report.verdict == Verdict.INCONCLUSIVE:
         return f"{text}: the rest are open, or are too far off to be called right"
     return text
