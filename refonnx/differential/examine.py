@@ -61,7 +61,9 @@ def examine(
             return report
         rows = evidence_of(report).rows
         is_blunt = is_large and any((row.allowed or 0) > BLUNT for row in rows)
-        is_far = report.checked < 1 and (is_large or any(row.error for row in rows))
+        is_far = report.checked < 1 and (
+            is_large or bool(examiner.settings.waive) or any(row.error for row in rows)
+        )
         if is_blunt or is_far or oracle.work.has_long_halves:
             locator = Locator(subject, examine)
             return locator.sharpened(

@@ -53,8 +53,8 @@ class Locator:
         found = self._by_probe(failing, working) if sums else None
         if regions and len(working) > 1:
             found = found or self._by_node(failing, working, each_kind=True)
-            if len(pieces := overlapping(working)) > 1:
-                found = found or self._by_region(failing, pieces)
+            pieces = [piece for piece in overlapping(working) if len(piece) < len(working)]
+            found = found or self._by_region(failing, pieces)
         found = found or self._by_body(failing, working)
         return _with_wrong_outputs(found, self._replays) if found else report
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -22,8 +22,8 @@ from refonnx.values.types import describe
 Case: TypeAlias = tuple[ModelProto, dict[str, Value]]
 Region: TypeAlias = Sequence[Step]
 
-REGION_NODES = 32  # Each starts halfway through the last, so that half as many stay together.
-LEAST_REGION_NODES = 8
+LEAST_STRIDE, MOST_STRIDE = 4, 16  # A region is so many new nodes, after about as many old ones.
+_JOINS = ("Add", "Sum", "QLinearAdd", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 MOST_CALLS = 32  # of one body
 
 
@@ -120,10 +120,19 @@ def has_body(step: Step) -> bool:
 
 
 def overlapping(steps: Sequence[Step]) -> list[Region]:
-    """Runs of nodes that are long enough for a fusion, and too short for errors to add up."""
-    size = max(LEAST_REGION_NODES, min(REGION_NODES, len(steps) // 3))
-    starts = range(0, max(len(steps) - size // 2, 1), size // 2)
-    return [steps[start : start + size] for start in starts if steps]
+    """Runs of nodes that are long enough for a fusion, and too short for errors to add up.
+
+    One ends before each sum of two computed values, where a branch is lost in a larger stream.
+    """
+    stride = max(LEAST_STRIDE, min(MOST_STRIDE, len(steps) // 6))
+    made, ends = {name for step in steps for name in step.outputs}, [0]
+    for at, step in enumerate(steps):
+        joins = step.node.op_type in _JOINS and len(made.intersection(step.inputs[:2])) == 2
+        if at - ends[-1] >= (LEAST_STRIDE if joins else stride):
+            ends.append(at)
+    spans = pairwise([*ends, len(steps)])
+    regions = (steps[max(0, a - min(stride, max(b - a, 2 * LEAST_STRIDE))) : b] for a, b in spans)
+    return [region for region in regions if region]
 
 
 def _kind_of(value: Value) -> object:

@@ -152,8 +152,11 @@ class Leeway:
             return np.zeros(2), np.zeros(2)
         error = finite(as_float64(other) - as_float64(self.expected)) * self.counted
         along = error * (self.values / (self.scale or 1))
-        spread = np.array([rms(along), rms(error)]) * math.sqrt(error.size)
-        return np.nan_to_num([along.sum(), error.sum()]), spread
+        drifts = np.nan_to_num([along.sum(), error.sum()])
+        gain, bias = drifts / max(self.count, 1)
+        unit = self.values / (self.scale or 1)
+        rests = (error - gain * unit) * unit, (error - bias) * self.counted
+        return drifts, np.array(list(map(rms, rests))) * math.sqrt(error.size)
 
     def witness(self, actual: Array, distance: Array) -> Witness | None:
         """For a tensor whose elements are each within their tolerance."""

@@ -132,6 +132,8 @@ def normalization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> A
 
     mean_error = 2 * error_of_mean(x, np.sqrt(square)) if centred else np.zeros(())
     square_error = error_of_mean(x * x, square) + np.abs(mean) * mean_error
+    if centred:  # or the mean of the deviations' squares
+        square_error = np.maximum(square_error, error_of_mean((x - mean) ** 2, variance))
     variance_error = (square_error + inner.underflow) / variance
     lost = ~(variance_error < 0.25) | ~(square * count < inner.max)
     if index:

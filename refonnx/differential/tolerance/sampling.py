@@ -39,6 +39,8 @@ def _free_axes(node: ExecutedNode) -> range:
     rank, elementwise = node.y.ndim, node.facts.elementwise
     if node.operator == "MatMul":
         return range(-rank, 0 if min(x.ndim for x in node.inputs) > 1 else -rank)
+    if node.facts.unread:  # That operand's shape is its own.
+        return range(0)
     if elementwise == ALL or (elementwise and all(x.size == 1 for x in node.inputs[1:])):
         return range(-rank, -rank if node.attribute("broadcast") else 0)
     if node.operator in ("Softmax", "LogSoftmax", *_ROW_WISE):

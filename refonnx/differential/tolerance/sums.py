@@ -50,7 +50,7 @@ class Error(NamedTuple):
 
 
 Count: TypeAlias = Callable[[ExecutedNode], float]
-Along: TypeAlias = Callable[[ExecutedNode], tuple[int, int]]  # an operand, and its summed axis
+Along: TypeAlias = Callable[[ExecutedNode], tuple[int, int]]  # the summed axis of two operands
 
 
 def worst_case(count: float, total: Array, f: FloatFormat) -> Error:
@@ -71,11 +71,6 @@ def _likely(count: float, y: Array, root: Array, half: Any, bias: Any, f: FloatF
     return Error(np.where(reach > f.max, np.inf, bias + vanishing * count * f.underflow), scatter)
 
 
-def _bias_of_repeats(count: float, repeats: Any, size: Array, f: FloatFormat) -> Array:
-    """Equal terms are rounded alike. `repeats` is how many others each one equals."""
-    return 2 * ROUNDING * f.eps * np.sqrt(count * repeats) * size
-
-
 def _if_whole(error: Error, total: Array, f: FloatFormat) -> Error:
     """Whole numbers add up exactly, in any order, while every partial sum is one that `f` holds."""
     exact = (total <= 2 / f.eps) & (error.most > WHOLE_SLACK)
@@ -91,8 +86,10 @@ def _shuffle(length: int) -> Array:
     return np.random.default_rng(0).permutation(length)
 
 
-def _repeated(x: Array, axis: int) -> Array:
-    return (x == x.take(_shuffle(x.shape[axis]), axis)) & (x != 0)
+def _repeated(x: Array, axis: int) -> float:
+    """The chance that two elements along `axis` are equal, and not zero, where it is highest."""
+    equal = (x == x.take(_shuffle(x.shape[axis]), axis)) & (x != 0)
+    return float(equal.mean(axis).max(initial=0.0))
 
 
 def of_rows(terms: Array, f: FloatFormat) -> Error:
@@ -108,10 +105,13 @@ def of_rows(terms: Array, f: FloatFormat) -> Error:
     y, unit = size_of_sum(terms), np.where(total > 0, total, 1.0)
     root = unit * np.sqrt(size_of_sum((sizes / unit) ** 2))
     half = np.maximum(size_of_sum(terms[..., : count // 2]), size_of_sum(terms[..., ::2]))
-    largest = np.maximum(y, half)
-    lost = size_of_sum(terms * (sizes < f.unit * np.maximum(largest, root)))
-    repeats = _repeated(terms, -1).sum(-1, keepdims=True)
-    bias = lost + _bias_of_repeats(count, repeats, np.maximum(largest - 3 * root, 0.0), f)
+    largest = np.maximum(np.maximum(y, half), root)
+    # A term is rounded to the ULP of the sum that it joins. Equal terms are rounded alike there,
+    # and small ones are lost.
+    bias = np.zeros(y.shape)
+    for step in (f.ulp(largest) / level for level in (1, 2, 4)):
+        drift = size_of_sum(np.rint(terms / step) * step - terms)
+        bias = np.fmax(bias, 1.5 * drift - math.sqrt(count) * step)
     error = _likely(count, y, root, half, bias, f)
     return _if_whole(error, total, f) if _is_whole(terms) else error
 
@@ -189,15 +189,16 @@ def linear(count: Count, along: Along | None = None, *, mean: bool = False) -> A
             is_wide = node.y.dtype == FLOAT64 and f.dtype == FLOAT64
             squares = None if is_wide else summed({i: x * x for i, x in factors.items()}, 2)
             root = total() if squares is None else np.sqrt(squares / (terms if mean else 1))
-            half, repeats = (0.0 if terms <= UNORDERED else 4 * root), terms
+            half, repeated = (0.0 if terms <= UNORDERED else 4 * root), 1.0
             if along is not None and terms > UNORDERED:
-                position, axis = along(node)
-                half = np.maximum(
-                    *(summed(factors | {position: x}) for x in _halves(factors[position], axis))
+                halves = _halves(factors[1], along(node)[1])
+                half = np.maximum(*(summed(factors | {1: x}) for x in halves))
+                repeated = math.prod(
+                    _repeated(factors[i], axis) for i, axis in enumerate(along(node))
                 )
-                repeats = terms * _repeated(factors[position], axis).mean(axis).max(initial=0.0)
-            steady = np.maximum(np.maximum(y, half) - 3 * root, 0.0)
-            bias = _bias_of_repeats(terms, repeats, steady, f) + (terms * f.unit) ** 2 * steady
+            # Equal terms are rounded alike, and a sum of one sign outgrows its smallest terms.
+            share = terms * f.unit * (math.sqrt(repeated) + terms * f.unit / 6)
+            bias = share * np.maximum(np.maximum(y, half) - 3 * root, 0.0)
             error = _likely(terms, y, root, half, bias, f)
             if node.operator in ("Conv", "ConvTranspose"):
                 error = Error(error.bound, np.hypot(error.scatter, _transformed(node, root, f)))
@@ -239,11 +240,14 @@ def window_count(node: ExecutedNode) -> float:
 
 
 def contracted(node: ExecutedNode) -> tuple[int, int]:
-    return 0, -2 if node.attribute("transA") and node.x.ndim > 1 else -1
+    is_flipped = node.attribute("transA") and node.x.ndim > 1
+    return -2 if is_flipped else -1, -1 if node.attribute("transB") or node.inputs[
+        1
+    ].ndim < 2 else -2
 
 
 def product_count(node: ExecutedNode) -> float:
-    return node.x.shape[contracted(node)[1]] + (node.input(2) is not None)
+    return node.x.shape[contracted(node)[0]] + (node.input(2) is not None)
 
 
 def channels(node: ExecutedNode) -> tuple[int, int]:
