@@ -31,6 +31,7 @@ class Examiner:
     # As `judge.tolerances` gives it: how far the runner's own outputs may be off, if it is a model.
     slack: Callable[[], Mapping[str, Any]] = dict
     widened: frozenset[str] = frozenset()  # see `Arithmetic`; replays on the runner have shown it
+    is_hasty: bool = False  # Nothing gets a second opinion, so a mismatch is only a lead.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A report may go to another process, and its progress bar stays here."""

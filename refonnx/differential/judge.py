@@ -10,7 +10,7 @@ import numpy as np
 from refonnx.differential import elements
 from refonnx.differential.comparison import Discrepancy, OutputRow, Verdict
 from refonnx.differential.examiner import Subject
-from refonnx.differential.executed import is_float_tensor, magnitude, peak
+from refonnx.differential.executed import finite, is_float_tensor, magnitude, peak
 from refonnx.differential.figures import with_figures
 from refonnx.differential.formats import Arithmetic, format_of
 from refonnx.differential.oracle_run import OracleRun
@@ -151,7 +151,7 @@ def _derive_tolerances(
     if subject.examiner.widened and len(graph_of(subject.session).steps) > 1:
         for pair in (pair for pair in deep if pair.leeway.format is not None):
             pair.leeway.admit_error(Error(0.0, FUSED_SLACK / 2 * pair.leeway.scale))
-    _admit_twins(twins, deep, measure, exhaust)
+    _admit_twins(twins, deep, measure, exhaust, subject.examiner.is_hasty)
     if failing := _failing(pairs):
         slack = subject.examiner.slack()
         for pair in (pair for pair in failing if pair.key in slack):
@@ -174,8 +174,10 @@ def _admit_budget(subject: Subject, pair: TensorPair) -> None:
     pair.is_measured = True
 
 
-def _admit_twins(twins: Twins, pairs: list[TensorPair], measure: bool, exhaust: bool) -> None:
-    wanted = MEASURING_TWINS if measure or not twins.are_cheap else 0
+def _admit_twins(
+    twins: Twins, pairs: list[TensorPair], measure: bool, exhaust: bool, is_hasty: bool
+) -> None:
+    wanted = MEASURING_TWINS if measure else 0
 
     def is_settled() -> bool:
         counted = all(pair.leeway.typical_twins >= wanted for pair in pairs)
@@ -194,10 +196,20 @@ def _admit_twins(twins: Twins, pairs: list[TensorPair], measure: bool, exhaust: 
                 break
         return settled
 
-    if not (admit(twins.first(), 1) or admit(twins.second(), 2)):
-        smooth = (pair for pair in pairs if pair.origin.ties == Ties.NONE)
-        if not any((pair.distance > GROSS * pair.leeway.allowed).mean() > 0.5 for pair in smooth):
-            admit(twins.third(), 4)
+    if admit(twins.first(), 1) or admit(twins.legal(), 1) or is_hasty:
+        return
+    if (twins.are_cheap or not _is_gross(pairs)) and not (
+        admit(twins.second(), 2) or _is_gross(pairs)
+    ):
+        admit(twins.third(), 3)
+
+
+def _is_gross(pairs: list[TensorPair]) -> bool:
+    """Whether many elements are so far off that no luck with twins would excuse them."""
+    smooth = (pair for pair in pairs if pair.origin.ties == Ties.NONE and pair.distance.size)
+    return any(
+        np.mean(finite(pair.distance) > GROSS * pair.leeway.allowed) > 0.25 for pair in smooth
+    )
 
 
 def _failing(pairs: Iterable[TensorPair]) -> list[TensorPair]:

@@ -124,18 +124,25 @@ class Locator:
 
     def _narrowed(self, report: Comparison, region: Region, alone: Comparison) -> Comparison:
         """The region, cut back from its end and then from its start for as long as it fails."""
+        shortest, hasty = region, replace(self._quiet, is_hasty=True)
+
+        def replayed(part: Region, examiner: Examiner) -> Comparison | None:
+            return self._replay(*next(self._replays.values([part])), examiner)
+
         for from_end in (True, False):
-            size = len(region) // 2
+            size = len(shortest) // 2
             while size:
-                shorter = region[:-size] if from_end else region[size:]
-                if len(shorter) > 1 and _fails_as(
-                    found := self._replay(*next(self._replays.values([shorter]))), report
-                ):
-                    assert found is not None
-                    region, alone = shorter, found
-                    size = min(size, len(region) // 2)
+                shorter = shortest[:-size] if from_end else shortest[size:]
+                if len(shorter) > 1 and _fails_as(replayed(shorter, hasty), report):
+                    shortest, size = shorter, min(size, len(shorter) // 2)
                 else:
                     size //= 2
+        if (
+            shortest is not region
+            and (found := replayed(shortest, self._quiet))
+            and _fails_as(found, report)
+        ):
+            region, alone = shortest, found
         nodes = [step.node for step in region]
         if (discrepancy := evidence_of(alone).discrepancy) and discrepancy.output in makers_of(
             nodes

@@ -19,7 +19,7 @@ from refonnx.differential.tolerance.sampling import sample_of
 from refonnx.values.dtypes import FLOAT32, FLOAT64, Array, Value, finite_range
 from refonnx.values.rounding import round_to
 
-LARGE = 1 << 16  # elements, from which a node's error is fitted on a sample
+LARGE = 1 << 13  # elements, from which a node's error is fitted on a sample
 TYPICAL_SHARE = 1 / 5  # of a budget, at random
 SHARED_SHARE = 1 / 7  # of a budget, in one direction, as the error of an approximation is
 LEAST_ULPS = 0.47  # Any less would be rounded away again.

@@ -27,7 +27,8 @@ from refonnx.values.rounding import round_to
 # legal:   a result that some backend gives exactly, such as one with subnormals flushed.
 Kind = Literal["typical", "extreme", "biased", "legal"]
 
-CHEAP_RUN = 2_000_000  # elements: up to this, a disagreement earns many more twins before it stands
+CHEAP_RUN = 60_000  # elements: up to this, every element of a twin gets its own budget
+DEAR_RUN = 20_000_000  # From this on, a disagreement earns fewer twins before it stands.
 
 
 class Twin(NamedTuple):
@@ -40,7 +41,7 @@ class Twins:
 
     def __init__(self, subject: Subject, elements: float, *, overflows: bool) -> None:
         self._subject, self.are_cheap = subject, elements <= CHEAP_RUN
-        self._overflows = overflows
+        self._overflows, self._are_dear = overflows, elements > DEAR_RUN
         self._fits: dict[Any, Any] = {}
 
     def first(self) -> Iterator[Twin]:
@@ -50,23 +51,24 @@ class Twins:
         for seed in range(3 if self.are_cheap else 6):
             yield self._noisy("typical", seed)
 
-    def second(self) -> Iterator[Twin]:
-        """A second opinion, before a result is called wrong."""
-        for sign in (1, -1):
-            yield self._noisy("extreme", 0, sign)
-        yield from (self._noisy("biased", 0, sign) for sign in (-1, 1)[: 2 - self.are_cheap])
+    def legal(self) -> Iterator[Twin]:
         if not self._overflows:  # Everything between its result and ours would pass.
             yield Twin("legal", self.unrounded())
         yield Twin("legal", self.flushed())
+
+    def second(self) -> Iterator[Twin]:
+        """A second opinion, before a result is called wrong."""
+        yield from (self._noisy("extreme", 0, sign) for sign in (1, -1))
+        yield from (self._noisy("biased", 0, sign) for sign in (-1, 1)[: 2 - self.are_cheap])
         for seed in range(6, 10 if self.are_cheap else 8):
             yield self._noisy("typical", seed, by_element=True)
         yield Twin("extreme", self._run(partial(_snap, self._subject)))
 
     def third(self) -> Iterator[Twin]:
         """For what needs luck: two equal elements part only in a run that moves them apart."""
-        for seed in range(1, 12 if self.are_cheap else 1):
-            if seed % 2:
-                yield self._noisy("typical", 10 + seed, by_element=True)
+        for seed in range(1, 12 if self.are_cheap else 1 if self._are_dear else 4):
+            if seed % 2 or not self.are_cheap:
+                yield self._noisy("typical", 10 + seed)
             yield from (self._noisy("extreme", seed, sign) for sign in (1, -1))
 
     def unrounded(self) -> Outputs | None:
@@ -80,7 +82,7 @@ class Twins:
 
     def _noisy(self, kind: Kind, seed: int, sign: int = 1, *, by_element: bool = False) -> Twin:
         subject, rng = self._subject, np.random.default_rng([seed, kind == "typical"])
-        fits = None if by_element or (self.are_cheap and kind != "typical") else self._fits
+        fits = None if by_element or self.are_cheap else self._fits
         if kind == "biased" and fits is not None:
             fits = self._fits.setdefault(kind, {})
         style = kind != "typical", kind == "biased", subject.examiner.settings.scale
