@@ -17,6 +17,7 @@ from refonnx.values.dtypes import STRING, Array
 # An element may be off by this multiple of what it moved in a twin.
 ELEMENT_MARGIN = {"typical": 8, "extreme": 4, "biased": 4, "legal": 4}
 RMS_MARGIN = 3.5  # The same for many elements together, over the typical twins.
+MEASURED_MARGIN = 2.5  # The same where replays have shown how the backend rounds.
 CASCADE_MARGIN = 2  # The same where ties cascade: a sound backend then strays as far as a twin.
 DRIFT_MARGIN = {"typical": 4, "extreme": 1, "biased": 1, "legal": 1.5}  # for a gain or a bias
 JUMP = 32  # An element that an extreme twin moves so many times as far as typical ones has jumped.
@@ -55,6 +56,7 @@ class Leeway:
         self.expected, self.counted, self.format, self.cascades = expected, counted, f, cascades
         self.allowed: Any = np.zeros(expected.shape)  # for each element on its own
         self.typical_twins = self.admitted = 0
+        self.margin = CASCADE_MARGIN if cascades else RMS_MARGIN
         self._usual: Any = 0.0  # for the RMS of many, apart from what typical twins show
         self._typical: Any = 0.0  # the root of the sum of each element's squared moves
         self._extreme: Any = 0.0
@@ -124,7 +126,7 @@ class Leeway:
     def limits(self) -> Array:
         """What the RMS error of many elements like each one stays below."""
         typical = self._typical / math.sqrt(max(self.typical_twins, 1))
-        limit = np.maximum(self._usual, (CASCADE_MARGIN if self.cascades else RMS_MARGIN) * typical)
+        limit = np.maximum(self._usual, self.margin * typical)
         limit = np.maximum(limit, np.where(self._extreme > JUMP * typical, self._extreme, 0.0))
         if self.cascades:
             limit = np.maximum(limit, self._largest_move / 3)

@@ -113,6 +113,8 @@ def of_rows(terms: Array, f: FloatFormat) -> Error:
         drift = size_of_sum(np.rint(terms / step) * step - terms)
         bias = np.fmax(bias, 1.5 * drift - math.sqrt(count) * step)
     error = _likely(count, y, root, half, bias, f)
+    # A bias within the scatter does not show in one row, but it does in many.
+    error = error._replace(bound=np.fmax(error.bound, error.scatter * y / unit))
     return _if_whole(error, total, f) if _is_whole(terms) else error
 
 
