@@ -1,5 +1,7 @@
 """The stand-ins, beside the real classes on the same calls."""
 
+import copy
+
 import numpy as np
 import onnx
 import onnx.reference
@@ -7,6 +9,9 @@ import onnxruntime
 import onnxruntime.backend
 import pytest
 from onnx import helper, parser
+from onnx.model_container import make_large_model, make_large_tensor_proto
+from onnx.reference.op_run import OpRun, OpRunExpand
+from onnx.reference.shape_annotation_checker import ShapeAnnotationError
 
 import refonnx
 from refonnx.compat import Backend, InferenceSession, ReferenceEvaluator
@@ -123,11 +128,167 @@ def test_reference_evaluator_gives_intermediate_results():
     )
 
 
-def test_reference_evaluator_refuses_what_it_does_not_offer():
-    with pytest.raises(refonnx.UnsupportedError, match=r"refonnx\.op"):
+BOTH = ReferenceEvaluator, onnx.reference.ReferenceEvaluator
+
+
+@pytest.mark.parametrize(
+    ("graph", "feeds"),
+    [
+        ("g (float[7] x) => (int64[1] y) <bool t> { t = Neg(x)  y = Abs(t) }", {"x": X}),
+        ("g (float x) => (float y) { y = Neg(x) }", {"x": X.astype(np.int32)}),
+        ("g (float[2,2] x) => (float y) { y = SequenceConstruct(x, x) }", {"x": X}),
+        ("g (float[2,2] x) => (y) <float k = {3}> { y = Mul(x, k) }", {"x": X, "k": -X}),
+        (
+            "g (float[2,2] x) => (y) <float s = {2}> { y = QuantizeLinear(x, s) }",
+            {"x": X + np.zeros(1)},
+        ),
+    ],
+)
+def test_reference_evaluator_ignores_declarations(graph, feeds):
+    assert_identical(*(kind(parse(graph)).run(None, feeds) for kind in BOTH))
+
+
+def test_reference_evaluator_takes_the_types_of_later_opsets():
+    model, x = parse("g (int8[1] x) => (int8[1] y) { y = Add(x, x) }", 7), {"x": np.int8([3])}
+    assert_identical(*(kind(model).run(None, x) for kind in BOTH))
+    with pytest.raises(refonnx.ModelError, match="int8"):
+        refonnx.run(model, x)
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_reference_evaluator_checks_declarations_on_request(kind):
+    evaluator = kind(parse("g (float[N,2] x) => (float[N,N] y) { y = Neg(x) }"))
+    assert_same(evaluator.run(None, {"x": X}, check_shape_annotations=True)[0], -X)
+    for wrong in (X[:1], X.astype(np.float64)):
+        with pytest.raises(ShapeAnnotationError):
+            evaluator.run(None, {"x": wrong}, check_shape_annotations=True)
+
+
+def test_reference_evaluator_raises_both_our_class_and_the_originals():
+    with pytest.raises(ValueError, match="broadcast") as caught:
+        ReferenceEvaluator(SMALL).run(None, {"x": X, "k": np.ones(3, np.float32)})
+    assert isinstance(caught.value, refonnx.ExecutionError)
+    with pytest.raises(NotImplementedError) as caught:
+        ReferenceEvaluator(parse("g (float x) => (float y) { y = Unheard(x) }"))
+    assert isinstance(caught.value, refonnx.UnsupportedError)
+
+
+@pytest.mark.parametrize("verbose", [0, 2, 3, 4])
+def test_reference_evaluator_prints_as_the_original_does(verbose, capsys):
+    printed = []
+    for kind in BOTH:
+        kind(SMALL, verbose=verbose).run(None, {"x": X})
+        printed.append(capsys.readouterr().out)
+    assert printed[0] == printed[1]
+
+
+class Neg(OpRun):
+    def _run(self, x):
+        if not x.size:
+            raise KeyError("the caller's own")
+        return (x + 100,)
+
+
+class Times(OpRun):
+    op_domain = "local"
+
+    def _run(self, x, omitted, by=None):
+        return x * by, np.array(omitted is None)
+
+
+class Softsign(OpRunExpand):
+    pass
+
+
+class Abs(OpRun):
+    def _run(self, x):
+        return (2 * x,)
+
+
+def test_new_ops_replace_and_add_operators():
+    graph = """g (float[2,2] x) => (y, omitted) <bool c = {1}> {
+        t = If(c) <then_branch = a () => (r) { r = Neg(x) },
+                   else_branch = b () => (s) { s = Abs(x) }>
+        y, omitted = local.Times<by = 0.5>(t, "") }"""
+    model = parse(graph, imports='"local" : 1')
+    ours, theirs = (kind(model, new_ops=[Neg, Times]) for kind in BOTH)
+    assert_identical(ours.run(None, {"x": X}), theirs.run(None, {"x": X}))
+    with pytest.raises(KeyError, match="own"):
+        ours.run(None, {"x": X[:0]})
+    assert_same(ReferenceEvaluator(SMALL).run(None, {"x": X})[0], -3 * X)
+    with pytest.raises(AttributeError, match="op_domain"):
         ReferenceEvaluator(SMALL, new_ops=[object])
-    with pytest.raises(refonnx.FeedError, match="initializer"):
-        ReferenceEvaluator(SMALL).run(None, {"x": X, "k": np.float32(1)})
+
+
+def test_new_ops_expand_an_operator_to_its_function():
+    model = parse("g (float[2,2] x) => (float[2,2] y) { y = Softsign(x) }")
+    (y,) = ReferenceEvaluator(model, new_ops=[Softsign, Abs]).run(None, {"x": X})
+    assert_same(y, X / (1 + 2 * X))
+
+
+def test_reference_evaluator_reads_a_container():
+    graph = parse("g (float[2,2] x) => (float[2,2] y) { y = Mul(x, k) }").graph
+    graph.initializer.append(make_large_tensor_proto("#k", "k", onnx.TensorProto.FLOAT, X.shape))
+    container = make_large_model(graph, large_initializers={"#k": X})
+    assert_same(ReferenceEvaluator(container).run(None, {"x": X})[0], X * X)
+
+
+SESSIONS = InferenceSession, onnxruntime.InferenceSession
+K = onnxruntime.OrtValue.ortvalue_from_numpy(-X)
+WEIGHTED = parse("g (float[2,2] x) => (float[2,2] y) { y = Mul(x, k) }")
+WEIGHTED.graph.initializer.append(onnx.numpy_helper.from_array(X, "k"))
+
+
+def test_an_added_initializer_replaces_the_models(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.add_initializer("k", K)
+    options.optimized_model_filepath = target = str(tmp_path / "optimised.onnx")
+    ours = InferenceSession(WEIGHTED.SerializeToString(), options)
+    assert (options.optimized_model_filepath, list(tmp_path.iterdir())) == (target, [])
+    for session in (ours, onnxruntime.InferenceSession(WEIGHTED.SerializeToString(), options)):
+        assert_same(session.run(None, {"x": K})[0], X * X)
+
+
+@pytest.mark.parametrize("way", ["tensor", "file", "folder", "beside"])
+def test_external_data_may_come_from_the_options(way, tmp_path):
+    path, model = tmp_path / "m.onnx", copy.deepcopy(WEIGHTED)
+    onnx.save(model, path, save_as_external_data=True, location="k.bin", size_threshold=0)
+    options, source, data = onnxruntime.SessionOptions(), path.read_bytes(), (-X).tobytes()
+    if way == "tensor":
+        options.add_external_initializers(["k"], [K])
+    elif way == "file":
+        options.add_external_initializers_from_files_in_memory(["k.bin"], [data], [len(data)])
+    else:
+        (tmp_path / "k.bin").write_bytes(data)
+    if way == "folder":
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(tmp_path))
+    for kind in SESSIONS:
+        session = kind(path if way == "beside" else source, options)
+        assert_same(session.run(None, {"x": X})[0], -X * X)
+
+
+def test_run_options_that_change_the_answer_are_honoured(tmp_path):
+    stored, adapter = onnxruntime.AdapterFormat(), onnxruntime.LoraAdapter()
+    stored.set_parameters({"k": K})
+    stored.export_adapter(str(tmp_path / "a.onnx_adapter"))
+    adapter.Load(str(tmp_path / "a.onnx_adapter"))
+    options, model = onnxruntime.RunOptions(), copy.deepcopy(WEIGHTED)
+    model.graph.input.append(helper.make_tensor_value_info("k", onnx.TensorProto.FLOAT, [2, 2]))
+    ours, theirs = (kind(model.SerializeToString()) for kind in SESSIONS)
+    assert_same(ours.run(None, {"x": X}, options)[0], X * X)
+    options.add_active_adapter(adapter)
+    for session in (ours, theirs):
+        assert_same(session.run(None, {"x": X}, options)[0], -X * X)
+    options.terminate = True
+    with pytest.raises(refonnx.ExecutionError, match="terminated"):
+        ours.run(None, {"x": X}, options)
+
+
+def test_backend_outputs_are_attributes_too():
+    outputs = Backend.run_model(SMALL, [X])
+    assert outputs.y is outputs[0] is outputs["y"] is outputs._asdict()["y"]
+    assert not hasattr(outputs, "x")
 
 
 @pytest.mark.parametrize("inputs", [X, [X], (X,), {"x": X}])
@@ -162,4 +323,4 @@ def test_a_node_or_a_function_is_not_blamed_for_declaring_no_shape():
     assert_same(ReferenceEvaluator(SCALE).run(None, {"x": X}, {"by": -1.0})[0], -X)
     assert_same(Backend.run_node(node, [X], strict=True)[0], -X)
     with pytest.warns(refonnx.ModelWarning, match="declares no shape"):
-        ReferenceEvaluator(parse("g (float[2] x) => (y) { y = Neg(x) }"))
+        InferenceSession(parse("g (float[2] x) => (y) { y = Neg(x) }"))

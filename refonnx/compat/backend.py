@@ -11,6 +11,7 @@ from refonnx.compat.wrapping import PartSession, graph_around, model_around
 from refonnx.errors import FeedError, RefOnnxError, UnsupportedError
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session
+from refonnx.values.dtypes import Value
 
 _SESSION_OPTIONS = frozenset(Session.__init__.__kwdefaults__ or ())
 
@@ -24,13 +25,30 @@ def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
     return dict(zip(names, values, strict=True))
 
 
+class NamedOutputs(Outputs):
+    """As in the named tuple that other backends return, an output is an attribute too."""
+
+    def __getattr__(self, name: str) -> Value:
+        if name == "_names" or name not in self._names:
+            raise AttributeError(f"there is no output or attribute {name!r}")
+        return self[name]
+
+    @property
+    def _fields(self) -> tuple[str, ...]:
+        return self._names
+
+    def _asdict(self) -> dict[str, Value]:
+        return dict(self.items())
+
+
 class PreparedModel(base.BackendRep):
     def __init__(self, session: Session) -> None:
         self._session = session
 
     def run(self, inputs: Any, **kwargs: Any) -> Outputs:
         """`inputs` is a dict, a list in the model's order, or one array."""
-        return self._session.run(_by_name(inputs, [info.name for info in self._session.inputs]))
+        outputs = self._session.run(_by_name(inputs, [info.name for info in self._session.inputs]))
+        return NamedOutputs(outputs.keys(), outputs)
 
 
 class Backend(base.Backend):

@@ -7,9 +7,12 @@ from typing import Any
 
 from onnx.shape_inference import InferenceError, infer_shapes
 
+from refonnx.backends.supplied import adapter_feeds, supplied_initializers, unwrapped
+from refonnx.compat.wrapping import SessionWithWeights
+from refonnx.errors import ExecutionError
 from refonnx.runtime.feeds import unknown_name
 from refonnx.runtime.load import ModelSource, load_model
-from refonnx.runtime.session import Session, graph_of
+from refonnx.runtime.session import graph_of
 from refonnx.values.dtypes import Value
 from refonnx.values.types import ValueInfo, decode_value_info
 
@@ -39,7 +42,7 @@ def _node_arg(info: ValueInfo) -> NodeArg:
 
 
 class InferenceSession:
-    """Providers and options are accepted and ignored: they cannot change the right answer."""
+    """Options that supply tensors are honoured. Providers and the rest cannot change the answer."""
 
     def __init__(
         self,
@@ -50,7 +53,9 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         self._model, external = load_model(path_or_bytes)
-        self._session = Session(self._model if external is None else path_or_bytes)
+        replaced = supplied_initializers(self._model, sess_options)
+        source = self._model if external is None else path_or_bytes
+        self._session = SessionWithWeights(source, replaced)
         self._options = sess_options
 
     def run(
@@ -64,7 +69,11 @@ class InferenceSession:
             if name not in known:
                 raise unknown_name("output", name, known)
         omitted = (info.name for info in self._session.inputs if info.declared.kind == "optional")
-        feeds = {**dict.fromkeys(omitted), **input_feed}
+        given = {name: unwrapped(value) for name, value in input_feed.items()}
+        if getattr(run_options, "terminate", False):
+            raise ExecutionError("the run options ask for the run to be terminated")
+        unfed = [info for info in graph_of(self._session).inputs if info.name not in given]
+        feeds = dict.fromkeys(omitted) | adapter_feeds(unfed, run_options) | given
         return list(self._session.run(feeds, output_names or None))
 
     def get_inputs(self) -> list[NodeArg]:

@@ -1,15 +1,21 @@
-"""Models around the things that other interfaces run on their own: nodes, graphs, functions."""
+"""Sessions for the stand-ins, and models around the nodes, graphs and functions that they run."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from refonnx.graph.walk import all_nodes, free_names
 from refonnx.ops.core.context import Run
-from refonnx.ops.core.define import KNOWN_OPSETS
 from refonnx.ops.core.registry import canonical_domain
 from refonnx.runtime.execute import Hook
+from refonnx.runtime.load import ModelSource
+from refonnx.runtime.plan import Graph
+from refonnx.runtime.scope import Compiler
 from refonnx.runtime.session import Session
+from refonnx.runtime.validate import newest_opset
+from refonnx.values.dtypes import Array
 
 
 class PartSession(Session):
@@ -22,6 +28,24 @@ class PartSession(Session):
         return run
 
 
+class SessionWithWeights(Session):
+    """`replaced` holds arrays that take the place of the initializers of those names."""
+
+    def __init__(self, model: ModelSource, replaced: Mapping[str, Array], **options: Any) -> None:
+        self._replaced = replaced
+        super().__init__(model, **options)
+
+    def _compile(self, model: ModelProto, compiler: Compiler) -> Graph:
+        return super()._compile(model, replace(compiler, replaced=self._replaced))
+
+
+class LenientSession(SessionWithWeights):
+    """It holds nothing to the types and shapes that the model declares."""
+
+    def _compile(self, model: ModelProto, compiler: Compiler) -> Graph:
+        return super()._compile(model, replace(compiler, lenient=True))
+
+
 def graph_around(node: NodeProto) -> GraphProto:
     graph = GraphProto(name=node.name or node.op_type, node=[node])
     for name in filter(None, node.output):
@@ -31,12 +55,8 @@ def graph_around(node: NodeProto) -> GraphProto:
 
 def newest_opsets(nodes: Iterable[NodeProto]) -> dict[str, int]:
     """For the default domain and those that `nodes` use. Outside the standard, 1."""
-    installed = defs.C.schema_version_map()
     domains = {"", *(canonical_domain(node.domain) for node in all_nodes(nodes))}
-    return {
-        domain: min(KNOWN_OPSETS.get(domain, 1), installed.get(domain, (1, 1))[1])
-        for domain in sorted(domains)
-    }
+    return {domain: newest_opset(domain) for domain in sorted(domains)}
 
 
 def model_around(

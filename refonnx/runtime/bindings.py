@@ -69,7 +69,7 @@ def key_of(
     if compiler.local_functions and callee(node) in compiler.local_functions:
         return None
     opset, choices = compiler.opsets.get(domain), candidates(compiler.registries, domain, name)
-    options = compiler.kernels, compiler.unrounded
+    options = compiler.kernels, compiler.unrounded, compiler.lenient
     key: list[Hashable] = [opset, choices, options, attributes, len(outputs)]
     for read in inputs:
         if read not in types:
@@ -78,13 +78,12 @@ def key_of(
     return tuple(key)
 
 
-def is_shareable(node: NodeProto, site: Site, compiler: Compiler) -> bool:
-    """Not if the binding reads the node's names or its graph, or came with a warning."""
+def is_shareable(site: Site) -> bool:
+    """Not if the binding reads the node's names or its graph."""
     return (
         site.operator.needs_schema
         and all(map(is_built_in, site.kernels))
         and site.operator.parameters.supplied.isdisjoint(("rng", "differentiated"))
-        and site.version <= compiler.opsets.get(node.domain, 0)
     )
 
 

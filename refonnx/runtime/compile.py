@@ -1,6 +1,6 @@
 """From protobuf to steps: attributes decoded, implementations chosen, known types checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,7 +11,7 @@ from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedErro
 from refonnx.graph.edit import instantiate
 from refonnx.graph.order import in_order
 from refonnx.graph.walk import callee, free_names, index_functions
-from refonnx.ops.core.context import tolerate
+from refonnx.ops.core.context import CURRENT_RUN, tolerate
 from refonnx.ops.core.registry import Operator, canonical_domain
 from refonnx.ops.core.signature import NOTHING, Signature, TypeKey, type_key
 from refonnx.runtime import bindings, functions, validate, violations
@@ -22,13 +22,13 @@ from refonnx.runtime.execute import Body, at_node
 from refonnx.runtime.limits import MAX_PASSED_BYTES
 from refonnx.runtime.load import require_text
 from refonnx.runtime.plan import Graph, Step
-from refonnx.runtime.resolve import resolve, unknown_operators
+from refonnx.runtime.resolve import opset_of, resolve, unknown_operators
 from refonnx.runtime.scope import Compiler
-from refonnx.values.dtypes import Value, dtype_name
+from refonnx.values.dtypes import Array, Value, dtype_name
 from refonnx.values.external import ExternalData
 from refonnx.values.rounding import unrounded
 from refonnx.values.tensors import decode_sparse_tensor, decode_tensor, read_only
-from refonnx.values.types import decode_value_info
+from refonnx.values.types import ValueInfo, ValueType, decode_value_info
 
 
 def compile_model(model: ModelProto, compiler: Compiler) -> Graph:
@@ -65,7 +65,10 @@ def _compile_graph(
 ) -> Graph:
     """`outer` is None for the main graph, whose inputs alone are held to their declared types."""
     inputs = tuple([decode_value_info(value, tolerate) for value in proto.input[:]])
-    constants = _constants(proto, compiler.external)
+    constants = _constants(proto, compiler.external, compiler.replaced if outer is None else {})
+    if compiler.lenient and outer is None:  # Any initializer may be fed.
+        names = dict.fromkeys([*(info.name for info in inputs), *filter(None, constants)])
+        inputs = tuple(ValueInfo(name, ValueType()) for name in names)
     captures = tuple(name for name in free_names(proto) if name in outer) if outer else ()
     types: dict[str, TypeKey | None] = {}
     for name, value in constants.items():
@@ -85,10 +88,10 @@ def _compile_graph(
         constants = {name: _frozen(unrounded(value)) for name, value in constants.items()}
     steps = _compile_nodes(proto, compiler, types)
     outputs = [
-        checked_output(decode_value_info(value, tolerate), types, outer is None)
+        checked_output(decode_value_info(value, tolerate), types, outer is None, compiler.lenient)
         for value in proto.output[:]
     ]
-    if proto.value_info:
+    if proto.value_info and not compiler.lenient:
         violations.check_value_info(proto, steps, constants, types)
     if compiler.unrounded and outer is not None:
         outputs = [unrounded_info(info) for info in outputs]
@@ -96,16 +99,20 @@ def _compile_graph(
     return Graph(inputs, tuple(outputs), constants, captures, steps, types)
 
 
-def _constants(proto: GraphProto, external: ExternalData | None) -> dict[str, Value]:
+def _constants(
+    proto: GraphProto, external: ExternalData | None, replaced: Mapping[str, Array]
+) -> dict[str, Value]:
     constants: dict[str, Value] = {"": None}
     named = []
     for tensor in proto.initializer[:]:
-        named.append((tensor.name, decode_tensor(tensor, external)))
+        name = tensor.name
+        value = read_only(replaced[name]) if name in replaced else decode_tensor(tensor, external)
+        named.append((name, value))
     for sparse in proto.sparse_initializer[:]:
         named.append((sparse.values.name, decode_sparse_tensor(sparse, external)))
     for name, value in named:
         if name in constants:
-            raise ModelError(f"duplicate name: initializer {name!r} is defined more than once")
+            violations.check_repeated_initializer(name, constants[name], value)
         constants[name] = value
     return constants
 
@@ -138,22 +145,26 @@ def compile_node(
     key = bindings.key_of(node, inputs, outputs, compiler, types)
     while inputs and not inputs[-1]:
         inputs.pop()
-    version = None
+    version, run = None, CURRENT_RUN.get()
+    tolerated = run.tolerated
     try:
         if function := compiler.local_functions.get(callee(node)):
             step, results = _function_step(node, function, compiler, types)
         else:
+            node = violations.with_proper_attribute(node)
             operator, kernels, signature, version = resolve(node, compiler)
             if operator is None:
                 assert signature is not None
                 operator = _defined_by_body(node, signature, compiler)
             attributes = validate.node_attributes(node, signature, compiler.external)
-            if signature is not None and validate.respell(attributes, operator.parameters):
-                key = None  # The next node like it must warn too.
+            if signature is not None:
+                validate.respell(attributes, operator.parameters)
             validate.check_parameters(attributes, operator.parameters, signature)
             if "differentiated" in operator.parameters.supplied:
                 independent = (*attributes["xs"], *attributes.get("zs", ()))
                 attributes["differentiated"] = cut(graph, independent, attributes["y"])
+            if "node_proto" in operator.parameters.supplied:
+                attributes["node_proto"] = node
             captures = _compile_subgraphs(node, attributes, operator, compiler, types)
             site = Site(
                 outputs,
@@ -169,7 +180,8 @@ def compile_node(
             call, results = bind(site, [types[name] for name in inputs])
             names = (*inputs, *captures)
             step = Step(node, version, names, outputs, call, operator, attributes, kernels)
-            if key is not None and bindings.is_shareable(node, site, compiler):
+            # After a violation, the next node like it must warn too.
+            if key is not None and run.tolerated == tolerated and bindings.is_shareable(site):
                 binding = bindings.Binding(version, call, operator, kernels, attributes, results)
                 bindings.keep(key, binding)
     except RefOnnxError as error:
@@ -251,11 +263,12 @@ def _defined_by_body(node: NodeProto, signature: Signature, compiler: Compiler) 
     The body runs unrounded and its results are rounded once, as a written operator's are.
     """
     inner = compiler.nested(node, unrounded=True)
-    opset = compiler.opsets[canonical_domain(node.domain)]
+    opset = opset_of(node, compiler)
 
     @cache
     def body_for(types: tuple[TypeKey, ...]) -> Body:
-        function = functions.schema_function(signature.schema, node, opset, types)
+        protos = list(map(functions.type_proto, types))
+        function = functions.schema_function(signature.schema, node, opset, protos)
         padding = [NOTHING] * (len(function.input) - len(types))
         return _compile_function(function, node, inner, [*types, *padding])
 

@@ -27,11 +27,13 @@ def input_type(info: ValueInfo, constants: dict[str, Value]) -> TypeKey | None:
     return info.dtype
 
 
-def checked_output(info: ValueInfo, types: Types, main: bool) -> ValueInfo:
+def checked_output(info: ValueInfo, types: Types, main: bool, lenient: bool) -> ValueInfo:
     """The output's declaration, with its element type filled in if the model leaves that out."""
     if info.name not in types or not info.name:
         raise ModelError(f"undefined name {info.name!r}, listed as an output")
     declared, computed = info.declared, types[info.name]
+    if lenient:  # A body's declaration only tells what its results would be after no trips.
+        return ValueInfo(info.name, ValueType()) if main else info
     if main and declared.shape is None and declared.kind in ("tensor", None):
         tolerate(f"output {info.name!r} declares no shape")
     if declared.dtype is computed and declared.kind == "tensor":

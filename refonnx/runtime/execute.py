@@ -130,6 +130,10 @@ class Body:
         """This body, seeing the current values of its outer scopes."""
         return Body(self.graph, self._plan, [scope[name] for name in self.graph.captures])
 
+    @property
+    def outer_values(self) -> dict[str, Value]:
+        return {name: self._start[name] for name in self.graph.captures}
+
     def __call__(self, *inputs: Value) -> list[Value]:
         return execute(self._plan, self._values(inputs))
 

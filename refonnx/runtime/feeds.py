@@ -70,6 +70,8 @@ def _bind_sizes(
 
 
 def _accept(value: Any, declared: ValueType, what: str) -> Value:
+    if declared.kind is None and (value is None or isinstance(value, Mapping)):
+        return None if value is None else _accept_map(value, declared, ValueType(), what)
     if declared.kind == "tensor" or (declared.kind is None and not _is_list_of_arrays(value)):
         return _accept_tensor(value, declared, what)
     item = declared.item or ValueType()

@@ -44,7 +44,7 @@ def has_function_body(schema: OpSchema) -> bool:
 
 
 def schema_function(
-    schema: OpSchema, node: NodeProto, opset: int, types: Sequence[TypeKey]
+    schema: OpSchema, node: NodeProto, opset: int, types: Sequence[TypeProto]
 ) -> FunctionProto:
     """The function that defines `node`, its attribute defaults included."""
     usable = [version for version in schema.all_function_opset_versions if version <= opset]
@@ -53,7 +53,7 @@ def schema_function(
         body = schema.get_function_with_opset_version(version)
     else:
         body = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), [_type_proto(t).SerializeToString() for t in types]
+            version, node.SerializeToString(), [t.SerializeToString() for t in types]
         )
     function = FunctionProto.FromString(body)
     if not function.output:
@@ -65,9 +65,9 @@ def schema_function(
     return function
 
 
-def _type_proto(key: TypeKey) -> TypeProto:
+def type_proto(key: TypeKey) -> TypeProto:
     if isinstance(key, np.dtype):
         return helper.make_tensor_type_proto(code_of(key), None)
     if isinstance(key, tuple):
-        return helper.make_sequence_type_proto(_type_proto(key[1]))
+        return helper.make_sequence_type_proto(type_proto(key[1]))
     return TypeProto()

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
+from onnx import ModelProto
 
 from refonnx.ops.core.context import Run
 from refonnx.ops.core.registry import BUILT_IN, GLOBAL, Registry
@@ -79,7 +80,7 @@ class Session:
         with active(self._new_run()):
             proto, external = load_model(model)
             compiler = Compiler(registries, kernels, self._unrounded, external)
-            self._graph = graph = compile_model(proto, compiler)
+            self._graph = graph = self._compile(proto, compiler)
         if external and external.largest > self._memory:
             self._watch_memory = True
         self._feedable = {info.name: info for info in graph.inputs}
@@ -88,6 +89,9 @@ class Session:
         self._partial_plans: dict[tuple[str, ...], Plan] = {}
         self._preparer = Preparer(graph, self._memory, fusing=kernels and not self._unrounded)
         self._violations.loaded()
+
+    def _compile(self, model: ModelProto, compiler: Compiler) -> Graph:
+        return compile_model(model, compiler)
 
     @property
     def inputs(self) -> list[ValueInfo]:

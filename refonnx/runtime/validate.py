@@ -8,7 +8,7 @@ from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs
 
 from refonnx.errors import ModelError, UnsupportedError
 from refonnx.ops.core.context import tolerate
-from refonnx.ops.core.define import MICROSOFT
+from refonnx.ops.core.define import KNOWN_OPSETS, MICROSOFT
 from refonnx.ops.core.parameters import Parameters
 from refonnx.ops.core.registry import canonical_domain
 from refonnx.ops.core.signature import Signature
@@ -17,6 +17,11 @@ from refonnx.values.external import ExternalData
 
 # An in-place hint in the first opset. It never changed a result.
 IGNORED_ATTRIBUTES = frozenset({"consumed_inputs"})
+
+# Their schemas let a node have any other attribute, which then means nothing.
+_UNCHECKED = frozenset({"LayerNormalization", "SimplifiedLayerNormalization"})
+# Values that mean the same before the opset that introduced them, by operator and attribute.
+_LATER_VALUES = {("Pad", "mode", "wrap"): 19}
 
 NEWEST_OPSETS = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
 
@@ -38,11 +43,21 @@ def decode_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return opsets
 
 
-def opset_of(domain: str, opsets: dict[str, int]) -> int:
+def newest_opset(domain: str) -> int:
+    """That both refonnx and the installed onnx know. Outside the standard, 1."""
+    return min(KNOWN_OPSETS.get(domain, 1), NEWEST_OPSETS.get(domain, 1))
+
+
+def imported_opset(domain: str, opsets: dict[str, int]) -> int:
     shown = domain or "ai.onnx"
     if domain not in opsets:
-        hint = "" if opsets else ", nor for any other: is the file truncated?"
-        raise ModelError(f"the model imports no opset for domain {shown!r}{hint}")
+        missing = f"the model imports no opset for domain {shown!r}"
+        if not opsets:
+            raise ModelError(f"{missing}, nor for any other: is the file truncated?")
+        if domain not in KNOWN_OPSETS:
+            raise ModelError(missing)
+        tolerate(f"{missing}; opset {newest_opset(domain)} is used")
+        return newest_opset(domain)
     opset = opsets[domain]
     if opset < 1:
         raise ModelError(f"opset {opset} of {shown} does not exist")
@@ -81,6 +96,9 @@ def node_attributes(
         if name.startswith("__"):  # The specification leaves these names to tools.
             continue
         if signature is not None:
+            if node.op_type in _UNCHECKED and name not in signature.attribute_types:
+                tolerate(f"{node.op_type} has no attribute {name!r}; it is ignored")
+                continue
             _check_attribute_type(attribute, node.op_type, signature)
         if name not in IGNORED_ATTRIBUTES:
             given[name] = decode_attribute(attribute, external)
@@ -106,11 +124,13 @@ def _require_all(required: frozenset[str], attributes: dict[str, Any]) -> None:
         raise ModelError(f"required attribute {min(missing)!r} is missing")
 
 
-def respell(attributes: dict[str, Any], parameters: Parameters) -> bool:
-    """Mend the misspellings that exporters have shipped. Says whether there were any."""
+def respell(attributes: dict[str, Any], parameters: Parameters) -> None:
+    """Mend the misspellings that exporters have shipped."""
     mended: dict[str, Any] = {}
     if "auto_pad" in parameters.choices and attributes.get("auto_pad") == "":
         mended["auto_pad"] = "NOTSET"
+    if attributes.get("stash_type") == 0:
+        mended["stash_type"] = 1
     if "activations" in parameters.choices and (given := attributes.get("activations")):
         proper = {name.lower(): name for name in parameters.choices["activations"]}
         if (names := tuple(proper.get(name.lower(), name) for name in given)) != given:
@@ -118,7 +138,6 @@ def respell(attributes: dict[str, Any], parameters: Parameters) -> bool:
     for name, value in mended.items():
         tolerate(f"attribute {name!r} is {attributes[name]!r}; it is read as {value!r}")
     attributes.update(mended)
-    return bool(mended)
 
 
 def check_parameters(
@@ -131,9 +150,13 @@ def check_parameters(
     for name, choices in parameters.choices.items():
         value = attributes.get(name, ())
         for item in value if isinstance(value, tuple) else (value,):
-            if item not in choices:
+            if item in choices:
+                continue
+            operator = signature.schema.name if signature else ""
+            if not (first := _LATER_VALUES.get((operator, name, item))):
                 listed = ", ".join(map(repr, choices))
                 raise ModelError(f"attribute {name!r} cannot be {item!r}: it takes {listed}")
+            tolerate(f"{operator}'s {name} {item!r} needs opset {first}")
 
 
 def unheard_attributes(

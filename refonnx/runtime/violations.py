@@ -9,20 +9,30 @@ from contextvars import ContextVar
 from types import FrameType
 
 import numpy as np
-from onnx import GraphProto, ModelProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from refonnx.errors import ModelError, ModelWarning
+from refonnx.graph.edit import copy_of
 from refonnx.graph.walk import stored_nodes
 from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.registry import Registry, entries
-from refonnx.ops.core.signature import TypeKey
+from refonnx.ops.core.signature import Signature, TypeKey
 from refonnx.runtime.plan import Call, Step
 from refonnx.runtime.validate import NEWEST_OPSETS
-from refonnx.values.dtypes import Value, dtype_name
+from refonnx.values.dtypes import Array, Value, dtype_name, dtype_of
 from refonnx.values.types import Shape, ValueInfo, decode_value_info, describe_shape, fits
 
 # Operators that tools emit before the opset that introduced them, and that opset.
-EARLY_OPERATORS = {("", "LayerNormalization"): 17}
+EARLY_OPERATORS = {("", "LayerNormalization"): 17, ("", "ThresholdedRelu"): 10}
+# By its type, the name of a Constant's attribute.
+_CONSTANT_FORMS = {
+    AttributeProto.TENSOR: "value",
+    AttributeProto.SPARSE_TENSOR: "sparse_value",
+    **{
+        getattr(AttributeProto, kind.upper()): f"value_{kind}"
+        for kind in ("float", "floats", "int", "ints", "string", "strings")
+    },
+}
 
 _MOST_LISTED = 5
 _MUTED = ContextVar("muted", default=False)
@@ -87,6 +97,39 @@ def check_imports(model: ModelProto, imported: Set[str], known: Sequence[Registr
         unused -= {node.domain for node in stored_nodes(model)}
     for domain in sorted(unused, key=str):
         tolerate(f"the unknown domain {domain!r} is imported but not used")
+
+
+def check_repeated_initializer(name: str, first: Value, second: Array) -> None:
+    violation = f"duplicate name: initializer {name!r} is defined more than once"
+    if first is None or _contents(first) != _contents(second):
+        raise ModelError(violation)
+    tolerate(f"{violation}, with the same value")
+
+
+def _contents(x: Array) -> tuple[object, ...]:
+    return x.dtype, x.shape, x.tolist() if x.dtype.hasobject else x.tobytes()
+
+
+def with_proper_attribute(node: NodeProto) -> NodeProto:
+    """A Constant's one attribute is its value, whatever it is called."""
+    if node.op_type != "Constant" or node.domain or len(node.attribute) != 1:
+        return node
+    name = node.attribute[0].name
+    if name != (proper := _CONSTANT_FORMS.get(node.attribute[0].type, name)):
+        tolerate(f"a Constant's attribute {name!r} is read as {proper!r}")
+        node = copy_of(node)
+        node.attribute[0].name = proper
+    return node
+
+
+def is_later_constant(node: NodeProto, signature: Signature) -> bool:
+    """Whether its value is of a form or a type that this version lacks."""
+    if len(node.attribute) != 1 or (given := node.attribute[0]).type not in _CONSTANT_FORMS:
+        return False
+    if given.name not in signature.attribute_types:
+        return True
+    code = given.t.data_type
+    return bool(code) and dtype_of(code) not in signature.outputs[0].types
 
 
 def check_value_info(

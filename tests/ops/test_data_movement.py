@@ -248,7 +248,6 @@ def test_float_range_neither_drifts_nor_overflows():
         ("step", case("Slice", X, i64(0), i64(1), i64(0), i64(0))),
         ("remove more", case("Pad", ramp(2), i64(-2, -1))),
         ("no elements", case("Pad", ramp(0), i64(1, 0), mode="edge")),
-        ("wrap", case("Pad", ramp(2), i64(1, 0), mode="wrap", opset=18)),
         ("divisible", case("DepthToSpace", ramp(1, 3, 1, 1), blocksize=2)),
         ("out of bounds", case("Gather", ramp(2, 0), i64(2))),
         ("larger than data", case("GatherElements", ramp(2, 1), np.zeros((1, 2), np.int64))),

@@ -89,3 +89,8 @@ def test_max_unpool():
     assert_agrees_with_onnxruntime("MaxUnpool", y, indices, **attributes)
     with pytest.raises(ExecutionError, match="index is outside"):
         run_node("MaxUnpool", y, -indices, **attributes)
+
+
+def test_a_norm_of_low_order_keeps_its_smallest_elements():
+    y = run_node("GlobalLpPool", np.array([[[2.0**512, 2.0**-1024]]]), p=2.0**-9, opset=1)
+    assert_same(y, np.array([[[2.25**512]]]), rtol=1e-12)

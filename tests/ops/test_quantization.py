@@ -120,7 +120,6 @@ X, BYTE = np.ones((2, 4), np.float32), np.uint8([255])
     ("op", "operands", "keywords", "cause"),
     [
         ("QuantizeLinear", [X, X[:, 0]], {}, "axis 1 needs"),
-        ("QuantizeLinear", [X, X[0]], {"opset": 10}, "scalar"),
         ("QuantizeLinear", [X, X[0], BYTE], {}, "zero point"),
         ("QuantizeLinear", [X, X], {"block_size": 2}, "blocks of 2"),
         ("QuantizeLinear", [X, ONE], {"block_size": -1}, "negative"),

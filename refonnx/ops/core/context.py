@@ -45,6 +45,7 @@ class Run:
     part_hook: Callable[[Any, Sequence[Value]], Any] | None = None
     # Whether to hold every operand and result to `memory`, and not only what operators reserve.
     watch_memory: bool = False
+    tolerated: int = 0  # how many violations it has met
     allowance: Iterator[int] | None = None  # Each `check_deadline` takes one.
     started: float = field(default_factory=time.monotonic)
     generators: dict[object, "np.random.Generator"] = field(default_factory=dict)
@@ -74,4 +75,6 @@ def check_deadline() -> None:
 
 def tolerate(violation: str) -> None:
     """Accept a common, harmless violation: a warning, or an error under `strict=True`."""
-    CURRENT_RUN.get().tolerate(violation)
+    run = CURRENT_RUN.get()
+    run.tolerated += 1
+    run.tolerate(violation)

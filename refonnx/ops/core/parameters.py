@@ -13,8 +13,17 @@ from typing import Any, Literal
 #   rng           a numpy Generator, seeded from the session and the node's `seed` attribute
 #   input_types   the operands' types before they were widened
 #   differentiated  the part of the enclosing graph that computes attribute `y` from `xs` and `zs`
+#   node_proto    the node itself
 SUPPLIED = frozenset(
-    {"version", "output_count", "output_names", "rng", "input_types", "differentiated"}
+    (
+        "version",
+        "output_count",
+        "output_names",
+        "rng",
+        "input_types",
+        "differentiated",
+        "node_proto",
+    )
 )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from refonnx.ops.core.checks import require
-from refonnx.ops.core.context import reserve
+from refonnx.ops.core.context import reserve, tolerate
 from refonnx.ops.core.define import ML, accumulating
 from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.core.parts import part
@@ -14,6 +14,9 @@ from refonnx.values.dtypes import FLOAT64, Array
 
 def affine(x: Array, count: int, coefficients: Floats, intercepts: Floats) -> Array:
     """[N, count] scores for [N, C] rows. The coefficients of each score are contiguous."""
+    if len(coefficients) > (needed := count * x.shape[1]) > 0:
+        tolerate(f"there are {len(coefficients)} coefficients; only the first {needed} are read")
+        coefficients = coefficients[:needed]
     weights = matrix(count, x.shape[1], coefficients=coefficients)
     reserve((len(x), count))
     offsets = [matrix(1, count, intercepts=intercepts)] if intercepts else []

@@ -74,9 +74,9 @@ def svm_classifier(
     labels = one_of(classlabels_ints=classlabels_ints, classlabels_strings=classlabels_strings)
     x, classes = as_rows(x), len(labels)
     require_length(len(prob_a), prob_b=prob_b)
-    if not any(vectors_per_class):  # one linear model for each class
-        require(len(rho) in (1, classes), "rho must hold one value, or one for each class")
-        scores = part("Add", affine(x, classes, coefficients, ()), np.array(rho))
+    if not any(vectors_per_class):  # a linear model for each class, all with the first rho
+        require(rho, "rho is empty")
+        scores = part("Add", affine(x, classes, coefficients, ()), np.array(rho[0]))
         return labels[scores.argmax(axis=1)], transform(scores, post_transform)
 
     require(classes > 1, "support vectors need two classes or more")

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import require
-from refonnx.ops.core.context import check_deadline, reserve
+from refonnx.ops.core.context import check_deadline, reserve, tolerate
 from refonnx.ops.core.parameters import PassedTo
 from refonnx.values.dtypes import Array
 
@@ -92,6 +92,11 @@ def slides_over(
     ceil_mode: int = 0,
 ) -> list[Slide]:
     """The windows of a convolution or a pool over an image of `sizes`."""
+    if auto_pad != "NOTSET" and pads and any(pads):
+        slides = slides_over(sizes, kernel, strides=strides, dilations=dilations, auto_pad=auto_pad)
+        if list(pads) == [s.before for s in slides] + [s.after for s in slides]:
+            tolerate("pads is given together with auto_pad, and says the same")
+            return slides
     slides = []
     for slide in declared_slides(sizes, kernel, strides, dilations, pads, auto_pad):
         room = slide.before + slide.size + slide.after - slide.span

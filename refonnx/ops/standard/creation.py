@@ -6,29 +6,21 @@ from typing import Any
 import numpy as np
 
 from refonnx.ops.core.checks import require, scalar
-from refonnx.ops.core.context import reserve, tolerate
+from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import ALL, COMPUTES, HOLDS
 from refonnx.ops.standard.shapes import sizes_of
-from refonnx.values.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, STRING, Array, DType, dtype_name
+from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, DType
 
 # By the attribute that gives one element. Its plural gives a list.
 _ELEMENTS: dict[str, DType] = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
 
 
-@exact("Constant", HOLDS(touches="none"), since=9, typed_by="value")
+@exact("Constant", HOLDS(touches="none"), typed_by="value")
 def constant(**forms: Any) -> Array:
     given = [np.asarray(x, _ELEMENTS.get(name.removesuffix("s"))) for name, x in forms.items()]
     require(len(given) == 1, "exactly one of the value attributes must be given")
     return given[0]
-
-
-@exact("Constant", HOLDS(touches="none"))
-def constant_1(*, value: Array) -> Array:
-    """Exporters of the time wrote shapes and indices this way, whatever the schema said."""
-    if value.dtype not in (FLOAT16, FLOAT32, FLOAT64):
-        tolerate(f"Constant cannot be of type {dtype_name(value.dtype)} before opset 9")
-    return value
 
 
 @exact("ConstantOfShape", HOLDS(steers=(0,)), typed_by="value")

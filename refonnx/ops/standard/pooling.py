@@ -113,6 +113,8 @@ def _lp_norm(x: Array, axes: tuple[int, ...], p: float) -> Array:
     require(0 < p < math.inf, f"p must be positive and finite, but is {p}")
     reserve(x.shape)
     x = np.abs(x)
+    if p < 1:  # No power can overflow, and scaling would lose small elements that still count.
+        return (x**p).sum(axes, keepdims=True) ** (1 / p)
     peak = x.max(axes, keepdims=True, initial=0)
     scale = np.where(np.isfinite(peak) & (peak > 0), peak, 1)
     if p <= 512:  # a power of two divides exactly, and is near enough

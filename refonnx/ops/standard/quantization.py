@@ -3,6 +3,7 @@
 import numpy as np
 
 from refonnx.ops.core.checks import normalize_axis, require
+from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.define import exact
 from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.numerics import double_double
@@ -70,6 +71,8 @@ def quantize_linear(
 ) -> Array:
     if zero_point is None:
         zero_point = np.zeros(scale.shape, _UINT8 if output_dtype is None else output_dtype)
+        if is_float(zero_point.dtype):  # Nothing is added, and only -0 changes no sum.
+            zero_point = round_to(np.full(scale.shape, -0.0), zero_point.dtype)
     elif output_dtype is not None:
         require(
             output_dtype == zero_point.dtype,
@@ -125,8 +128,9 @@ def _spread(
     require(
         scale.shape == zero_point.shape, f"{has_shape}, but the zero point {list(zero_point.shape)}"
     )
-    require(axis is not None, f"{has_shape}, but must be a scalar before opset 13")
-    axis = normalize_axis(axis or 0, len(shape))
+    if axis is None:
+        tolerate(f"{has_shape}, but must be a scalar before opset 13; it is read along axis 1")
+    axis = normalize_axis(1 if axis is None else axis, len(shape))
     if not block_size:
         require(
             scale.shape == (shape[axis],), f"{has_shape}, but axis {axis} needs [{shape[axis]}]"

@@ -222,7 +222,8 @@ def resize(
 ) -> Array:
     transformation = coordinate_transformation_mode
     no_such_mode = f"Resize-{version} has no mode {transformation!r}"
-    require(transformation != "half_pixel_symmetric" or version >= 19, no_such_mode)
+    if transformation == "half_pixel_symmetric" and version < 19:
+        tolerate(no_such_mode)
     if transformation == "tf_half_pixel_for_nn" and version > 11:
         tolerate(no_such_mode)
     require(mode != "cubic" or math.isfinite(cubic_coeff_a), "cubic_coeff_a must be finite")
