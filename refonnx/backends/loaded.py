@@ -1,14 +1,17 @@
 """A backend that lives in this process: finding it, checking its options and calling it."""
 
 import copy
+import errno
 import inspect
-import re
 import sys
 import traceback
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from pathlib import Path
+from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin
 from unittest import SkipTest
 
@@ -16,9 +19,11 @@ import numpy as np
 import onnx
 
 from refonnx.backends import source
+from refonnx.backends.adapters.conversion import simplest_model
 from refonnx.backends.catalog import BUILT_IN, ENTRY_POINT_GROUP, BuiltIn
-from refonnx.backends.outcome import Outcome
+from refonnx.backends.outcome import AdapterError, Outcome
 from refonnx.backends.portable import call_backend, import_object
+from refonnx.backends.refusals import states_a_limit
 from refonnx.errors import RefOnnxError, UnsupportedError
 from refonnx.values.dtypes import Value
 from refonnx.values.text import suggestion
@@ -26,6 +31,9 @@ from refonnx.values.text import suggestion
 # BackendIsNotSupposedToImplementIt is a SkipTest, in a module that is slow to import.
 _REFUSALS = (NotImplementedError, UnsupportedError, SkipTest)
 _MESSAGE_LENGTH = 4000
+_ADAPTERS = Path(__file__).with_name("adapters")
+# Raised by an adapter's own line, these mean that it calls the runtime in a way that it cannot.
+_MISUSES = (AttributeError, ImportError, NameError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -41,14 +49,31 @@ class Loaded:
         """The backend may change the model. It gets its own copy of the feeds."""
         feeds = {name: _own(value) for name, value in feeds.items()}
         try:
-            return Outcome("ok", call_backend(self.backend, model, feeds, **options))
+            if not self.built_in:
+                return Outcome("ok", call_backend(self.backend, model, feeds, **options))
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.filterwarnings("always", module=r"refonnx\.backends\.adapters")
+                outputs = call_backend(self.backend, model, feeds, **options)
+            notes = [x for x in caught if x.category is UserWarning and _in_adapter(x.filename)]
+            return Outcome("ok", outputs, "\n".join(str(note.message) for note in notes))
         except (Exception, SystemExit) as error:
             message = describe_error(error)
             refusal = self.built_in and self.built_in.refusal
-            if isinstance(error, _REFUSALS) or (refusal and re.search(refusal, message, re.I)):
+            if isinstance(error, _REFUSALS) or (
+                refusal and states_a_limit(refusal, message, model)
+            ):
                 return Outcome("unsupported", message=message)
+            if self.built_in and _is_ours(error):
+                cause = f"refonnx's adapter for {self._release()} failed, so there is no verdict"
+                raise AdapterError(f"{cause}: {message}") from error
             frames = traceback.format_tb(error.__traceback__, limit=-5)
             return Outcome("error", message=message, log="" if self.built_in else "".join(frames))
+
+    def run_simplest(self, options: Mapping[str, Any]) -> Outcome:
+        return self.run(simplest_model(), {"x": np.ones(1, np.float32)}, options)
+
+    def _release(self) -> str:
+        return " ".join(next(iter(self.versions().items())))
 
     def check_options(self, options: Mapping[str, Any]) -> None:
         """Also that it can be called at all: a wrong signature is no fault of a runtime."""
@@ -70,11 +95,22 @@ class Loaded:
             except TypeError as error:
                 cause = f"the backend {self.name!r} cannot be called with (model, feeds): {error}"
                 raise RefOnnxError(cause) from error
-        if self.built_in and (check := getattr(inspect.getmodule(self.backend), "check", None)):
+        supports = getattr(self.backend, "supports_device", None)
+        if prepares and "device" in options and supports and supports(options["device"]) is False:
+            raise RefOnnxError(f"the backend {self.name!r} has no device {options['device']!r}")
+        if self.built_in:
+            self._check_set_up(options)
+
+    def _check_set_up(self, options: Mapping[str, Any]) -> None:
+        """A set-up in which nothing runs would otherwise be an `error` of every model."""
+        if check := getattr(inspect.getmodule(self.backend), "check", None):
             try:
                 check(**options)
             except Exception as error:
-                raise RefOnnxError(str(error)) from error
+                raise RefOnnxError(f"cannot use {self._release()}: {error}") from error
+        if (outcome := self.run_simplest(options)).status == "error":
+            cause = f"cannot use {self._release()}: it fails on a model of one Neg"
+            raise RefOnnxError(f"{cause}\n{outcome.message}")
 
     def versions(self) -> dict[str, str]:
         own = self.built_in.module if self.built_in else _module_name(self.backend, self.path)
@@ -136,6 +172,21 @@ def describe_error(error: BaseException) -> str:
     return message if len(message) <= 2 * half else f"{message[:half]}\n...\n{message[-half:]}"
 
 
+def _in_adapter(file_name: str) -> bool:
+    return Path(file_name).parent == _ADAPTERS
+
+
+def _is_ours(error: BaseException) -> bool:
+    """By the rule in `refonnx.backends.adapters`. Nor is a full disk any fault of a runtime."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return True
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    ours = [code for code in codes if _in_adapter(code.co_filename)]
+    if any(code.co_name.startswith("runtime_") for code in ours):
+        return codes[-1] in ours and isinstance(error, _MISUSES)
+    return bool(ours)
+
+
 def _usable(backend: Any, name: str) -> Any:
     if inspect.isclass(backend) and hasattr(backend, "prepare"):
         # `prepare` is meant to be a class method, but some backends make it an ordinary one.
@@ -164,8 +215,14 @@ def _check_value(parameter: inspect.Parameter, value: Any) -> None:
     wanted = parameter.annotation
     if get_origin(wanted) is Literal and value not in get_args(wanted):
         raise unknown(parameter.name, value, [str(choice) for choice in get_args(wanted)])
-    if wanted in (bool, int, str) and not isinstance(value, wanted):
-        raise RefOnnxError(f"option {parameter.name!r} takes {wanted.__name__}, not {value!r}")
+    kinds = tuple(get_origin(x) or x for x in get_args(wanted))
+    if not (isinstance(wanted, UnionType) and {dict, list} & {*kinds}):
+        kinds = (wanted,)
+    if all(x in (bool, int, str, dict, list, NoneType) for x in kinds) and not isinstance(
+        value, kinds
+    ):
+        names = " or ".join(kind.__name__ for kind in kinds if kind is not NoneType)
+        raise RefOnnxError(f"option {parameter.name!r} takes {names}, not {value!r}")
 
 
 def _module_name(backend: Any, path: str | None) -> str:

@@ -6,14 +6,21 @@ from typing import Literal, Protocol
 
 from onnx import ModelProto
 
+from refonnx.errors import RefOnnxError
 from refonnx.values.dtypes import Value
+
+
+class AdapterError(RefOnnxError):
+    """Our own code around a runtime failed on one model, which says nothing of the runtime."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: Literal["ok", "unsupported", "error", "crash", "timeout"]
     outputs: list[Value] | None = None  # in the graph's order
-    message: str = ""  # the cause; for a crash it names the signal
+    message: str = (
+        ""  # the cause; for a crash it names the signal; for a result, what ran elsewhere
+    )
     log: str = ""  # the tail of what the backend printed
 
 
@@ -22,7 +29,7 @@ class Runner(Protocol):
     spec: str | None  # the string that opens it again, options included; None for an object
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
-        """Whatever the backend does is an outcome; only failing to start it raises."""
+        """Whatever the backend does is an outcome; only its adapter or its start can raise."""
 
     def versions(self) -> dict[str, str]:
         """By package name."""

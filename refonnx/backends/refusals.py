@@ -4,13 +4,41 @@ A refusal states a limit: an operator, type, mode or version that is missing, or
 must be constant. A failed internal check states none, so it stays an error. Case is ignored.
 """
 
+import re
+
+from onnx import ModelProto
+
+from refonnx.graph.walk import stored_nodes
+
+# Python and numpy say these of a bug in the runtime's own code.
+_SLIPS = re.compile(
+    r"unsupported (operand type|format (string|character)|pickle protocol)"
+    r"|not supported between instances"
+    r"|object (does not|doesn't) support"
+    r"|ufunc '\w+' not supported for the input types"
+    r"|loop of ufunc does not support"
+    r"|numpy boolean \w+, the `.` operator, is not supported"
+    r"|has no attribute '\w+'|name '\w+' is not defined"
+)
 _PLAIN_WORDS = (
     r"\b(unsupported|unimplemented)\b",
     r"\bnot (yet |currently |been )?(supported|implemented)\b",
     r"(\bnot|n't) (yet |currently )?support\b",
-    r"\bonly\b[^\n]{0,120}\bsupport(s|ed)?\b",
+    r"\bonly\b((?!\. )[^\n]){0,120}\bsupport(s|ed)?\b",  # within one sentence
     r"\bsupport(s|ed)? only\b",
 )
+
+
+def states_a_limit(pattern: str, message: str, model: ModelProto) -> bool:
+    """In the runtime's own words, and not in Python's or in a name that it quotes."""
+    message = _SLIPS.sub("", message)
+    if not re.search(pattern, message, re.IGNORECASE):
+        return False
+    names = {x for node in stored_nodes(model) for x in (node.name, *node.input, *node.output)}
+    for name in names | {model.graph.name}:
+        if isinstance(name, str) and name in message and re.search(pattern, name, re.IGNORECASE):
+            message = message.replace(name, "")
+    return bool(re.search(pattern, message, re.IGNORECASE))
 
 
 def _any_of(*patterns: str) -> str:
@@ -22,6 +50,7 @@ ONNXRUNTIME = _any_of(
     r"Current official support for domain",
     r"is not a registered function/op",
     r"No Op registered for",
+    r"fallback to CPU EP has been explicitly disabled",
     r"cannot be linked to C type",  # a map that the binding cannot carry
     r"Actual: \(+map\(.*expected: \(+map\(",  # The binding makes every map's values float.
     r"is not defined for empty set with bool type",
@@ -48,9 +77,9 @@ TVM = _any_of(
     r"Reshape requires the input new shape to be Shape",  # It is not constant.
 )
 TRACT = _any_of(
-    r"\b(must|to) be (an? )?(const|known|determined)",
-    r"\bexpect(s|ed)? (\w+ as )?(an? )?const",
-    r"are not const|only if \w+ is a const",
+    r"\b(must|to) be (an? )?(const|constant|known|determined)s?\b",
+    r"\bexpect(s|ed)? (\w+ as )?(an? )?const(ant)?s?\b",
+    r"(are not|only if \w+ is a) const(ant)?s?\b",
     r"Mask must be floating point",
     r"shape input is variable",
     r"scale: None, sizes: None",  # Resize by an operand that is not constant.
@@ -79,7 +108,7 @@ OPENVINO = _any_of(
 )
 REFERENCE = _any_of(
     r"No (registered )?implementation for",
-    r"^(ModuleNotFound|Import)Error",
+    r"^(ModuleNotFound|Import)Error: .*\b(pillow|PIL|re2|scipy)\b",  # for a few operators
     r"Unknown activation function",
     r"activation_\w+ must have the same size as num_directions",
     r"Integers to negative integer powers are not allowed",

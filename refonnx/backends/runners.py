@@ -68,7 +68,7 @@ class WorkerRunner:
         self.spec: str | None = self.name
         # Read back, so that a replay from the string gets the very same options.
         self._options, self.timeout = parse_spec(self.name)[1], timeout
-        self._launch = Launch.from_here(target)
+        self._launch = Launch.from_here(self.name)
         self._versions, self._source = _describe(self._launch, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,8 +76,24 @@ class WorkerRunner:
         return type(self), (self._launch.target, self._options, self.timeout)
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        outcome, built_in = (
+            self._run(model, feeds, self._options),
+            BUILT_IN.get(self._launch.target),
+        )
+        plain = self._options | (built_in.unoptimised if built_in else {})
+        # A node that the optimiser made and has no kernel for is a bug, and no limit.
+        is_doubtful = outcome.status == "unsupported" and plain != self._options
+        is_doubtful &= not outcome.message.startswith("NotImplementedError")  # the adapter's
+        if is_doubtful and self._run(model, feeds, plain).status == "ok":
+            message = f"it runs only without the optimiser: {outcome.message}"
+            return replace(outcome, status="error", message=message)
+        return outcome
+
+    def _run(
+        self, model: ModelProto, feeds: Mapping[str, Value], options: dict[str, Any]
+    ) -> Outcome:
         try:
-            request = "run", self._options, model.SerializeToString(), dict(feeds)
+            request = "run", options, model.SerializeToString(), dict(feeds)
         except (EncodeError, ValueError) as error:
             raise LimitError(f"a model over 2 GB cannot be sent to a worker: {error}") from error
         with borrow(self._launch) as worker:
@@ -88,6 +104,8 @@ class WorkerRunner:
             except WorkerDied as death:
                 outcome = Outcome("crash", message=str(death))
             log = worker.take_log()
+        if isinstance(outcome, RefOnnxError):
+            raise outcome
         return replace(outcome, log=log + outcome.log) if log else outcome
 
     def versions(self) -> dict[str, str]:
@@ -112,6 +130,7 @@ def _describe(launch: Launch, spec: str) -> tuple[dict[str, str], str | None]:
             reply = worker.ask(("describe", options), None)
         except WorkerDied as death:
             raise RefOnnxError(f"cannot load the backend {target!r}: {death}") from None
+        log = worker.take_log()
     if isinstance(reply, RefOnnxError):
-        raise reply
+        raise RefOnnxError(f"{reply}\n{log}".strip())
     return reply

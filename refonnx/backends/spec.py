@@ -10,6 +10,8 @@ from refonnx.errors import RefOnnxError
 _SPEC = re.compile(r"([^\[\]]+)(?:\[(.*)\])?", re.DOTALL)
 _KEY = re.compile(r"\s*(\w+)\s*=\s*")
 _END = re.compile(r"\s*(,|\Z)")
+# With these, onnxruntime loads libraries or writes files that the spec chooses.
+_UNTRUSTED_OPTIONS = frozenset({"libraries", "provider_options", "session"})
 _PLAIN = re.compile(r"[\w./:+-]+")
 
 
@@ -27,8 +29,9 @@ def parse_spec(spec: str) -> tuple[str, dict[str, Any]]:
 
 
 def names_code(spec: str) -> bool:
-    """Whether it is a `module:attribute`, and not the name of an installed backend."""
-    return ":" in parse_spec(spec)[0]
+    """Whether it is a `module:attribute`, or has an option that may name a library or a file."""
+    target, options = parse_spec(spec)
+    return ":" in target or not _UNTRUSTED_OPTIONS.isdisjoint(options)
 
 
 def _take_value(text: str) -> tuple[Any, str]:
@@ -36,7 +39,7 @@ def _take_value(text: str) -> tuple[Any, str]:
         value, length = json.JSONDecoder().raw_decode(text)
         if end := _END.match(text, length):
             return value, text[end.end() :]
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     word, _, rest = text.partition(",")
     word = word.strip()

@@ -15,15 +15,12 @@ import sys
 import traceback
 from typing import NoReturn
 
-import numpy as np
-import onnx.parser
+import onnx
 
 from refonnx.backends import channel, confinement
 from refonnx.backends.catalog import BUILT_IN
 from refonnx.backends.loaded import Loaded, load_target
 from refonnx.errors import RefOnnxError
-
-_WARM_UP = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}'
 
 
 def main(control_descriptor: int, target: str) -> NoReturn:
@@ -54,7 +51,8 @@ def main(control_descriptor: int, target: str) -> NoReturn:
 
 def _warm_up(loaded: Loaded) -> None:
     """A first run loads plug-ins and compilers, which is no part of any model's time."""
-    loaded.run(onnx.parser.parse_model(_WARM_UP), {"x": np.ones(1, np.float32)}, {})
+    with contextlib.suppress(RefOnnxError):  # Checking the options meets it again.
+        loaded.run_simplest({})
 
 
 def _fork(target: str, control: socket.socket, descriptor: int) -> int:
@@ -117,13 +115,13 @@ def _serve(target: str, requests: socket.socket) -> None:
     channel.send(requests, (None, False))
     while True:
         reply: object
-        match channel.receive(requests):
-            case "run", options, model, feeds:
-                reply = loaded.run(onnx.ModelProto.FromString(model), feeds, options)
-            case "describe", options:
-                try:
+        try:
+            match channel.receive(requests):
+                case "run", options, model, feeds:
+                    reply = loaded.run(onnx.ModelProto.FromString(model), feeds, options)
+                case "describe", options:
                     loaded.check_options(options)
                     reply = loaded.versions(), loaded.standalone_source(options)
-                except RefOnnxError as error:
-                    reply = error
+        except RefOnnxError as error:
+            reply = error
         channel.send(requests, (reply, memory.has_grown()))

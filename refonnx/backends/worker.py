@@ -1,6 +1,7 @@
 """The caller's handle on one worker process. One thread uses it at a time."""
 
 import contextlib
+import math
 import os
 import re
 import select
@@ -9,13 +10,15 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from refonnx.backends import channel
 from refonnx.backends.catalog import BUILT_IN
-from refonnx.backends.spec import names_code
+from refonnx.backends.spec import names_code, parse_spec
 from refonnx.errors import RefOnnxError
 
 _START_SECONDS = 600
@@ -46,11 +49,12 @@ class Launch:
     environment: frozenset[tuple[str, str]]
 
     @classmethod
-    def from_here(cls, target: str) -> Self:
+    def from_here(cls, spec: str) -> Self:
+        target = parse_spec(spec)[0]
         path = tuple(entry for entry in sys.path if isinstance(entry, str))
         environment = dict(os.environ)
         environment.pop("PYTEST_CURRENT_TEST", None)  # or every test would start its own worker
-        directory = None if target in BUILT_IN else os.getcwd()
+        directory = None if target in BUILT_IN and not names_code(spec) else os.getcwd()
         if directory and names_code(target):
             path += (directory,)  # The `refonnx` script, unlike `python -m`, leaves it out.
         return cls(target, path, directory, frozenset(environment.items()))
@@ -58,6 +62,23 @@ class Launch:
 
 class WorkerDied(Exception):
     """Its message says how."""
+
+
+class StillStarting(Exception):
+    """The deadline of `starting_by` came before the backend was ready."""
+
+
+_start_deadline = ContextVar("start_deadline", default=math.inf)
+
+
+@contextlib.contextmanager
+def starting_by(deadline: float) -> Iterator[None]:
+    """Limits imports and start-up, which a run's own time limit leaves out. In monotonic time."""
+    token = _start_deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _start_deadline.reset(token)
 
 
 class Worker:
@@ -124,6 +145,13 @@ class Worker:
         with far_requests, contextlib.suppress(ConnectionError):
             socket.send_fds(self._control, [channel.START], [far_requests.fileno()])
         try:
+            if (left := _start_deadline.get() - time.monotonic()) < _START_SECONDS:
+                try:
+                    self._await_reply(self._requests, max(left, 0))
+                except TimeoutError:
+                    raise StillStarting from None
+                except EOFError:  # The exchange will say how it died.
+                    pass
             if failure := self._exchange(None, _START_SECONDS):
                 raise failure
         except (WorkerDied, TimeoutError) as error:

@@ -105,7 +105,12 @@ def _end_to_end(
     )
     conventions = deciding_conventions(subject, judgement)
     return Comparison(
-        judgement.verdict, *facts, evidence, judgement.checked, conventions=conventions
+        judgement.verdict,
+        *facts,
+        evidence,
+        judgement.checked,
+        conventions=conventions,
+        message=outcome.message,
     )
 
 

@@ -5,6 +5,13 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
+
+
+def simplest_model() -> onnx.ModelProto:
+    """What any runtime that is set up soundly can run."""
+    graph = "g (float[1] x) => (float[1] y) { y = Neg(x) }"
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
 
 
 def with_fed_shapes(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> onnx.ModelProto:

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import re
+import tempfile
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -12,10 +14,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from refonnx.backends.adapters.conversion import from_bytes, to_bytes
+from refonnx.backends.adapters.conversion import from_bytes, simplest_model, to_bytes
 from refonnx.backends.portable import bake_overrides, in_graph_order
 from refonnx.values.dtypes import is_numpy_type
 
+CPU = "CPUExecutionProvider"
 # The binding refuses these, or hands them back as plain bytes.
 NARROW_TYPES = r"bfloat16|float[468]|int[24]\b"
 LEVELS = {
@@ -31,36 +34,102 @@ def run(
     feeds: Mapping[str, Any],
     *,
     optimization: Literal["none", "basic", "extended", "all"] = "all",
-    provider: str = "CPUExecutionProvider",
+    provider: str = CPU,
+    provider_options: dict[str, Any] | None = None,
+    session: dict[str, Any] | None = None,
+    libraries: str | list[str] | None = None,
     threads: int = 1,
 ) -> list[Any]:
     if model.ir_version < 4:  # Here it takes every initializer for a constant.
         model, feeds = bake_overrides(model, feeds)
     feeds = {name: to_binding(value) for name, value in feeds.items()}
+    options = session_options(session or {}, libraries, optimization, threads)
+    if provider == CPU:
+        return results_of(load(model, options, provider, provider_options), model, feeds)
+    # What a provider declines goes to the CPU without a word. Only a profile tells.
+    with tempfile.TemporaryDirectory() as folder:
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+        loaded = load(model, options, provider, provider_options)
+        results = results_of(loaded, model, feeds)
+        with open(loaded.end_profiling(), encoding="utf-8", errors="replace") as profile:
+            check_placement(profile.read(), provider)
+    return results
+
+
+def session_options(
+    settings: dict[str, Any], libraries: str | list[str] | None, optimization: str, threads: int
+) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = LEVELS[optimization]
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=[provider], enable_fallback=False
-    )
-    names = [info.name for info in model.graph.output]
+    for key, value in ({"session.intra_op.allow_spinning": 0} | settings).items():
+        if "." in key:
+            options.add_session_config_entry(key, as_setting(value))
+        elif hasattr(options, key):
+            choices = getattr(getattr(options, key), "__members__", {})
+            setattr(options, key, choices.get(value, value))
+        else:
+            raise ValueError(f"onnxruntime has no session setting {key!r}")
+    for library in [libraries] if isinstance(libraries, str) else libraries or ():
+        options.register_custom_ops_library(library)
+    return options
+
+
+def as_setting(value: Any) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def load(
+    model: onnx.ModelProto, options: Any, provider: str, settings: dict[str, Any] | None
+) -> Any:
+    texts = {key: as_setting(value) for key, value in (settings or {}).items()}
+    loaded = runtime_load(model.SerializeToString(), options, [(provider, texts)])
+    loaded.disable_fallback()  # Older versions ignore `enable_fallback`.
+    if provider not in loaded.get_providers():
+        raise ValueError(f"onnxruntime could not load {provider}, and would run on the CPU instead")
+    return loaded
+
+
+def runtime_load(model: bytes, options: Any, providers: list[Any]) -> Any:
+    return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
+
+
+def runtime_run(call: Any, model: onnx.ModelProto, values: Mapping[str, Any]) -> Any:
+    return call([info.name for info in model.graph.output], values)
+
+
+def results_of(loaded: Any, model: onnx.ModelProto, feeds: Mapping[str, Any]) -> list[Any]:
     fed_narrow = any(
         isinstance(x, np.ndarray) and not is_numpy_type(x.dtype) for x in feeds.values()
     )
-    gives_narrow = any(re.search(NARROW_TYPES, info.type) for info in session.get_outputs())
+    gives_narrow = any(re.search(NARROW_TYPES, info.type) for info in loaded.get_outputs())
     values = {
         name: to_ort_value(x) if fed_narrow or gives_narrow else x for name, x in feeds.items()
     }
     if not gives_narrow:
-        return in_graph_order(session.run(names, values), list(model.graph.output))
+        return in_graph_order(runtime_run(loaded.run, model, values), list(model.graph.output))
     if not all(isinstance(x, onnxruntime.OrtValue) for x in values.values()):
         raise NotImplementedError(
             "onnxruntime's Python binding cannot return a type that numpy lacks from a model "
             "that takes strings, sequences or maps"
         )
-    return [from_ort_value(x) for x in session.run_with_ort_values(names, values)]
+    return [from_ort_value(x) for x in runtime_run(loaded.run_with_ort_values, model, values)]
+
+
+def check_placement(profile: str, provider: str) -> None:
+    """By lines, since onnxruntime does not escape the names in its JSON."""
+    ran: dict[str, list[str]] = {provider: [], CPU: []}
+    for line in profile.splitlines():
+        fields = dict(re.findall(r'"(provider|op_name)" *: *"(\w+)"', line))
+        if fields.get("provider") in ran and not fields.get("op_name", "").startswith("Memcpy"):
+            ran[fields["provider"]].append(fields.get("op_name", "?"))
+    if not ran[provider]:
+        raise NotImplementedError(f"{provider} took no node: the whole model ran on the CPU")
+    if ran[CPU]:
+        share = f"{len(ran[CPU])} of {len(ran[CPU]) + len(ran[provider])} nodes"
+        operators = ", ".join(sorted(set(ran[CPU])))
+        warnings.warn(f"{share} ran on the CPU, not on {provider}: {operators}", stacklevel=1)
 
 
 def to_binding(value: Any) -> Any:
@@ -78,13 +147,25 @@ def to_ort_value(value: Any) -> Any:
     """Leaves as they are the values that an `OrtValue` cannot be made of."""
     if not isinstance(value, np.ndarray) or value.dtype == object:
         return value
-    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-    result = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), code)
+    element: Any = value.dtype
+    if not is_numpy_type(element):
+        if not hasattr(onnxruntime.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+            raise NotImplementedError(f"onnxruntime's Python binding takes {element} from 1.20 on")
+        element = onnx.helper.np_dtype_to_tensor_dtype(element)
+    result = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), element)
     if data := to_bytes(value):
-        if len(data) != result.tensor_size_in_bytes():
+        if len(data) != size_in_bytes(result):
             raise NotImplementedError(f"onnxruntime lays out {value.dtype} in an unknown way")
         ctypes.memmove(result.data_ptr(), data, len(data))
     return result
+
+
+def size_in_bytes(value: Any) -> int:
+    if hasattr(value, "tensor_size_in_bytes"):
+        return value.tensor_size_in_bytes()
+    # Before 1.23 it does not say, and packs every type that it has as ONNX does.
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.element_type())
+    return len(to_bytes(np.zeros(value.shape(), dtype)))
 
 
 def from_ort_value(value: Any) -> Any:
@@ -97,12 +178,23 @@ def from_ort_value(value: Any) -> Any:
         )
     if not re.search(NARROW_TYPES, value.data_type()):
         return value.numpy().copy()
-    size = value.tensor_size_in_bytes()
+    size = size_in_bytes(value)
     data = ctypes.string_at(value.data_ptr(), size) if size else b""
     return from_bytes(data, value.element_type(), value.shape())
 
 
-def check(provider: str = "CPUExecutionProvider", **others: Any) -> None:
+def check(
+    provider: str = CPU,
+    provider_options: dict[str, Any] | None = None,
+    session: dict[str, Any] | None = None,
+    libraries: str | list[str] | None = None,
+    **others: Any,
+) -> None:
     """onnxruntime would only warn, and test the CPU instead."""
     if provider not in (available := onnxruntime.get_available_providers()):
         raise ValueError(f"onnxruntime has no provider {provider!r}, only {', '.join(available)}")
+    # The provider has only to load here: it need not take this model's node.
+    settings = (session or {}) | {"session.disable_cpu_ep_fallback": 0}
+    load(
+        simplest_model(), session_options(settings, libraries, "all", 1), provider, provider_options
+    )

@@ -17,6 +17,7 @@ import openvino
 from refonnx.backends.adapters.conversion import (
     from_bytes,
     require_tensors,
+    simplest_model,
     to_bytes,
     with_fed_shapes,
 )
@@ -49,17 +50,32 @@ def run(
     if shapes == "fed":
         model = with_fed_shapes(model, feeds)
     model, feeds = bake_overrides(model, feeds)
+    converted, compiled = runtime_compile(model, device, settings_for(device, precision, threads))
+    names = input_names(converted, model)
+    tensors = [to_openvino(feeds[name], converted.input(i)) for i, name in enumerate(names)]
+    return [from_openvino(tensor) for tensor in runtime_run(compiled, tensors)]
+
+
+def settings_for(device: str, precision: str, threads: int) -> dict[str, Any]:
     settings: dict[str, Any] = {"INFERENCE_PRECISION_HINT": precision}
     if device == "CPU":
         settings |= {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
         # Or it quantises activations of its own accord wherever weights are quantised.
-        settings |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        settings |= {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}  # 2024 takes it only as text.
+    return settings
+
+
+def runtime_compile(model: onnx.ModelProto, device: str, settings: dict[str, Any]) -> Any:
     converted = core().read_model(model.SerializeToString())
-    request = core().compile_model(converted, device, settings).create_infer_request()
-    for index, name in enumerate(input_names(converted, model)):
-        request.set_input_tensor(index, to_openvino(feeds[name], converted.input(index)))
+    return converted, core().compile_model(converted, device, settings)
+
+
+def runtime_run(compiled: Any, tensors: list[Any]) -> Any:
+    request = compiled.create_infer_request()
+    for index, tensor in enumerate(tensors):
+        request.set_input_tensor(index, tensor)
     request.infer()
-    return [from_openvino(tensor) for tensor in request.output_tensors]
+    return request.output_tensors
 
 
 @functools.cache
@@ -110,7 +126,11 @@ def from_openvino(tensor: Any) -> Any:
     return tensor.data.copy()
 
 
-def check(device: str = "CPU", **others: Any) -> None:
+def check(device: str = "CPU", precision: str = "f32", **others: Any) -> None:
     available = core().available_devices
     if device not in available and device not in [name.partition(".")[0] for name in available]:
         raise ValueError(f"OpenVINO has no device {device!r}, only {', '.join(available)}")
+    # The precision is only a hint, and a device that lacks it takes another.
+    _, compiled = runtime_compile(simplest_model(), device, settings_for(device, precision, 1))
+    if (used := compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
+        raise ValueError(f"OpenVINO's {device} cannot compute in {precision}: it would use {used}")

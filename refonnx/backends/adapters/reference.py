@@ -18,5 +18,9 @@ def run(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> list[Any]:
         else value
         for name, value in feeds.items()
     }
-    results = ReferenceEvaluator(model).run(None, given)
+    return runtime_run(model, given)
+
+
+def runtime_run(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+    results = ReferenceEvaluator(model).run(None, feeds)
     return in_graph_order(results, list(model.graph.output))

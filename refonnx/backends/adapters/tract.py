@@ -26,18 +26,25 @@ def run(
         if not is_numpy_type(dtype) or dtype.kind in "Oc":
             name = onnx.TensorProto.DataType.Name(code).lower()
             raise NotImplementedError(f"tract's Python binding cannot carry {name}")
+    values = {info.name: feeds[info.name] for info in fed_inputs(model)}
+    facts, outputs = {}, {info.name for info in model.graph.output}
+    for index, (name, value) in enumerate(values.items()):
+        if name in outputs:  # Then tract forgets its type.
+            element = "bool" if value.dtype == bool else f"{value.dtype.kind}{8 * value.itemsize}"
+            facts[index] = ",".join([*map(str, value.shape), element])
     # tract reads only files. One without a name leaves nothing behind when tract aborts.
     with tempfile.TemporaryFile() as file:
         file.write(model.SerializeToString())
         file.seek(0)
-        loaded = tract.onnx().load(f"/dev/fd/{file.fileno()}")
-    values = {info.name: feeds[info.name] for info in fed_inputs(model)}
-    for index, (name, value) in enumerate(values.items()):
-        if any(info.name == name for info in model.graph.output):  # Then tract forgets its type.
-            element = "bool" if value.dtype == bool else f"{value.dtype.kind}{8 * value.itemsize}"
-            loaded.set_input_fact(index, ",".join([*map(str, value.shape), element]))
-    results = loaded.into_model().into_runnable().run(list(values.values()))
+        results = runtime_run(f"/dev/fd/{file.fileno()}", facts, list(values.values()))
     return [from_tract(tensor) for tensor in results]
+
+
+def runtime_run(path: str, facts: dict[int, str], values: list[Any]) -> Any:
+    loaded = tract.onnx().load(path)
+    for index, fact in facts.items():
+        loaded.set_input_fact(index, fact)
+    return loaded.into_model().into_runnable().run(values)
 
 
 def from_tract(tensor: Any) -> Any:

@@ -18,7 +18,7 @@ def run(
     model: onnx.ModelProto,
     feeds: Mapping[str, Any],
     *,
-    target: str = "llvm",
+    target: str | dict[str, Any] = "llvm",
     shapes: Literal["fed", "declared"] = "fed",
 ) -> list[Any]:
     require_tensors(list(model.graph.input), "TVM")
@@ -29,13 +29,17 @@ def run(
         name = onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type).lower()
         if name in ("string", "int4", "uint4", "int2", "uint2"):
             raise NotImplementedError(f"TVM's Python binding cannot carry {name}")
-    module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
-    device = tvm.device(tvm.target.Target(target).get_target_device_type())
-    machine = relax.VirtualMachine(tvm.compile(module, target=target), device)
-    results = machine["main"](
-        *(tvm.runtime.tensor(feeds[x.name], device) for x in fed_inputs(model))
+    results = runtime_run(
+        model, tvm.target.Target(target), [feeds[x.name] for x in fed_inputs(model)]
     )
     return [from_tvm(value) for value in ([results] if len(model.graph.output) == 1 else results)]
+
+
+def runtime_run(model: onnx.ModelProto, target: Any, values: list[Any]) -> Any:
+    module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
+    device = tvm.device(target.get_target_device_type())
+    machine = relax.VirtualMachine(tvm.compile(module, target=target), device)
+    return machine["main"](*(tvm.runtime.tensor(value, device) for value in values))
 
 
 def from_tvm(value: Any) -> Any:
@@ -49,6 +53,10 @@ def from_tvm(value: Any) -> Any:
     return None if value is None else [from_tvm(item) for item in value]
 
 
-def check(target: str = "llvm", **others: Any) -> None:
-    if not tvm.device(tvm.target.Target(target).get_target_device_type()).exist:
+def check(target: str | dict[str, Any] = "llvm", **others: Any) -> None:
+    parsed = tvm.target.Target(target)
+    if not tvm.device(parsed.get_target_device_type()).exist:
         raise ValueError(f"TVM finds no device for the target {target!r}")
+    cpu = parsed.attrs.get("mcpu", "generic") if parsed.kind.name == "llvm" else "generic"
+    if cpu != "generic" and cpu not in tvm.target.codegen.llvm_get_cpu_archlist(parsed):
+        raise ValueError(f"LLVM has no CPU {cpu!r}, and would compile for a generic one instead")
