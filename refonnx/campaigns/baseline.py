@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from refonnx.campaigns.results import Finding, Results
+from refonnx.campaigns.results import UNJUDGED, Finding, Results
 from refonnx.campaigns.stored import build
 from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.values.documents import DocumentFormat
@@ -45,16 +45,28 @@ def standing_of(results: Results, baseline: Sequence[Known]) -> Standing:
     failing = {(x.backend, x.key) for x in results.failures}
     now = {(x.backend, x.key): x.verdict for x in results.trials}
     quiet = [x for x in ours if (x.backend, x.key) not in failing]
+
+    def is_known(x: Finding) -> bool:
+        if x.provisional:
+            return any(may_be(x, y.key, y.verdict) for y in ours if y.backend == x.backend)
+        return (x.backend, x.key, x.verdict) in listed
+
     return Standing(
-        tuple(x for x in results.failures if (x.backend, x.key, x.verdict) not in listed),
-        tuple(x for x in results.failures if (x.backend, x.key, x.verdict) in listed),
+        tuple(x for x in results.failures if not is_known(x)),
+        tuple(x for x in results.failures if is_known(x)),
         tuple(x for x in quiet if _clears(x, now.get((x.backend, x.key)))),
         tuple(x for x in quiet if not _clears(x, now.get((x.backend, x.key)))),
     )
 
 
+def may_be(provisional: Finding, key: str, verdict: str) -> bool:
+    """Whether it has the verdict and all the operators of a fuzz finding, whose key names them."""
+    operators = set(key.partition(" ")[0].split("+"))
+    return verdict == provisional.verdict and operators <= set(provisional.operator.split("+"))
+
+
 def _clears(known: Known, verdict: str | None) -> bool:
-    return verdict not in (None, known.verdict, Verdict.INCONCLUSIVE, *FAULTS)
+    return verdict not in (None, known.verdict, Verdict.INCONCLUSIVE, UNJUDGED, *FAULTS)
 
 
 def updated(baseline: Sequence[Known], results: Results) -> list[Known]:
@@ -70,7 +82,7 @@ def updated(baseline: Sequence[Known], results: Results) -> list[Known]:
         if (x.kind, x.backend, x.key) not in changed
         or (x.kind, x.backend, x.key, x.verdict) in still
     }
-    for finding in standing.new:
+    for finding in (x for x in standing.new if not x.provisional):
         name = results.kind, finding.backend, finding.key
         kept.add(Known(*name, finding.verdict, notes.get(name, "")))
     return sorted(kept.difference(standing.fixed))

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto
 
-from refonnx.backends import Outcome, Runner
+from refonnx.backends import AdapterError, Outcome, Runner
 from refonnx.errors import RefOnnxError
 from refonnx.graph.regions import Extractor
 from refonnx.graph.walk import all_nodes, nodes_of, operator_of
@@ -61,7 +61,8 @@ class Prober:
                 case = extractor.region([node], values, fold_small=fold_small)
                 if case is None or len(case[1]) == fed:
                     break
-                outcome, fed = self._runner.run(*case), len(case[1])
+                with suppress(AdapterError):  # The graph's own verdict must not be lost.
+                    outcome, fed = self._runner.run(*case), len(case[1])
                 if outcome.status == "ok":
                     break
             self._outcomes[key] = Outcome(outcome.status, message=outcome.message)

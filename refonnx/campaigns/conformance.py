@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from glob import escape
 
-from refonnx.backends import Runner
+from refonnx.backends import AdapterError, Runner
 from refonnx.campaigns.attempt import Attempt, attempt
 from refonnx.campaigns.blockers import Prober
-from refonnx.campaigns.results import Results, as_argument
+from refonnx.campaigns.results import UNJUDGED, Results, Trial, as_argument
 from refonnx.campaigns.scores import score
 from refonnx.campaigns.suite import SuiteCase
+from refonnx.differential.comparison import Verdict
 from refonnx.differential.examiner import Progress, no_progress
 from refonnx.differential.output.reproducer import DEFAULT_SECONDS
 from refonnx.errors import RefOnnxError
@@ -73,6 +74,10 @@ def conformance(
             return attempt(
                 case, runner, probers[runner.name], replay_command(case, runner), fail_on
             )
+        except AdapterError as error:
+            return Attempt(
+                case, Trial(case.name, runner.name, UNJUDGED, case.operators, str(error))
+            )
         except RefOnnxError as error:
             raise type(error)(f"cannot run {case.name}: {error}") from error
 
@@ -88,6 +93,14 @@ def conformance(
     score(results, attempts, suite or cases)
     results.seconds = round(time.monotonic() - start, 3)
     return results
+
+
+def void_reason(results: Results, *, chosen: bool) -> str:
+    """For cases that the user has chosen, a refusal is an answer too."""
+    silent = {UNJUDGED} if chosen else {UNJUDGED, Verdict.UNSUPPORTED, Verdict.INCONCLUSIVE}
+    heard = {trial.backend for trial in results.trials if trial.verdict not in silent}
+    idle = [backend for backend in results.backends if backend not in heard]
+    return f"nothing was judged of {', '.join(idle)}" if idle and not results.interrupted else ""
 
 
 def replay_command(case: SuiteCase, runner: Runner) -> list[str]:

@@ -6,6 +6,7 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from refonnx.graph.build import tensor_info
 from refonnx.graph.walk import backward_slice, makers_of, operator_of, reads
+from refonnx.values.text import as_str
 
 MOST_NODES = 12
 
@@ -30,6 +31,10 @@ class Diagram:
     edges: tuple[Edge, ...] = ()
     omitted: int = 0  # operators
 
+    def __post_init__(self) -> None:
+        if not all(0 <= edge.source < edge.target < len(self.nodes) for edge in self.edges):
+            raise ValueError("has an edge that does not lead from one of its nodes to a later one")
+
 
 def diagram_of(model: ModelProto, culprit: NodeProto | None = None) -> Diagram:
     """Of a larger graph, only the nodes that lead up to the culprit, or to the end."""
@@ -48,26 +53,26 @@ def diagram_of(model: ModelProto, culprit: NodeProto | None = None) -> Diagram:
         for name in read:
             if name not in made_by:
                 made_by[name] = len(nodes)
-                nodes.append(sources.get(name, Vertex("input", _text(name))))
-        edges.extend(Edge(made_by[name], len(nodes), _text(name)) for name in read)
+                nodes.append(sources.get(name, Vertex("input", as_str(name))))
+        edges.extend(Edge(made_by[name], len(nodes), as_str(name)) for name in read)
         nodes.append(vertex)
 
     known = {*sources, *makers_of(everything)}
     for node in shown:
         role = "culprit" if node == culprit else "operator"
         read = [name for name in dict.fromkeys(reads(node)) if name in known]
-        add(Vertex(role, operator_of(node), _text(node.name)), read)
+        add(Vertex(role, operator_of(node), as_str(node.name)), read)
         made_by |= dict.fromkeys(node.output, len(nodes) - 1)
     for output in graph.output:
         if output.name in made_by or shown is everything:
-            add(Vertex("output", _text(output.name), _type(output)), [output.name])
+            add(Vertex("output", as_str(output.name), _type(output)), [output.name])
     return Diagram(tuple(nodes), tuple(edges), len(everything) - len(shown))
 
 
 def _sources(graph: GraphProto) -> dict[str, Vertex]:
-    sources = {x.name: Vertex("input", _text(x.name), _type(x)) for x in graph.input}
+    sources = {x.name: Vertex("input", as_str(x.name), _type(x)) for x in graph.input}
     for tensor in graph.initializer:
-        sources[tensor.name] = Vertex("constant", _text(tensor.name), _type(tensor_info(tensor)))
+        sources[tensor.name] = Vertex("constant", as_str(tensor.name), _type(tensor_info(tensor)))
     return sources
 
 
@@ -78,13 +83,8 @@ def _type(info: ValueInfoProto) -> str:
     if not tensor.elem_type:
         return ""
     dims = [
-        str(dim.dim_value) if dim.HasField("dim_value") else _text(dim.dim_param) or "?"
+        str(dim.dim_value) if dim.HasField("dim_value") else as_str(dim.dim_param) or "?"
         for dim in tensor.shape.dim
     ]
     name = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name.replace("object", "string")
     return f"{name}[{', '.join(dims)}]" if tensor.HasField("shape") else name
-
-
-def _text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a name that is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")

@@ -18,7 +18,8 @@ from refonnx.values.plain import to_plain
 FORMAT = DocumentFormat("refonnx-results", 1)
 WHOLE_GRAPH = "(graph)"  # stands for the operator where no single node is to blame
 MODEL_CHARACTERS = 4000
-# What people are shown for each verdict. The last two are conformance's own.
+UNJUDGED = "unjudged"  # Our adapter failed on the case, so there is no verdict.
+# What people are shown for each verdict. The last three are conformance's own.
 LABELS = {
     "match": "passed",
     "mismatch": "wrong",
@@ -29,6 +30,7 @@ LABELS = {
     "inconclusive": "inconclusive",
     "disputed": "disputed",
     "random": "random",
+    UNJUDGED: "unjudged",
 }
 
 
@@ -47,6 +49,7 @@ class Finding:
     graph: Diagram = field(default_factory=Diagram)
     reproducer: str | None = None  # its folder
     command: tuple[str, ...] = ()  # the words of the command that replays it
+    provisional: bool = False  # It awaits diagnosis, so its key will not last.
 
 
 def finding_from(
@@ -126,6 +129,7 @@ class Results:
     seconds: float = 0.0
     interrupted: bool = False
     fail_on: tuple[str, ...] = ()  # verdicts that the user counts as failures too
+    void: str = ""  # why a run without failures is still no pass
 
     def count(self, backend: str, verdict: str, operators: Sequence[str], times: int = 1) -> None:
         """Add a case to the totals, and to the row of each of its operators."""

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 from refonnx.campaigns.attempt import DISPUTED, RANDOM, Attempt
-from refonnx.campaigns.results import LABELS, WHOLE_GRAPH, Results, Table
+from refonnx.campaigns.results import LABELS, UNJUDGED, WHOLE_GRAPH, Results, Table
 from refonnx.campaigns.suite import SuiteCase
 from refonnx.differential.comparison import Verdict
 from refonnx.values.documents import DocumentFormat
@@ -118,7 +118,7 @@ def _tables(results: Results) -> Iterable[Table]:
             ),
             "It unlocks the cases that nothing else blocks. Expanded cases are counted too.",
         )
-    totals, columns = [], [x for x in LABELS if x != Verdict.INCONCLUSIVE]
+    totals, columns = [], [x for x in LABELS if x not in (Verdict.INCONCLUSIVE, UNJUDGED)]
     for backend, functions in results.details["expanded"].items():
         rows = [
             (
@@ -145,6 +145,12 @@ def _tables(results: Results) -> Iterable[Table]:
             if trial.verdict in (DISPUTED, RANDOM)
         ),
         "These miss the stored expectation, but the result is random or the oracle accepts it.",
+    )
+    yield Table(
+        "Faults of refonnx itself",
+        ("backend", "case", "fault"),
+        tuple((x.backend, x.key, x.note) for x in results.trials if x.verdict == UNJUDGED),
+        "These cases were not judged. Please report them.",
     )
     yield Table(
         "Expanded cases",

@@ -1,23 +1,29 @@
 """Stored JSON as the records that it was made from, checked against their annotations."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from refonnx.errors import RefOnnxError
 
 _JSON_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+_JSON_NAMES[NoneType] = "null"
 _hints = cache(get_type_hints)
 
 
 def build(kind: Any, plain: Any, where: str) -> Any:
     """Plain JSON as the annotated type `kind`. Fields that a later release added are ignored."""
     origin, parts = get_origin(kind), get_args(kind)
-    if kind is Any or (origin is UnionType and plain is None):
+    if kind is Any or (origin is Literal and plain in parts):
         return plain
-    if origin is UnionType:
+    _require(origin is not Literal, where, f"one of {list(parts)}")
+    if origin in (UnionType, Union):
+        for other in parts[1:]:
+            with suppress(RefOnnxError):
+                return build(other, plain, where)
         return build(parts[0], plain, where)
     if origin in (list, tuple):
         _require(isinstance(plain, list | tuple), where, "a list")
@@ -28,6 +34,7 @@ def build(kind: Any, plain: Any, where: str) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         return _build_record(kind, plain, where)
     _require(isinstance(plain, int | float if kind is float else kind), where, _JSON_NAMES[kind])
+    _require(kind is bool or not isinstance(plain, bool), where, _JSON_NAMES[kind])
     return plain
 
 
@@ -40,7 +47,10 @@ def _build_record(kind: Any, plain: Any, where: str) -> Any:
             given[name] = build(_hints(kind)[name], plain[name], f"{where}.{name}")
         elif field.default is MISSING and field.default_factory is MISSING:
             raise RefOnnxError(f"{where} lacks {name!r}")
-    return kind(**given)
+    try:
+        return kind(**given)
+    except ValueError as error:
+        raise RefOnnxError(f"{where} {error}") from error
 
 
 def _require(holds: bool, where: str, what: str) -> None:

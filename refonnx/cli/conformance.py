@@ -46,7 +46,7 @@ def _backends(text: str) -> list[str]:
 
 def main(args: argparse.Namespace) -> int:
     from refonnx.backends import open_backend
-    from refonnx.campaigns.conformance import conformance, select
+    from refonnx.campaigns.conformance import conformance, select, void_reason
     from refonnx.campaigns.scores import allowlist_document
     from refonnx.campaigns.suite import folder_cases, official_cases
     from refonnx.differential.progress import progress_bar
@@ -62,9 +62,11 @@ def main(args: argparse.Namespace) -> int:
         results = conformance(
             runners, cases, suite, jobs=args.jobs, fail_on=args.fail_on, progress=bar
         )
+    results.void = void_reason(results, chosen=bool(args.ops or args.name or args.folders))
     results.command = args.command_line
+    writes = reporting.Writes()
     if args.allowlist:
-        reporting.write_text(
-            args.allowlist, json.dumps(allowlist_document(results), indent=2) + "\n"
-        )
-    return reporting.finish(args, results)
+        with writes.to(args.allowlist):
+            text = json.dumps(allowlist_document(results), indent=2)
+            reporting.write_text(args.allowlist, f"{text}\n")
+    return reporting.finish(args, results, writes)

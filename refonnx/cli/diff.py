@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from refonnx.cli import flags, inputs, reporting
-from refonnx.cli.console import BACKEND_AT_FAULT, FINE, print_json, say
+from refonnx.cli.console import BACKEND_AT_FAULT, BAD_INPUT, FINE, print_json, say
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session
 from refonnx.values.dtypes import Value
 from refonnx.values.plain import to_plain
 from refonnx.values.saving import require_vacant
+from refonnx.values.text import one_line
 
 # The judge is imported when it is needed, so that the other commands start quickly.
 if TYPE_CHECKING:
@@ -82,20 +83,26 @@ def main(args: argparse.Namespace) -> int:
         wanted = bool(args.save) if args.shrink is None else args.shrink
         report = found.shrink() if failed and wanted and runs_backend else found
         bar("saving", 0, None)
-        saved = report.save(args.save) if args.save and (failed or promoted) else None
+        saved, writes = None, reporting.Writes()
+        if args.save and (failed or promoted):
+            with writes.to(args.save):
+                saved = report.save(args.save)
     if report is not found:
         facts["shrunk_from"] = found.to_dict()
     if args.html:
-        _write_page(args, report, saved)
+        with writes.to(args.html):
+            _write_page(args, report, saved)
     if args.json:
         print_json(report.to_dict() | facts | {"saved": saved and str(saved)})
     else:
         _print(found, report, facts)
         if promoted:
             say(f"\nthis is a failure, because of --fail-on {found.verdict}")
-        if args.save:
+        if args.save and args.save not in writes.failed:
             say(f"\nsaved to {saved}" if saved else "\nnothing failed, so nothing is saved")
-    return BACKEND_AT_FAULT if found.verdict in FAULTS or promoted else FINE
+    if found.verdict in FAULTS or promoted:
+        return BACKEND_AT_FAULT
+    return BAD_INPUT if writes.failed else FINE
 
 
 def _check_usage(args: argparse.Namespace, runs_backend: bool) -> None:
@@ -181,5 +188,5 @@ def _print(found: "Report", report: "Report", facts: dict[str, Any]) -> None:
     say("\n".join([*lines[:SHOWN_MODEL_LINES], *["..."] * (len(lines) > SHOWN_MODEL_LINES)]))
     for name, value in report.feeds.items():
         if 0 < getattr(value, "size", 0) <= SHOWN_FEED_ELEMENTS:
-            say(f"{name} = {{{', '.join(map(str, value.flat))}}}")
+            say(one_line(f"{name} = {{{', '.join(map(str, value.flat))}}}"))
     say(f"\n{report}")

@@ -13,7 +13,7 @@ from refonnx.cli import flags, reporting
 from refonnx.cli.console import complain, console
 from refonnx.cli.flags import names, positive
 from refonnx.errors import RefOnnxError
-from refonnx.values.text import printable
+from refonnx.values.text import one_line
 
 # The campaign is imported when it is needed, so that the other commands start quickly.
 if TYPE_CHECKING:
@@ -106,9 +106,8 @@ def _warn(results: "Results", folder: Path) -> None:
         complain("warning", f"{details['unconfirmed']} failures were not confirmed: see {where}")
     if details["lost_tasks"]:
         complain("warning", f"{details['lost_tasks']} tasks were lost with their workers")
-    if not any(set(cell) - {"unsupported"} for cell in results.totals.values()):
-        why = "the backend refused every case" if details["cases"] else "no case was finished"
-        complain("warning", f"nothing was tested: {why}")
+    for name in details["damaged"]:
+        complain("warning", f"{folder / 'damaged' / name} had no finding.json: it is judged anew")
 
 
 @contextmanager
@@ -126,7 +125,7 @@ def _progress(effort: "Effort") -> Iterator[Callable[["Status"], None]]:
     def watch(status: "Status") -> None:
         nonlocal last_line
         for key in status.news:
-            stderr.print(f"found: {printable(key)}", soft_wrap=True)
+            stderr.print(f"found: {one_line(key)}", soft_wrap=True)
         rate = status.cases / status.seconds
         text = f"{status.cases} cases, {rate:.0f} a second, {status.findings} findings"
         shares = ((status.seconds, effort.seconds), (status.cases, effort.count))

@@ -1,18 +1,20 @@
 """The entry point: picks a subcommand, and turns errors into messages and exit codes."""
 
 import argparse
-import os
+import contextlib
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from refonnx import __version__
 from refonnx.cli import conformance, diff, fuzz, ops, run
-from refonnx.cli.console import BAD_INPUT, INTERRUPTED, complain, print_json
+from refonnx.cli.console import BAD_INPUT, INTERRUPTED, complain, print_json, steady_streams
 from refonnx.errors import RefOnnxError
 from refonnx.native import cpu_level
 from refonnx.values.documents import DocumentFormat
+from refonnx.values.text import printable
 
 # Each has `configure(parser)` and `main(args) -> exit code`; its docstring is its help.
 COMMANDS = {"run": run, "diff": diff, "fuzz": fuzz, "conformance": conformance, "ops": ops}
@@ -49,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@steady_streams()
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     try:
@@ -57,13 +60,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
             return COMMANDS[args.command].main(args)
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except (RefOnnxError, OSError, MemoryError) as error:
-        complain("error", str(error) or "out of memory")
+    except Exception as error:
+        if isinstance(error, RefOnnxError | OSError | MemoryError):
+            complain("error", str(error) or "out of memory")
+        else:  # Python would exit with 1, which blames the backend.
+            print(printable(traceback.format_exc()), file=sys.stderr)
+            complain("error", "this is a fault of refonnx itself: please report it")
         if "--json" in words:
-            print_json(ERROR_FORMAT.stamp({"error": type(error).__name__, "message": str(error)}))
+            document = {"error": type(error).__name__, "message": str(error)}
+            with contextlib.suppress(OSError):
+                print_json(ERROR_FORMAT.stamp(document))
         return BAD_INPUT
     except KeyboardInterrupt:
         complain("error", "interrupted")

@@ -1,11 +1,21 @@
 """The flags that campaigns share: a baseline, and report files. Call `check`, work, `finish`."""
 
 import argparse
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from refonnx.cli.console import BACKEND_AT_FAULT, FINE, INTERRUPTED, print_json, say
+from refonnx.cli.console import (
+    BACKEND_AT_FAULT,
+    BAD_INPUT,
+    FINE,
+    INTERRUPTED,
+    complain,
+    print_json,
+    say,
+)
 from refonnx.cli.flags import configure_fail_on
 from refonnx.errors import RefOnnxError
 from refonnx.values.saving import replacing_file
@@ -64,7 +74,22 @@ def baseline_of(args: argparse.Namespace) -> "list[Known] | None":
     return read_baseline(args.baseline)
 
 
-def finish(args: argparse.Namespace, results: "Results") -> int:
+class Writes:
+    """A file that cannot be written costs neither the others nor the verdict."""
+
+    def __init__(self) -> None:
+        self.failed: list[Path] = []
+
+    @contextlib.contextmanager
+    def to(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RefOnnxError) as error:
+            self.failed.append(path)
+            complain("error", f"cannot write {path}: {getattr(error, 'strerror', None) or error}")
+
+
+def finish(args: argparse.Namespace, results: "Results", writes: Writes | None = None) -> int:
     """Write the files, print the results, and return the exit code."""
     from refonnx.campaigns.baseline import standing_of, updated, write_baseline
     from refonnx.reports.document import as_document
@@ -73,30 +98,37 @@ def finish(args: argparse.Namespace, results: "Results") -> int:
     from refonnx.reports.page import as_page
     from refonnx.reports.text import as_text
 
-    baseline = baseline_of(args)
+    baseline, writes = baseline_of(args), writes or Writes()
     standing = None if baseline is None else standing_of(results, baseline)
     if args.update_baseline:
-        write_baseline(args.baseline, updated(baseline or [], results))
+        with writes.to(args.baseline):
+            write_baseline(args.baseline, updated(baseline or [], results))
     for flag, render in {"junit": as_junit, "markdown": as_markdown, "html": as_page}.items():
         if path := getattr(args, flag):
-            write_text(path, render(results, standing))
+            with writes.to(path):
+                write_text(path, render(results, standing))
     if args.json:
         print_json(as_document(results, standing))
     else:
         say(as_text(results, standing))
-        if args.update_baseline:
+        if args.update_baseline and args.baseline not in writes.failed:
             say(f"updated {args.baseline}")
     if results.interrupted:
         return INTERRUPTED
     failures = results.failures if standing is None else standing.new
-    return BACKEND_AT_FAULT if failures and not args.update_baseline else FINE
+    if failures and not args.update_baseline:
+        return BACKEND_AT_FAULT
+    if results.void:
+        complain("error", results.void)
+    return BAD_INPUT if results.void or writes.failed else FINE
 
 
 def write_text(path: Path, text: str) -> None:
     """Whole or not at all, where it is a file."""
     data = text.encode(errors="backslashreplace")
     if _is_stream(path):
-        path.write_bytes(data)
+        with contextlib.suppress(BrokenPipeError):
+            path.write_bytes(data)
         return
     with replacing_file(path.resolve()) as scratch:
         scratch.write_bytes(data)

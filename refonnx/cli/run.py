@@ -1,6 +1,8 @@
 """Run a model, and summarise or save its outputs."""
 
 import argparse
+import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -30,6 +32,7 @@ from refonnx.values.types import ValueInfo, ValueType, describe
 
 SHOWN_ELEMENTS = 6
 JSON_ELEMENTS = 10_000  # Larger tensors are only summarised; --save keeps them whole.
+_FILE_ENDING = re.compile(r"\.(?!v\d)([a-z][a-z0-9]*|[A-Z]+)")  # not that of run.1 or run.v2
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +40,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("model", type=Path, metavar="MODEL")
     inputs.configure(parser)
     add("--output", action="append", metavar="NAME", help="any value of the graph; may be repeated")
-    add("--save", type=Path, metavar="PATH", help=".npz, .npy, .json, or a new test data folder")
+    add(
+        "--save",
+        type=_destination,
+        metavar="PATH",
+        help=".npz, .npy, .json, or a new test data folder",
+    )
     add("--profile", action="store_true", help="time per operator, and whether C or numpy ran it")
     add("--precision", choices=get_args(Precision), default="declared")
     add("--no-kernels", dest="kernels", action="store_false", help="run on numpy alone")
@@ -45,6 +53,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="refuse even harmless violations")
     add("--max-memory", type=positive(int), metavar="BYTES", help="for one tensor")
     add("--max-seconds", type=positive(float), metavar="S")
+
+
+def _destination(text: str) -> Path:
+    path = Path(text)
+    is_folder = text.endswith(("/", os.sep)) or os.path.isdir(path)
+    if _FILE_ENDING.fullmatch(path.suffix) and path.suffix.lower() not in WRITERS and not is_folder:
+        raise argparse.ArgumentTypeError(
+            f"cannot write a {path.suffix} file, only {', '.join(WRITERS)}. "
+            f"For a folder of that name, write {text}/"
+        )
+    return path
 
 
 def main(args: argparse.Namespace) -> int:

@@ -13,6 +13,7 @@ MEANINGS = {
     "inconclusive": "nothing is wrong, but too little could be checked",
     "disputed": "misses the stored expectation, but the oracle finds nothing wrong",
     "random": "the stored expectation is one random generator's draw",
+    "unjudged": "refonnx's own adapter failed on the case",
 }
 _GRAVEST_FIRST = ("mismatch", "crash", "timeout", "error")
 
@@ -109,7 +110,16 @@ def conclusion(results: Results, standing: Standing | None) -> str:
         text = counted(len(standing.new), "new failure")
         text += f", {len(standing.known)} known, {len(standing.fixed)} fixed"
         text += f", {len(standing.untried)} not tried again" if standing.untried else ""
+    if doubt := doubt_about(results):
+        text = f"{text}; {doubt}" if results.failures or standing else f"not a pass: {doubt}"
     return f"Interrupted, so this is only part of the run: {text}" if results.interrupted else text
+
+
+def doubt_about(results: Results) -> str:
+    """Why the run must not look like a pass, even if nothing failed."""
+    met = {trial.verdict for trial in results.trials}.union(*results.totals.values())
+    is_empty = not results.failures and met <= {"unsupported", "inconclusive", "unjudged"}
+    return results.void or "nothing was judged" * is_empty
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""Results as JUnit XML: a suite for each backend. It fails just when the exit code is 1."""
+"""Results as JUnit XML: a suite for each backend. It fails when the run does not pass."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -18,6 +18,9 @@ def as_junit(results: Results, standing: Standing | None = None) -> str:
         for package, version in versions.items():
             _add(properties, "property", name=package, value=version)
         _add_cases(suite, results, backend, [x for x in findings if x[0].backend == backend])
+        if results.void:
+            case = _add(suite, "testcase", classname=f"{results.kind}.{backend}", name="the run")
+            _add(case, "error", type="void", message=results.void)
         _tally(suite)
     _tally(root)
     del root.attrib["skipped"]  # Jenkins's schema refuses it here.

@@ -18,7 +18,7 @@ def as_markdown(results: Results, standing: Standing | None = None) -> str:
     hidden = len(findings) - SHOWN_FINDINGS
     blocks = [
         f"# refonnx {escape(results.kind)}",
-        f"Result: **{content.conclusion(results, standing)}**",
+        f"Result: **{escape(content.conclusion(results, standing))}**",
         _command(results.command),
         table_text(content.totals_table(results)),
         table_text(content.fixed_table(results, standing)),

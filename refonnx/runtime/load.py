@@ -13,11 +13,12 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
+from refonnx.graph.spelling import respell
 from refonnx.graph.walk import stored_tensors
 from refonnx.values.external import ExternalData
 from refonnx.values.files import impostor, read_file, require_file
 from refonnx.values.tensors import decode_tensor
-from refonnx.values.text import decode_text
+from refonnx.values.text import as_str, decode_text
 
 ModelSource: TypeAlias = ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
 
@@ -52,6 +53,7 @@ def self_contained(source: ModelSource) -> ModelProto:
     """Our own copy of a model, with its external data inside, as a backend is given it."""
     loaded, external = load_model(source)
     model = copy.deepcopy(loaded) if loaded is source else loaded
+    respell(model, as_str)  # Protobuf reads a name that is not UTF-8, but will not copy one.
     if external is None:
         return model
     size = 0

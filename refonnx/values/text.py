@@ -16,7 +16,19 @@ def decode_text(data: bytes) -> str:
 
 def printable(text: str) -> str:
     """Text that a terminal shows and does not obey."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "\n".join(map(one_line, text.split("\n")))
+
+
+def one_line(text: str) -> str:
+    """The same for a name, in which a newline could forge a line of a report."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def as_str(text: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
 
 
 def suggestion(name: object, known: Iterable[str], spelt: Callable[[str], str] = str) -> str:

@@ -10,6 +10,7 @@ from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
 from refonnx.errors import UnsupportedError
 from refonnx.values.dtypes import DType, Value, dtype_name, dtype_of, onnx_name
+from refonnx.values.text import as_str
 
 # A dimension is a size, the name of a symbolic size, or unknown.
 Shape: TypeAlias = tuple[int | str | None, ...]
@@ -109,7 +110,7 @@ def _decode_shape(proto: TensorShapeProto, tolerate: Tolerate | None) -> Shape:
             continue
         if size < 0 and tolerate:
             tolerate(f"a declared shape has dim_value {size}, which is read as unknown")
-        shape.append(dim.dim_param or None)
+        shape.append(as_str(dim.dim_param) or None)
     return tuple(shape)
 
 

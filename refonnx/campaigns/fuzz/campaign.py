@@ -26,7 +26,7 @@ from refonnx.campaigns.fuzz.tasks import (
     perform,
 )
 from refonnx.campaigns.results import Results
-from refonnx.differential.comparison import Verdict
+from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
 
@@ -68,12 +68,13 @@ def fuzz(
     start = time.monotonic()
     check_usable(path, settings)
     with closing(open_executor(effort.jobs, effort.scheduler)) as executor:
-        versions = _versions(executor, settings)
+        versions = _versions(executor, settings, start + (effort.seconds or math.inf))
         with open_folder(path, settings) as folder:
             campaign, interrupted = _Campaign(settings, effort, folder, start), False
             try:
-                campaign.resume(versions)
-                campaign.run(executor, watch)
+                if versions is not None:
+                    campaign.resume(versions)
+                    campaign.run(executor, watch)
             except KeyboardInterrupt:
                 interrupted = True
             finally:
@@ -81,15 +82,20 @@ def fuzz(
             results = results_of(settings, folder, campaign.cleared)
     results.details["this_run"] = {"cases": campaign.cases, "seconds": time.monotonic() - start}
     results.interrupted = interrupted
+    results.void = "" if interrupted else campaign.void_reason(has_started=versions is not None)
     return results
 
 
-def _versions(executor: Executor, settings: CampaignSettings) -> dict[str, str]:
-    """Asked of a worker, since only the workers need to have the backend."""
-    executor.start(settings, Describe(), math.inf)
-    while not (done := executor.collect(1)):
-        pass
-    return (done[0][1] or perform(settings, Describe())).versions
+def _versions(
+    executor: Executor, settings: CampaignSettings, deadline: float
+) -> dict[str, str] | None:
+    """Asked of a worker, since only the workers need to have the backend. None if time runs out."""
+    executor.start(settings, Describe(), deadline - time.monotonic())
+    while not (done := executor.collect(0.25)):
+        if time.monotonic() > deadline + GRACE_SECONDS:
+            return None
+    reply = done[0][1] or perform(settings, Describe(), deadline - time.monotonic())
+    return None if reply.out_of_time else reply.versions
 
 
 class _Campaign:
@@ -109,18 +115,19 @@ class _Campaign:
         self._news: list[str] = []
         self._handed_out = self._losses = 0
         self._shrinking_seconds = 0.0
-        self.cases = 0
+        self.cases = self._verdicts = 0
         self.cleared: set[str] = set()  # the findings that were run again, and no longer fail
 
     def resume(self, versions: dict[str, str]) -> None:
-        recheck = self._effort.recheck or versions != self._state.versions
-        self._state.versions = versions
+        state = self._state
+        steady = [key for key, record in self._folder.records.items() if not record.flaky]
+        if versions != state.versions:  # Stored with them, so that a short run forgets nothing.
+            state.versions, state.rechecks, state.judged = versions, steady, 0
+        state.rechecks = [key for key in state.rechecks if key in steady]
         for number in self._folder.pending():
-            self._state.next_number = max(self._state.next_number, number + 1)
             self._diagnose_later(number)
         for key, record in self._folder.records.items():
-            self._state.next_number = max(self._state.next_number, record.number + 1)
-            if recheck and not record.flaky:
+            if key in state.rechecks or (self._effort.recheck and not record.flaky):
                 self._recheck_later(key)
             elif not record.shrunk and not record.now:
                 self._shrink_later(key)
@@ -150,6 +157,17 @@ class _Campaign:
         for key in self._changed:
             self._folder.update(self._folder.records[key])
         self._changed.clear()
+
+    def void_reason(self, *, has_started: bool) -> str:
+        if not has_started:
+            return "nothing was judged: --seconds ran out while the backend was starting"
+        if not self._verdicts:
+            return "nothing was judged: no case of this run reached a verdict"
+        if self._state.judged == 0:
+            return "nothing was judged: every case was refused or inconclusive"
+        if due := self._state.rechecks:
+            return f"{len(due)} of the stored findings have not been run on this version: resume"
+        return ""
 
     def _status(self) -> Status:
         news, self._news = tuple(self._news), []
@@ -208,7 +226,9 @@ class _Campaign:
 
     def _recheck_later(self, key: str) -> None:
         record = self._folder.records[key]
-        self._chores.append(lambda: Recheck(record.number, self._folder.files_of(record), key))
+        self._chores.append(
+            lambda: Recheck(record.number, self._folder.files_of(record), record.cause)
+        )
 
     def _shrink_limits(self, record: FindingRecord) -> ShrinkLimits:
         calls = SHRINK_TIMEOUTS if record.cause.verdict == Verdict.TIMEOUT else SHRINK_CALLS
@@ -241,7 +261,7 @@ class _Campaign:
             case Shrink() if not reply.out_of_time:
                 self._shrunk(task, reply)
             case Recheck() if reply.verdict:
-                self._rechecked(self._folder.records[task.key], reply.verdict)
+                self._rechecked(self._folder.records[task.cause.key], reply)
 
     def _lose(self, task: Task) -> None:
         self._state.lost_tasks += 1
@@ -263,6 +283,7 @@ class _Campaign:
         self._state.cases += reply.tried
         self._knowledge.add(reply.knowledge.tallies)
         for (verdict, operators), times in reply.verdicts.items():
+            self._count(verdict, times)
             rows = [self._state.counts.setdefault(operator, {}) for operator in operators]
             for row in (self._state.totals, *rows):
                 row[verdict] = row.get(verdict, 0) + times
@@ -270,9 +291,15 @@ class _Campaign:
             self._folder.records[key].seen += times
             self._changed.add(key)
 
+    def _count(self, verdict: str, times: int = 1) -> None:
+        self._verdicts += times
+        if verdict == Verdict.MATCH or verdict in FAULTS:
+            self._state.judged = (self._state.judged or 0) + times
+
     def _diagnosed(self, number: int, reply: Reply) -> None:
         if reply.cause is None:
-            self._folder.set_aside(number)
+            if not reply.own_faults:  # Otherwise it is not cleared, and stays a failure.
+                self._folder.set_aside(number)
             return
         key = reply.cause.key
         if record := self._folder.records.get(key):
@@ -282,15 +309,13 @@ class _Campaign:
             record.flaky |= reply.flaky
             record.now = ""
             self._folder.update(record)
-        elif reply.finding and reply.files:
+        else:
+            assert reply.finding and reply.files
             record = FindingRecord(reply.cause, reply.finding, number)
             record.flaky, record.common = reply.flaky, reply.common
             self._folder.add(record, reply.files)
             self._news.append(key)
             self._shrink_later(key)
-        else:  # Its reproducer could not be written, which is a fault of our own.
-            self._folder.set_aside(number)
-            return
         self._folder.drop_pending(number)
 
     def _shrunk(self, task: Shrink, reply: Reply) -> None:
@@ -299,12 +324,17 @@ class _Campaign:
         record = replace(old, finding=finding, shrunk=True, flaky=flaky)
         self._folder.add(record, reply.files or task.files)
 
-    def _rechecked(self, record: FindingRecord, verdict: str) -> None:
-        if verdict in (Verdict.MATCH, Verdict.UNSUPPORTED):
-            record.now = verdict
-            self.cleared.add(record.cause.key)
-        elif verdict != Verdict.INCONCLUSIVE:
+    def _rechecked(self, record: FindingRecord, reply: Reply) -> None:
+        key, verdict = record.cause.key, reply.verdict
+        self._count(verdict)
+        if reply.files:  # It fails in another way, which is a failure of its own.
+            self._diagnose_later(self._folder.add_next_pending(reply.files))
+        if verdict == record.cause.verdict:
             record.now = ""
             if not record.shrunk:
-                self._shrink_later(record.cause.key)
-        self._changed.add(record.cause.key)
+                self._shrink_later(key)
+        elif verdict != Verdict.INCONCLUSIVE:
+            record.now = verdict
+            self.cleared.add(key)
+        self._folder.update(record)
+        self._state.rechecks = [due for due in self._state.rechecks if due != key]

@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol, TypeAlias
 
@@ -153,14 +154,24 @@ class DaskCluster:
     def size(self) -> int:
         if self._client.status != "running":
             raise RefOnnxError(f"lost the Dask scheduler at {self._address}")
-        if threads := sum(self._client.nthreads().values()):
+        with self._connected():
+            threads = sum(self._client.nthreads().values())
+        if threads:
             self._last_had_workers = time.monotonic()
         elif time.monotonic() - self._last_had_workers > SECONDS_WITHOUT_WORKERS:
             raise RefOnnxError(f"the Dask cluster at {self._address} has no workers")
         return max(1, min(threads, self._most or threads))
 
     def start(self, settings: CampaignSettings, task: Task, seconds: float) -> None:
-        self._busy[self._client.submit(_DaskTask(settings, task, seconds), pure=False)] = task
+        with self._connected():
+            self._busy[self._client.submit(_DaskTask(settings, task, seconds), pure=False)] = task
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Which one Dask raises depends on when the link broke.
+            raise RefOnnxError(f"lost the Dask scheduler at {self._address}: {error!r}") from error
 
     def collect(self, patience: float) -> Done:
         self.size()  # Raises if there is nobody to wait for.
@@ -178,10 +189,16 @@ class DaskCluster:
             return None
         except ImportError as error:
             raise RefOnnxError(f"every Dask worker needs this refonnx: {error}") from error
+        except RefOnnxError:
+            raise
+        except Exception as error:
+            self.size()  # Raises if it is the scheduler that has gone.
+            raise RefOnnxError(f"a task failed on the Dask cluster: {error!r}") from error
 
     def close(self) -> None:
         self._busy.clear()
-        self._client.close()
+        with contextlib.suppress(Exception):  # A scheduler that has gone needs no goodbye.
+            self._client.close(timeout=CONNECT_SECONDS)
 
 
 class _DaskTask:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import re
 import shutil
@@ -12,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from refonnx.campaigns.fuzz.causes import Cause
+from refonnx.campaigns.fuzz.packing import Files, read_files, write_files
 from refonnx.campaigns.fuzz.settings import CampaignSettings
-from refonnx.campaigns.fuzz.tasks import Files, OwnFault, read_files, write_files
+from refonnx.campaigns.fuzz.tasks import OwnFault
 from refonnx.campaigns.results import Finding
 from refonnx.campaigns.stored import build
+from refonnx.campaigns.stored_report import StoredReport
+from refonnx.differential.comparison import FAULTS
 from refonnx.errors import RefOnnxError
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.saving import new_folder, replacing_file
@@ -27,6 +31,7 @@ _FORMATS = {
     "finding.json": DocumentFormat("refonnx-fuzz-finding", 1),
 }
 _LOCK = "refonnx.lock"
+_FINDING = re.compile(r"[A-Za-z0-9-]*-[0-9a-f]{10}(-unshrunk)?")
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
@@ -42,6 +47,18 @@ class CampaignState:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by operator and verdict
     own_faults: dict[str, OwnFault] = field(default_factory=dict)
     tallies: dict[str, list[int]] = field(default_factory=dict)
+    rechecks: list[str] = field(default_factory=list)  # findings not yet run on these versions
+    judged: int | None = None  # passes and failures on these versions, if they were counted
+
+    def __post_init__(self) -> None:
+        if any(len(counts) != 3 for counts in self.tallies.values()):
+            raise ValueError("has a tally that is not three numbers")
+        rows = [*self.tallies.values(), *(x.values() for x in (self.totals, *self.counts.values()))]
+        counts = [self.next_number, self.cases, self.seconds, *(n for row in rows for n in row)]
+        if not all(0 <= count < 2**63 for count in counts):
+            raise ValueError("has a count that is out of range")
+        if any(failed > taken for taken, failed, _ in self.tallies.values()):
+            raise ValueError("has a tally with more failures than cases")
 
 
 @dataclass(slots=True)
@@ -57,7 +74,13 @@ class FindingRecord:
     shrunk: bool = False
     flaky: bool = False
     common: bool = False  # whether other operators have shown it too
-    now: str = ""  # the verdict, if it has stopped failing
+    now: str = ""  # the verdict, if it is no longer that of its cause
+
+    def __post_init__(self) -> None:
+        if min(self.number, self.seen, self.diagnosed) < 0:
+            raise ValueError("has a negative count")
+        if self.cause.verdict not in FAULTS or self.finding.verdict != self.cause.verdict:
+            raise ValueError("has a verdict that is no failure, or two that differ")
 
 
 class Folder:
@@ -65,19 +88,38 @@ class Folder:
         self.path = path
         self.state = CampaignState()
         self.records: dict[str, FindingRecord] = {}  # by key
+        self.damaged: list[str] = []  # what this run has moved to damaged/
 
     def load(self) -> None:
         if (path := self.path / "state.json").exists():
             self.state = _read(path, CampaignState)
-            if any(len(counts) != 3 for counts in self.state.tallies.values()):
-                raise RefOnnxError(f"{path}: each of its tallies must be three numbers")
-        found = [
-            (_read(x, FindingRecord), x.parent)
-            for x in self.path.glob("findings/[!.]*/finding.json")
-        ]
+        found = [(_read_record(x), x.parent) for x in self.path.glob("findings/[!.]*/finding.json")]
         for record, place in sorted(found, key=lambda item: (item[0].number, item[0].shrunk)):
             if place == self.place_of(record):  # and is not a user's copy
                 self._supersede(record)
+        numbers = [*self.pending(), *(record.number for record in self.records.values())]
+        self.state.next_number = max([self.state.next_number, *(n + 1 for n in numbers)])
+        ours = {self.place_of(record) for record in self.records.values()}
+        for place in sorted(set(self.path.glob("findings/*")) - ours):
+            if _FINDING.fullmatch(place.name) and place.is_dir():
+                self._recover(place)
+
+    def _recover(self, place: Path) -> None:
+        """A reproducer that has lost its record is still a failure, until it is run again."""
+        files = read_files(place)
+        if "model.onnx" in files:
+            ours = {k: x for k, x in files.items() if k != "finding.json" and k.count("/") < 2}
+            self.add_next_pending(ours)
+            self._move_aside(place)
+        elif not files:  # A kill came just before it was removed.
+            shutil.rmtree(place)
+
+    def _move_aside(self, place: Path) -> None:
+        (self.path / "damaged").mkdir(exist_ok=True)
+        names = (f"{place.name}{f'.{n}' * bool(n)}" for n in itertools.count())
+        name = next(name for name in names if not (self.path / "damaged" / name).exists())
+        place.rename(self.path / "damaged" / name)
+        self.damaged.append(name)
 
     def save_state(self) -> None:
         faults = {key: asdict(fault) for key, fault in self.state.own_faults.items()}
@@ -96,6 +138,8 @@ class Folder:
     def add(self, record: FindingRecord, files: Files) -> None:
         """A shrunk finding gets a new folder, and only then does the old one go."""
         record.files = sorted(files)
+        if self.place_of(record).exists():
+            self._move_aside(self.place_of(record))
         with new_folder(self.place_of(record)) as scratch:
             write_files(scratch, files)
             _write(scratch / "finding.json", asdict(record))
@@ -106,7 +150,7 @@ class Folder:
 
     def _supersede(self, record: FindingRecord) -> None:
         old, self.records[record.cause.key] = self.records.get(record.cause.key), record
-        if old is None:
+        if old is None or old.shrunk == record.shrunk:
             return
         # File by file, so that whatever a user has put there stays.
         place = self.place_of(old)
@@ -124,15 +168,22 @@ class Folder:
         return sorted(int(name) for name in names if re.fullmatch(r"0|[1-9][0-9]*", name))
 
     def add_pending(self, number: int, files: Files) -> None:
-        with new_folder(self._pending(number)) as scratch:
+        with new_folder(self.pending_place(number)) as scratch:
             write_files(scratch, files)
 
+    def add_next_pending(self, files: Files) -> int:
+        """For a failure that no new case gave. Returns the number that it takes."""
+        number = self.state.next_number
+        self.state.next_number += 1
+        self.add_pending(number, files)
+        return number
+
     def pending_files(self, number: int) -> Files:
-        return read_files(self._pending(number))
+        return read_files(self.pending_place(number))
 
     def drop_pending(self, number: int) -> None:
         scratch = self.path / "pending" / f".{uuid.uuid4().hex}.partial"
-        shutil.rmtree(self._pending(number).rename(scratch))
+        shutil.rmtree(self.pending_place(number).rename(scratch))
 
     def set_aside(self, number: int) -> None:
         """The first few failures that could not be confirmed are kept for a person to look at."""
@@ -142,9 +193,9 @@ class Folder:
             self.drop_pending(number)
         else:
             place.parent.mkdir(exist_ok=True)
-            self._pending(number).rename(place)
+            self.pending_place(number).rename(place)
 
-    def _pending(self, number: int) -> Path:
+    def pending_place(self, number: int) -> Path:
         return self.path / "pending" / str(number)
 
 
@@ -214,6 +265,16 @@ def _shown(setting: Any) -> str:
 
 def _read(path: Path, kind: Any) -> Any:
     return build(kind, _FORMATS[path.name].read(path), str(path))
+
+
+def _read_record(path: Path) -> FindingRecord:
+    try:
+        record = _read(path, FindingRecord)
+        build(StoredReport, record.finding.report, f"{path}.finding.report")
+    except RefOnnxError as error:
+        advice = "If it is damaged, remove that file: its reproducer is then judged anew."
+        raise RefOnnxError(f"{error}\n{advice}") from error
+    return record
 
 
 def _write(path: Path, document: dict[str, Any], indent: int | None = 2) -> None:

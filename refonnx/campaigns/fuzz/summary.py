@@ -3,10 +3,16 @@
 from collections.abc import Collection
 from dataclasses import asdict, replace
 
+from refonnx.campaigns.baseline import may_be
+from refonnx.campaigns.fuzz.causes import operators_in
 from refonnx.campaigns.fuzz.folder import FindingRecord, Folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import WHOLE_GRAPH, Finding, Results, Table, Trial, diff_command
+from refonnx.differential.comparison import FAULTS
+from refonnx.differential.output.explain import FORMAT
+from refonnx.errors import RefOnnxError
+from refonnx.runtime.load import self_contained
 
 
 def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[str]) -> Results:
@@ -15,6 +21,9 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
     records = [record for _, record in sorted(folder.records.items())]
     failing = [record for record in records if not record.now]
     unsupported = Knowledge(state.tallies).unsupported(sorted(state.counts))
+    findings = [_finding(settings, folder, record) for record in failing]
+    pending = [_provisional(settings, folder, number) for number in folder.pending()]
+    findings += [x for x in pending if not any(may_be(x, y.key, y.verdict) for y in findings)]
     faults = state.own_faults.values()
     tables = [
         Table(
@@ -29,7 +38,7 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
         backends={backend: state.versions},
         counts={name: {backend: cell} for name, cell in sorted(state.counts.items())},
         totals={backend: state.totals},
-        findings=[_finding(settings, folder, record) for record in failing],
+        findings=findings,
         trials=[
             Trial(x.cause.key, backend, x.now, x.cause.operators)
             for x in records
@@ -42,7 +51,8 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
             "cases": state.cases,
             "unsupported": unsupported,
             "flaky": [record.cause.key for record in failing if record.flaky],
-            "pending": len(folder.pending()),
+            "pending": len(pending),
+            "damaged": folder.damaged,
             "unconfirmed": state.unconfirmed,
             "lost_tasks": state.lost_tasks,
             "own_faults": [asdict(fault) for fault in faults],
@@ -62,6 +72,21 @@ def add_failing_verdicts(results: Results, verdicts: Collection[str]) -> None:
                 summary = f"a failure, because of --fail-on {verdict}"
                 key = f"{operator} {verdict}"
                 results.findings.append(Finding(key, backend, verdict, operator, summary, times))
+
+
+def _provisional(settings: CampaignSettings, folder: Folder, number: int) -> Finding:
+    """A failure counts from the moment that it is stored."""
+    place = folder.pending_place(number)
+    try:
+        verdict = str(FORMAT.read(place / "report.json").get("verdict"))
+        operators = "+".join(operators_in(self_contained(place / "model.onnx")))
+        if verdict not in FAULTS:
+            raise RefOnnxError(f"its verdict, {verdict!r}, is no failure")
+    except RefOnnxError as error:
+        raise RefOnnxError(f"{place} is damaged, so remove it: {error}") from error
+    facts = f"pending/{number}", settings.backend, verdict, operators, "it awaits diagnosis"
+    command = diff_command(str(place), settings.backend)
+    return Finding(*facts, reproducer=str(place), command=command, provisional=True)
 
 
 def _finding(settings: CampaignSettings, folder: Folder, record: FindingRecord) -> Finding:

@@ -6,28 +6,29 @@ A task needs no disk but its own scratch folder, so it can run here, in a child 
 import math
 import random
 import re
-import tempfile
 import time
 import traceback
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from onnx import ModelProto
 
-from refonnx.backends import Outcome, open_backend
-from refonnx.campaigns.fuzz.causes import Cause, cause_in
-from refonnx.campaigns.fuzz.diagnosis import diagnose, shrunk, traits_in
+from refonnx.backends import AdapterError, Outcome, open_backend
+from refonnx.backends.worker import StillStarting, starting_by
+from refonnx.campaigns.fuzz.causes import Cause, cause_in, symptom_of
+from refonnx.campaigns.fuzz.diagnosis import Diagnosis, diagnose, shrunk, traits_in
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import FuzzCase, case_source_for
+from refonnx.campaigns.fuzz.packing import Files, packed, packed_bare, unpacked
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import Finding, finding_from
 from refonnx.differential.comparison import FAULTS, Comparison, Verdict
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
-from refonnx.differential.output import reproducer
 from refonnx.differential.settings import settings_from
 from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
@@ -35,8 +36,6 @@ from refonnx.runtime.limits import Limits
 from refonnx.runtime.violations import without_model_warnings
 from refonnx.strategies.options import Combination
 from refonnx.values.dtypes import Value
-
-Files: TypeAlias = dict[str, bytes]  # a reproducer, by relative path
 
 BATCH_SECONDS = 1.0  # after which the rest of a batch is handed back
 ORACLE_LIMITS = Limits(memory=1 << 28, seconds=30)
@@ -52,7 +51,7 @@ class BackendUnusable(Exception):
 
 @dataclass(frozen=True, slots=True)
 class OwnFault:
-    """The generator or the oracle raised."""
+    """The generator, the oracle or an adapter raised."""
 
     key: str
     seed: int
@@ -110,24 +109,23 @@ class Explore:
         source = case_source_for(settings.scope, self.tallies, self.cases)
         known, end = [sign.cause for sign in self.signs], time.monotonic() + BATCH_SECONDS
         for seed in map(settings.case_seed, self.numbers):
-            fuzzed = None
-            try:
+            with _noting_faults(reply, seed):
                 fuzzed = source.draw(seed, known)
-                self._record(fuzzed, examine(examiner, *fuzzed.case, locate=False), seed, reply)
-            except (OutOfTime, BackendUnusable):
-                raise
-            except Exception as error:
-                reply.own_faults.append(_own_fault(error, seed, fuzzed))
+                with _noting_faults(reply, seed, fuzzed):
+                    self._record(fuzzed, examine(examiner, *fuzzed.case, locate=False), seed, reply)
             reply.tried += 1
             if reply.files or time.monotonic() > end:
                 return
 
     def _record(self, fuzzed: FuzzCase, report: Comparison, seed: int, reply: Reply) -> None:
         if report.verdict in FAULTS:
-            if key := self._known_as(cause_in(report, traits_in(report)), seed):
+            key = None
+            with _noting_faults(reply, seed, fuzzed):
+                key = self._known_as(cause_in(report, traits_in(report)), seed)
+            if key:
                 reply.duplicates[key] += 1
             else:
-                reply.files = _packed(report)
+                reply.files = _packed(report, seed, reply)
         nodes = _answerable(fuzzed, report)
         traits = fuzzed.traits if len(fuzzed.nodes) == 1 else ()
         reply.knowledge.learn(report.verdict, report.message, fuzzed.opset, nodes, traits)
@@ -150,7 +148,8 @@ def _answerable(fuzzed: FuzzCase, report: Comparison) -> list[Combination]:
         return nodes
     if len(working := [node for node in nodes if node.operator != "Constant"] or nodes) == 1:
         return working
-    named = {report.culprit.op_type} if report.culprit else re.split(r"[\W_]+", report.message)
+    words = re.split(r"[\W_]+", report.message) if report.actual is None else []
+    named = [report.culprit.op_type] if report.culprit else words
     nodes = [node for node in nodes if node.operator.rpartition(".")[2] in named]
     return nodes if len(nodes) == 1 else []
 
@@ -162,10 +161,20 @@ class Diagnose:
     known: frozenset[str]  # keys, which need no reproducer
 
     def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
-        if found := diagnose(examiner, *_unpacked(self.files), settings.scope.ops):
-            reply.cause, reply.common, reply.flaky = found.cause, found.common, found.flaky
+        seed, case = settings.case_seed(self.number), unpacked(self.files)
+        found = None
+        with _noting_faults(reply, seed):
+            found = diagnose(examiner, *case, settings.scope.ops)
+        # If the experiments fail, the failure is a finding as it stands.
+        if (
+            reply.own_faults
+            and (report := examine(examiner, *case, locate=False)).verdict in FAULTS
+        ):
+            found = Diagnosis(report, cause_in(report))
+        if found:
             if found.cause.key not in self.known:
-                _attach(found.report, found.cause, reply)
+                _attach(found.report, found.cause, seed, reply)
+            reply.cause, reply.common, reply.flaky = found.cause, found.common, found.flaky
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,50 +185,73 @@ class Shrink:
     limits: ShrinkLimits
 
     def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
-        report = examine(examiner, *_unpacked(self.files), locate=False)
+        report = examine(examiner, *unpacked(self.files), locate=False)
         reply.flaky = report.verdict != self.cause.verdict
         if not reply.flaky:
-            _attach(shrunk(report, self.cause, self.limits), self.cause, reply)
+            seed = settings.case_seed(self.number)
+            _attach(shrunk(report, self.cause, self.limits), self.cause, seed, reply)
 
 
 @dataclass(frozen=True, slots=True)
 class Recheck:
-    """Run a stored finding again, to tell whether it is fixed."""
+    """Run a stored finding again, to tell whether it is fixed or now fails in another way."""
 
     number: int
     files: Files
-    key: str
+    cause: Cause
 
     def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
-        reply.verdict = str(examine(examiner, *_unpacked(self.files), locate=False).verdict)
+        report = examine(examiner, *unpacked(self.files), locate=False)
+        reply.verdict = str(report.verdict)
+        if report.verdict in FAULTS and self._has_changed(report):
+            reply.files = _packed(report, settings.case_seed(self.number), reply)
+
+    def _has_changed(self, report: Comparison) -> bool:
+        """The words of an error are left out, since shrinking may have changed them."""
+        is_other = report.verdict != Verdict.ERROR and symptom_of(report) != self.cause.symptom
+        return is_other or report.verdict != self.cause.verdict
 
 
 Task: TypeAlias = Describe | Explore | Diagnose | Shrink | Recheck
 
 
 def perform(settings: CampaignSettings, task: Task, seconds: float = math.inf) -> Reply:
-    """Raises only if the backend cannot be used."""
-    runner, reply = _DeadlineRunner(settings, seconds), Reply()
-    examiner = Examiner(runner, settings_from(**settings.tolerances), ORACLE_LIMITS)
+    """Raises only if the backend or the scratch folder cannot be used."""
+    deadline, reply = time.monotonic() + seconds, Reply()
     try:
-        with without_model_warnings():
-            task.run(examiner, settings, reply)
-    except OutOfTime:
+        with starting_by(deadline), without_model_warnings():
+            runner = _DeadlineRunner(settings, deadline)
+            examiner = Examiner(runner, settings_from(**settings.tolerances), ORACLE_LIMITS)
+            if isinstance(task, Describe | Explore):
+                task.run(examiner, settings, reply)
+            else:
+                with _noting_faults(reply, settings.case_seed(task.number)):
+                    task.run(examiner, settings, reply)
+    except (OutOfTime, StillStarting):
         reply.out_of_time = True
     except BackendUnusable as error:
         raise RefOnnxError(str(error)) from error
-    except Exception as error:
-        if isinstance(task, Describe | Explore):
-            raise
-        reply.own_faults.append(_own_fault(error, settings.case_seed(task.number), None))
+    except OSError as error:
+        raise RefOnnxError(f"cannot store a failure in the temporary folder: {error}") from error
     return reply
+
+
+@contextmanager
+def _noting_faults(reply: Reply, seed: int, fuzzed: FuzzCase | None = None) -> Iterator[None]:
+    """A campaign outlives a bug of ours. A full disk is none: it would lose every failure."""
+    try:
+        yield
+    except (OutOfTime, StillStarting, BackendUnusable, OSError):
+        raise
+    except Exception as error:
+        reply.own_faults.append(_own_fault(error, seed, fuzzed))
 
 
 class _DeadlineRunner:
     """A runner whose calls end by a deadline. One that is cut short is no timeout."""
 
-    def __init__(self, settings: CampaignSettings, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+    def __init__(self, settings: CampaignSettings, deadline: float) -> None:
+        self._deadline = deadline
         runner: Any = open_backend(settings.backend, timeout=settings.timeout)
         self._runner, self.timeout = runner, settings.timeout
         self.name, self.spec = runner.name, runner.spec
@@ -231,6 +263,8 @@ class _DeadlineRunner:
         self._runner.timeout = min(self.timeout, left)
         try:
             outcome = self._runner.run(model, feeds)
+        except AdapterError:
+            raise
         except RefOnnxError as error:
             raise BackendUnusable(str(error)) from error
         if outcome.status == "timeout" and left < self.timeout:
@@ -246,29 +280,12 @@ def _own_fault(error: Exception, seed: int, fuzzed: FuzzCase | None) -> OwnFault
     return OwnFault(key, seed, text, repr(fuzzed.case)[:20_000] if fuzzed else "")
 
 
-def _attach(report: Comparison, cause: Cause, reply: Reply) -> None:
+def _attach(report: Comparison, cause: Cause, seed: int, reply: Reply) -> None:
     finding = finding_from(report, cause.key, operator="+".join(cause.operators))
-    reply.files, reply.finding = _packed(report), finding
+    reply.files, reply.finding = _packed(report, seed, reply), finding
 
 
-def read_files(folder: Path) -> Files:
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-
-
-def write_files(folder: Path, files: Files) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(content)
-
-
-def _packed(report: Comparison) -> Files:
-    with tempfile.TemporaryDirectory(prefix="refonnx-") as scratch:
-        return read_files(reproducer.save(report, Path(scratch, "case")))
-
-
-def _unpacked(files: Files) -> tuple[ModelProto, dict[str, Value]]:
-    with tempfile.TemporaryDirectory(prefix="refonnx-") as scratch:
-        write_files(Path(scratch), files)
-        case = reproducer.load(Path(scratch))
-    return case.model, next(iter(case.data_sets.values()), {})
+def _packed(report: Comparison, seed: int, reply: Reply) -> Files:
+    with _noting_faults(reply, seed):
+        return packed(report)
+    return packed_bare(report)

@@ -29,7 +29,7 @@ from refonnx.runtime.load import self_contained
 from refonnx.runtime.session import Session, graph_of
 from refonnx.runtime.violations import without_model_warnings
 from refonnx.values.datasets import encode_value, read_data_set, write_data_set
-from refonnx.values.dtypes import Value
+from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, Value
 from refonnx.values.saving import new_folder
 from refonnx.values.types import ValueInfo, ValueType
 from refonnx.version import __version__
@@ -157,12 +157,24 @@ def _write(
 
 def _storable(value: Value, expected: Value) -> Value:
     """What a backend gave, or a user recorded, in our conventions."""
-    if value is None or isinstance(value, Mapping):
-        return value and dict(value)
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        is_int64 = all(type(key) is int and -(2**63) <= key < 2**63 for key in value)
+        return {
+            key if is_int64 else _storable(str(key), None).item(): (
+                item if type(item) is float else _storable(item, None)
+            )
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple) and not isinstance(expected, np.ndarray):
         return [_storable(item, None) for item in value]
     tensor = as_tensor(value)
-    return tensor.astype(str).astype(object) if tensor.dtype == object else tensor
+    if tensor.dtype != STRING and tensor.dtype in DTYPES_BY_NAME.values():
+        return tensor
+    # ONNX lacks the type, or it holds any object. The report says which it was.
+    texts = [str(item).encode(errors="backslashreplace").decode() for item in tensor.flat]
+    return np.array(texts, STRING).reshape(tensor.shape)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from refonnx.ops.core.facts import BLENDS, COMPUTES
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.values.dtypes import FLOAT64, INT64, UINT64, Array, is_float
 
+_PRODUCTS_AT_ONCE = 1 << 24
 _EXPONENT_OF_ZERO = -4096  # further below any other than those are apart
 
 
@@ -22,7 +23,18 @@ def matrix_product(a: Array, b: Array) -> Array:
     dtype = UINT64 if a.dtype == UINT64 else INT64
     if _product_bound(a, b) <= 2**53:  # every partial sum is an integer that float64 holds
         return _multiply(a.astype(FLOAT64), b.astype(FLOAT64)).astype(dtype)
-    return _multiply(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
+    return _integer_product(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
+
+
+def _integer_product(a: Array, b: Array) -> Array:
+    """In pieces, since numpy's own loop is slow and neither Ctrl-C nor a time limit ends it."""
+    y = np.zeros(product_shape(a, b), a.dtype)
+    step = max(_PRODUCTS_AT_ONCE // y.size, 8)
+    for start in range(0, a.shape[-1], step):
+        check_deadline()
+        terms = slice(start, start + step)
+        y += _multiply(a[..., terms], b[..., terms, :] if b.ndim > 1 else b[terms])
+    return y
 
 
 def product_shape(a: Array, b: Array) -> tuple[int, ...]:
