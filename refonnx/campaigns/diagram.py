@@ -9,6 +9,7 @@ from refonnx.graph.walk import backward_slice, makers_of, operator_of, reads
 from refonnx.values.text import as_str
 
 MOST_NODES = 12
+MOST_EDGES = 24  # into one node, and out of the graph
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +61,13 @@ def diagram_of(model: ModelProto, culprit: NodeProto | None = None) -> Diagram:
     known = {*sources, *makers_of(everything)}
     for node in shown:
         role = "culprit" if node == culprit else "operator"
-        read = [name for name in dict.fromkeys(reads(node)) if name in known]
+        read = [name for name in dict.fromkeys(reads(node)) if name in known][:MOST_EDGES]
         add(Vertex(role, operator_of(node), as_str(node.name)), read)
         made_by |= dict.fromkeys(node.output, len(nodes) - 1)
-    for output in graph.output:
-        if output.name in made_by or shown is everything:
-            add(Vertex("output", as_str(output.name), _type(output)), [output.name])
+    for output in [x for x in graph.output if x.name in made_by or shown is everything][
+        :MOST_EDGES
+    ]:
+        add(Vertex("output", as_str(output.name), _type(output)), [output.name])
     return Diagram(tuple(nodes), tuple(edges), len(everything) - len(shown))
 
 

@@ -71,8 +71,9 @@ def in_order(outputs: Any, model: ModelProto) -> list[Value]:
     """Recorded outputs, read as a backend's are. Too many or too few are the judge's business."""
     names = [output.name for output in model.graph.output]
     if isinstance(outputs, Mapping):
+        known = set(names)
         for name in outputs:
-            if name not in names:
+            if name not in known:
                 raise unknown_name("output", name, names)
         if missing := [name for name in names if name not in outputs]:
             raise FeedError(f"no value is given for output {', '.join(map(repr, missing))}")

@@ -10,7 +10,7 @@ from refonnx.differential.replays import Case, Region, Replays, has_body, overla
 from refonnx.differential.tolerance import probes
 from refonnx.differential.tolerance.budgets import rounds_often
 from refonnx.errors import RefOnnxError
-from refonnx.graph.walk import backward_slice, makers_of, operator_of
+from refonnx.graph.walk import backward_slice, makers_of, operator_of, reads
 from refonnx.ops.core.facts import ALL
 from refonnx.ops.core.registry import facts_of
 from refonnx.runtime.outputs import Outputs
@@ -229,8 +229,12 @@ def _with_evidence(report: Comparison, **changes: Any) -> Comparison:
 def _with_wrong_outputs(report: Comparison, replays: Replays) -> Comparison:
     """An output that was computed by a faulty part is no match, however near it is."""
     nodes = [report.culprit] if report.culprit else evidence_of(report).region
-    rows = []
-    for row in evidence_of(report).rows:
-        is_wrong = any(step.node in nodes for step in replays.steps_for([row.name]))
-        rows.append(replace(row, verdict=Verdict.MISMATCH) if is_wrong else row)
+    tainted = {name for node in nodes for name in node.output if name}
+    for step in replays.steps_for(None):
+        if not tainted.isdisjoint(reads(step.node)):
+            tainted.update(filter(None, step.outputs))
+    rows = [
+        replace(row, verdict=Verdict.MISMATCH) if row.name in tainted else row
+        for row in evidence_of(report).rows
+    ]
     return _with_evidence(report, rows=rows)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ class WrongElement:
 
 
 def as_page(results: Results, standing: Standing | None = None) -> str:
+    return _template().render(results=results, standing=standing)
+
+
+@cache
+def _template() -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -46,7 +52,7 @@ def as_page(results: Results, standing: Standing | None = None) -> str:
         discrepancy_of=_discrepancy,
         wrong_elements=_wrong_elements,
     )
-    return environment.get_template("page.html").render(results=results, standing=standing)
+    return environment.get_template("page.html")
 
 
 def _shown(value: Any) -> Any:

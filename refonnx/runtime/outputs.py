@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from onnx import NodeProto
@@ -22,12 +23,16 @@ class Outputs(tuple[Value, ...]):
     def __getitem__(self, key: Any) -> Value:
         if not isinstance(key, str):
             return super().__getitem__(key)
-        if key not in self._names:
+        if key not in self._positions:
             raise KeyError(f"no output {key!r}: there are {list(self._names)}")
-        return super().__getitem__(self._names.index(key))
+        return super().__getitem__(self._positions[key])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: at for at, name in reversed(list(enumerate(self._names)))}
 
     def __contains__(self, key: object) -> bool:
-        return key in self._names if isinstance(key, str) else super().__contains__(key)
+        return key in self._positions if isinstance(key, str) else super().__contains__(key)
 
     def keys(self) -> tuple[str, ...]:
         return self._names
