@@ -17,7 +17,7 @@ from refonnx.differential.oracle_run import OracleRun
 from refonnx.differential.origins import Ties
 from refonnx.differential.tensor_pair import TensorPair
 from refonnx.differential.tolerance.budgets import allowance
-from refonnx.differential.tolerance.leeway import MEASURED_MARGIN, Witness
+from refonnx.differential.tolerance.leeway import Witness
 from refonnx.differential.tolerance.sums import Error
 from refonnx.differential.tolerance.twins import Twin, Twins
 from refonnx.runtime.outputs import Outputs
@@ -150,7 +150,7 @@ def _derive_tolerances(
         pair.leeway.allow(format_of(pair.expected.dtype).ulp(pair.leeway.values))
     if subject.examiner.widened and len(graph_of(subject.session).steps) > 1:
         for pair in (pair for pair in deep if pair.leeway.format is not None):
-            pair.leeway.margin = min(pair.leeway.margin, MEASURED_MARGIN)
+            pair.leeway.tighten()
             pair.leeway.admit_error(Error(0.0, FUSED_SLACK / 2 * pair.leeway.scale))
     _admit_twins(twins, deep, measure, exhaust, subject.examiner.is_hasty)
     if failing := _failing(pairs):

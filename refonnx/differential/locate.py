@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.examiner import Examiner, Subject, no_progress
-from refonnx.differential.replays import Case, Region, Replays, has_body, overlapping
+from refonnx.differential.replays import Region, Replays, has_body, overlapping
 from refonnx.differential.tolerance import probes
 from refonnx.differential.tolerance.budgets import rounds_often
+from refonnx.differential.tolerance.probes import Case
 from refonnx.errors import RefOnnxError
 from refonnx.graph.walk import backward_slice, makers_of, operator_of, reads
 from refonnx.ops.core.facts import ALL
@@ -156,21 +157,20 @@ class Locator:
             if not probes.is_long(region[0], values):
                 continue
             self._progress("probing long sums", 0, None)
-            case = self._replays.case(region, values)
-            alone = self._try(case and probes.probe(case, region[0], values))
-            if alone and _fails_as(alone, report):
-                alone = self._relocated(alone) if len(region) > 1 else alone
-                report = _with_evidence(report, is_probe=True)
-                if alone.culprit is None:
-                    nodes = tuple(step.node for step in region)
-                    return _with_evidence(report, node_by_node=True, region=nodes, alone=alone)
-                step = next((step for step in region if step.node == alone.culprit), region[0])
-                alone = evidence_of(alone).alone or alone
-                return self._blame(report, step, dict(evidence_of(alone).operands or {}), alone)
+            # The sum alone is held to its own budget, which is sharper than a graph's tolerance.
+            for part in [region[:1], region][: len(region)]:
+                case = self._replays.case(part, values)
+                for probe in probes.probes_of(case, part[0], values) if case else ():
+                    if (alone := self._try(probe)) and _fails_as(alone, report):
+                        return self._blame_probe(report, part, alone)
         return None
 
-    def _relocated(self, report: Comparison) -> Comparison:
-        return self._try((report.model, report.feeds), locate=True) or report
+    def _blame_probe(self, report: Comparison, region: Region, alone: Comparison) -> Comparison:
+        report = _with_evidence(report, is_probe=True)
+        if len(region) == 1:
+            return self._blame(report, region[0], dict(evidence_of(alone).operands or {}), alone)
+        nodes = tuple(step.node for step in region)
+        return _with_evidence(report, node_by_node=True, region=nodes, alone=alone)
 
     def _by_body(self, report: Comparison, steps: Sequence[Step]) -> Comparison | None:
         holders = [[step] for step in steps if has_body(step)]

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import ModelProto
 
 from refonnx.differential.examiner import Subject
+from refonnx.differential.tolerance.probes import Case
 from refonnx.errors import RefOnnxError
 from refonnx.graph.bodies import body_calls
 from refonnx.graph.regions import Extractor
@@ -19,7 +20,6 @@ from refonnx.runtime.session import Session, accepted_feeds, graph_of, session_s
 from refonnx.values.dtypes import Value
 from refonnx.values.types import describe
 
-Case: TypeAlias = tuple[ModelProto, dict[str, Value]]
 Region: TypeAlias = Sequence[Step]
 
 LEAST_STRIDE, MOST_STRIDE = 4, 16  # A region is so many new nodes, after about as many old ones.

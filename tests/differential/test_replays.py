@@ -167,3 +167,9 @@ def test_a_waiver_hides_no_fault_elsewhere(rng):
     report = refonnx.diff(*case, wrong)
     assert (report.verdict, report.culprit.op_type, report.conventions) == ("mismatch", "Div", ())
     assert refonnx.diff(*case, wrong, waive="cast-truncates").verdict == "mismatch"
+
+
+def test_a_probe_sees_operands_that_are_kept_in_fewer_digits(rng):
+    coarse = kernels(MatMul=lambda a, b: matmul(a, b.astype(BF16).astype(F16)))
+    report = refonnx.diff(*product(F16, 4096), coarse)
+    assert (report.verdict, report.to_dict()["probe"]) == ("mismatch", True)

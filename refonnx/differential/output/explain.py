@@ -159,7 +159,7 @@ def as_text(report: Comparison) -> str:
         rows.append(("culprit", "every node passes alone, so suspect a fusion or folding"))
         rows.append(("region", _place(report)))
     if evidence.is_probe:
-        rows.append(("probe", "replayed on small whole numbers, whose sums have one right answer"))
+        rows.append(("probe", "replayed on operands whose sums are the same in any order"))
     rows += _discrepancy_rows(decisive(report))
     if evidence.alone is not None and evidence.discrepancy is not None:
         rows.append(("in the model", _headline(evidence.discrepancy)))

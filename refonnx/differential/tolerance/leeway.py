@@ -56,7 +56,8 @@ class Leeway:
         self.expected, self.counted, self.format, self.cascades = expected, counted, f, cascades
         self.allowed: Any = np.zeros(expected.shape)  # for each element on its own
         self.typical_twins = self.admitted = 0
-        self.margin = CASCADE_MARGIN if cascades else RMS_MARGIN
+        self._margin = CASCADE_MARGIN if cascades else RMS_MARGIN
+        self._least = 0.0 if f is None else 2 * f.eps  # Nobody is held to a smaller relative error.
         self._usual: Any = 0.0  # for the RMS of many, apart from what typical twins show
         self._typical: Any = 0.0  # the root of the sum of each element's squared moves
         self._extreme: Any = 0.0
@@ -85,6 +86,10 @@ class Leeway:
     def admit(self, tolerance: Any) -> None:
         """Let every element be off by so much, and all in one direction."""
         self.admit_error(Error(tolerance))
+
+    def tighten(self) -> None:
+        """For a backend whose roundings replays have measured, so that twins model it closely."""
+        self._margin, self._least = min(self._margin, MEASURED_MARGIN), self._least / 2
 
     def allow(self, tolerance: Array) -> None:
         """Let each element be off by at least so much."""
@@ -126,14 +131,12 @@ class Leeway:
     def limits(self) -> Array:
         """What the RMS error of many elements like each one stays below."""
         typical = self._typical / math.sqrt(max(self.typical_twins, 1))
-        limit = np.maximum(self._usual, self.margin * typical)
+        limit = np.maximum(self._usual, self._margin * typical)
         limit = np.maximum(limit, np.where(self._extreme > JUMP * typical, self._extreme, 0.0))
         if self.cascades:
             limit = np.maximum(limit, self._largest_move / 3)
-        elif self.format is not None:  # Nobody is held to less than a rounding or two.
-            limit = np.maximum(
-                limit, 2 * self.format.eps * np.maximum(np.abs(self.values), self.scale)
-            )
+        else:
+            limit = np.maximum(limit, self._least * np.maximum(np.abs(self.values), self.scale))
         return np.minimum(limit, self.allowed)
 
     def allowed_rms(self) -> float:
@@ -164,7 +167,7 @@ class Leeway:
         """For a tensor whose elements are each within their tolerance."""
         if most_rms(self.count) >= CLIP or actual.dtype == STRING or actual.dtype.kind == "c":
             return None
-        if self.format and distance.max() <= 2 * self.format.eps * self.scale and not self.cascades:
+        if self.format and distance.max() <= self._least * self.scale and not self.cascades:
             return None
         limits = self.limits()
         ratios = np.where(distance > 0, np.nan_to_num(distance / limits, nan=0.0), 0.0)
@@ -181,7 +184,7 @@ class Leeway:
         if not bounded.all():
             actual = np.where(bounded, actual, self.expected)
         drifts, spread = self._drifts(actual)
-        rounding = 2 * self.format.eps * self.scale * self.count if self.format else 0.0
+        rounding = self._least * self.scale * self.count if self.format else 0.0
         room = np.maximum(self._drift, rounding)
         if not (np.abs(drifts) > room + SIGNIFICANT * spread).any():
             return None

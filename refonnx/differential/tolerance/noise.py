@@ -22,7 +22,8 @@ from refonnx.values.rounding import round_to
 LARGE = 1 << 13  # elements, from which a node's error is fitted on a sample
 TYPICAL_SHARE = 1 / 5  # of a budget, at random
 SHARED_SHARE = 1 / 7  # of a budget, in one direction, as the error of an approximation is
-LEAST_ULPS = 0.47  # Any less would be rounded away again.
+LEAST_ULPS = 0.47  # Much less would be rounded away again.
+MEASURED_ULPS = 0.41  # the same for a backend that was seen to round once for each node
 EXTREME_SCATTER = 6
 _BLOCK = 1 << 15
 
@@ -87,9 +88,12 @@ class Noise:
             return self.scale * (bound + EXTREME_SCATTER * scatter), 0.0
         bound = np.where(np.isinf(bound), 0.0, bound)  # To overflow on the way is not typical.
         ulp = coarser(format_of(y.dtype), self.arithmetic.narrow).ulp(magnitude(y))
-        own = np.maximum(TYPICAL_SHARE * bound, np.minimum(LEAST_ULPS * ulp, bound))
+        least, shared = LEAST_ULPS * ulp, SHARED_SHARE * bound
+        if self.arithmetic.widened and y.itemsize == 2:  # One rounding has no direction.
+            least, shared = MEASURED_ULPS * ulp, SHARED_SHARE * np.maximum(bound - 2 * ulp, 0.0)
+        own = np.maximum(TYPICAL_SHARE * bound, np.minimum(least, bound))
         own = np.hypot(own, scatter) if np.any(scatter) else own
-        return self.scale * own, self.scale * SHARED_SHARE * bound
+        return self.scale * own, self.scale * shared
 
     def _by_element(self, node: ExecutedNode, index: int) -> Array:
         y = node.outputs[index]

@@ -5,7 +5,8 @@ few small whole numbers, every order and every accumulator gives the same intege
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from onnx import ModelProto
@@ -17,6 +18,8 @@ from refonnx.graph.editable import EditableModel
 from refonnx.runtime.plan import Step
 from refonnx.values.dtypes import Array, Value
 from refonnx.values.rounding import round_to
+
+Case: TypeAlias = tuple[ModelProto, dict[str, Value]]
 
 LONG = 64  # terms, below which a lost one is plain to see
 EDGE = 8  # Tails are lost most often, so the ends of each long axis are never left out.
@@ -76,31 +79,34 @@ def _terms(step: Step, values: Mapping[str, Value]) -> float:
     return x.shape[-2 if step.attributes.get("transA") and x.ndim > 1 else -1]
 
 
-def probe(
-    case: tuple[ModelProto, dict[str, Value]], step: Step, values: Mapping[str, Value]
-) -> tuple[ModelProto, dict[str, Value]]:
-    """The region that `step` begins, with its float tensors replaced."""
+def probes_of(case: Case, step: Step, values: Mapping[str, Value]) -> Iterator[Case]:
+    """The region that `step` begins, with its float tensors replaced in one way or two."""
     editable, rng = EditableModel.of(*case), np.random.default_rng(0)
     tensors = {name: x for name, x in editable.leaves.items() if is_float_tensor(x) and x.ndim}
     terms, x = _terms(step, values), values[step.inputs[0]]
+
+    def given(changed: Mapping[str, Array]) -> Case:
+        probe = editable.with_leaves({n: round_to(x, tensors[n].dtype) for n, x in changed.items()})
+        model = probe.declare_outputs(probe.as_model(), [values[name] for name in probe.outputs])
+        return model, probe.feeds
+
     if step.node.op_type in _SOFTMAXES:
         chosen = _sparse(rng, x.shape, SOFTMAX_TERMS / terms, edge=1)
-        changed = dict.fromkeys(tensors, np.where(chosen, 0.0, -1000.0))
-    else:
-        changed = {name: rng.choice((-1.0, 1.0), x.shape) for name, x in tensors.items()}
+        yield given(dict.fromkeys(tensors, np.where(chosen, 0.0, -1000.0)))
+    elif tensors:
+        signs = {name: rng.integers(0, 2, x.shape, np.int8) * 2 - 1 for name, x in tensors.items()}
         # The larger operand has the more rows or columns, and so still has every term in some.
         summed = [name for name in step.inputs[:2] if name in tensors] or list(tensors)
-        share = 0.6 * 2 / format_of(x.dtype).eps / terms
-        for name in sorted(summed, key=lambda name: tensors[name].size)[-1:]:
-            changed[name] *= _sparse(rng, tensors[name].shape, share, EDGE)
-    editable = editable.with_leaves({n: round_to(x, tensors[n].dtype) for n, x in changed.items()})
-    model = editable.as_model()
-    editable.declare_outputs(model, [values[name] for name in editable.outputs])
-    return model, editable.feeds
+        large = max(summed, key=lambda name: tensors[name].size)
+        shape, share = tensors[large].shape, 0.6 * 2 / format_of(x.dtype).eps / terms
+        yield given(signs | {large: signs[large] * _sparse(rng, shape, share, EDGE)})
+        # Sums of one or two terms that use every digit show operands that are kept in fewer.
+        digits = {name: x * (1 + rng.random(x.shape, np.float32)) for name, x in signs.items()}
+        yield given(digits | {large: digits[large] * _sparse(rng, shape, 1 / terms, 0)})
 
 
 def _sparse(rng: np.random.Generator, shape: tuple[int, ...], share: float, edge: int) -> Array:
     chosen = rng.random(shape, np.float32) < share
     longest = np.moveaxis(chosen, len(shape) - 1 - int(np.argmax(shape[::-1])), 0)
-    longest[:edge] = longest[-edge:] = True
+    longest[:edge] = longest[len(longest) - edge :] = True
     return chosen

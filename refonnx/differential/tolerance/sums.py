@@ -21,6 +21,7 @@ from refonnx.values.rounding import round_to
 
 SHORT = 8  # terms, up to which the worst case is used
 UNORDERED = 32  # terms, up to which no order makes the partial sums much larger
+SPARSE = 1 / 32  # the share of an operand that is not zero, below which its terms are counted
 ROUNDING = 0.21  # the RMS error of one rounding, over eps times the value
 MOST_BIAS = 1 / 16  # of a sum: an accumulator that loses more is too narrow for it
 WHOLE_SLACK = 1 / 8  # of a sum of whole numbers, for algorithms that transform their operands
@@ -36,7 +37,7 @@ class Error(NamedTuple):
     @property
     def usual(self) -> Any:
         """What the RMS error of many elements stays below."""
-        return self.bound + 2 * self.scatter
+        return self.bound + 1.6 * self.scatter
 
     @property
     def most(self) -> Any:
@@ -53,7 +54,7 @@ Count: TypeAlias = Callable[[ExecutedNode], float]
 Along: TypeAlias = Callable[[ExecutedNode], tuple[int, int]]  # the summed axis of two operands
 
 
-def worst_case(count: float, total: Array, f: FloatFormat) -> Error:
+def worst_case(count: Array | float, total: Array, f: FloatFormat) -> Error:
     """For `count` rounded terms whose absolute values add up to `total`."""
     error = (count + 2) * f.unit * total + np.where(total > 0, count * f.underflow, 0.0)
     return Error(np.where(total > f.max, np.inf, error))
@@ -202,6 +203,14 @@ def linear(count: Count, along: Along | None = None, *, mean: bool = False) -> A
             share = terms * f.unit * (math.sqrt(repeated) + terms * f.unit / 6)
             bias = share * np.maximum(np.maximum(y, half) - 3 * root, 0.0)
             error = _likely(terms, y, root, half, bias, f)
+            if min(np.count_nonzero(x) / max(x.size, 1) for x in factors.values()) < SPARSE:
+                # Zeros add no error, so a sum of a few other terms is a short one.
+                used = summed({i: (x != 0) * 1.0 for i, x in factors.items()}, 0) * (
+                    terms if mean else 1
+                )
+                short = np.where(used <= SHORT, worst_case(used, total(), f).bound, np.inf)
+                is_less = short < error.most
+                error = Error(np.where(is_less, short, error.bound), error.scatter * ~is_less)
             if node.operator in ("Conv", "ConvTranspose"):
                 error = Error(error.bound, np.hypot(error.scatter, _transformed(node, root, f)))
             is_plain = not mean and set(gains.values()) <= {1}
