@@ -1,6 +1,6 @@
 """A fused node as the standard nodes that it is made of, each in the node's working type."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,14 @@ from refonnx.values.rounding import round_to, widen
 
 def run_parts(node: ExecutedNode, dtype: DType, hook: Hook) -> list[Value]:
     """The node's outputs, with `hook` called after each part as it is after a node."""
+    steps: dict[Hashable, Step] = {}  # A recurrent layer has the same parts in every step.
 
     def run_part(part: Part, given: Sequence[Value]) -> Any:
         operands = [np.asarray(x) if isinstance(x, np.generic) else x for x in given]
         is_wide = any(is_float_tensor(x) and x.dtype == FLOAT64 for x in operands)
         operands = [round_to(x, dtype) if is_float_tensor(x) else x for x in operands]
-        step = _step(part, operands)
+        key = part.operator, repr(part.attributes), *map(type_key, operands)
+        step = steps[key] = steps.get(key) or _step(part, operands)
         event = Event(step, operands, step.call(operands)[0], "", 0.0)
         hook(event)
         results = [widen(y) if is_wide else y for y in event.outputs]

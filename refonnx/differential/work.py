@@ -12,6 +12,7 @@ from refonnx.values.dtypes import DType
 from refonnx.values.rounding import ARITHMETIC_FLOATS, unrounded
 
 WEIGHT_COST = 1 / 16  # of reading an element, against making one
+PARTS = 8  # about how many a fused node has
 
 
 @dataclass(slots=True)
@@ -31,7 +32,7 @@ class Work:
         for x in node.inputs:
             self.elements += WEIGHT_COST * getattr(x, "size", 0)
         for y in node.outputs:
-            self.elements += getattr(y, "size", 0)
+            self.elements += getattr(y, "size", 0) * (PARTS if node.facts.fused else 1)
             if getattr(y, "dtype", None) not in ARITHMETIC_FLOATS:
                 continue
             if y.itemsize == 2:

@@ -1,5 +1,6 @@
 """Moving a node's results as a sound backend's errors might."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from refonnx.values.dtypes import FLOAT32, FLOAT64, Array, Value, finite_range
 from refonnx.values.rounding import round_to
 
 LARGE = 1 << 13  # elements, from which a node's error is fitted on a sample
+FEW_VISITS = 3  # of one node, from which on that pays for a smaller one too
 TYPICAL_SHARE = 1 / 5  # of a budget, at random
 SHARED_SHARE = 1 / 7  # of a budget, in one direction, as the error of an approximation is
 LEAST_ULPS = 0.47  # Much less would be rounded away again.
@@ -48,7 +50,8 @@ class Noise:
     scale: float
     arithmetic: Arithmetic
     # Fitted amplitudes, which runs share. With None, every element gets its own.
-    fits: dict[Any, _Fit] | None = field(default=None)
+    fits: dict[Any, _Fit] | None = None
+    visits: Counter[Any] = field(default_factory=Counter)
 
     def moved(self, node: ExecutedNode, index: int) -> Value:
         y = node.outputs[index]
@@ -56,10 +59,14 @@ class Noise:
             return self._stepped(y, stray(node, index, self.arithmetic))
         if not is_float_tensor(y):
             return y
+        place = node.step.node.op_type, node.step.outputs, index, y.shape, self.extreme
+        self.visits[place] += 1
         sizes = (x.size for x in (y, *node.inputs) if isinstance(x, np.ndarray))
-        if self.fits is None or max(sizes) < LARGE or not y.ndim or not y.size:
+        is_dear = max(sizes) >= LARGE or (self.visits[place] > FEW_VISITS and y.size >= 64)
+        if self.fits is None or not is_dear or not y.ndim or not y.size:
             return self._by_element(node, index)
-        key = node.step.node.op_type, node.step.outputs, index, y.shape, self.extreme
+        # A loop's state grows from zero, so it is fitted anew whenever the trips have doubled.
+        key = place, self.visits[place].bit_length()
         if key not in self.fits:
             self.fits[key] = self._fit(sample_of(node), index)
         return self._by_fit(y, self.fits[key])
