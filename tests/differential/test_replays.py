@@ -173,3 +173,9 @@ def test_a_probe_sees_operands_that_are_kept_in_fewer_digits(rng):
     coarse = kernels(MatMul=lambda a, b: matmul(a, b.astype(BF16).astype(F16)))
     report = refonnx.diff(*product(F16, 4096), coarse)
     assert (report.verdict, report.to_dict()["probe"]) == ("mismatch", True)
+
+
+def test_a_probe_sees_a_crude_exponential_in_a_long_softmax(rng):
+    case = graph("y = Softmax(x)", {"x": normal(16, 4096, t=F16)})
+    crude = kernels(Softmax=lambda x: softmax((np.round(F32(x) * 8) / 8).astype(F16)))
+    assert refonnx.diff(*case, crude).verdict == "mismatch"

@@ -93,6 +93,9 @@ def probes_of(case: Case, step: Step, values: Mapping[str, Value]) -> Iterator[C
     if step.node.op_type in _SOFTMAXES:
         chosen = _sparse(rng, x.shape, SOFTMAX_TERMS / terms, edge=1)
         yield given(dict.fromkeys(tensors, np.where(chosen, 0.0, -1000.0)))
+        # With so few terms the sum is near exact, and the exponential itself shows.
+        chosen = _sparse(rng, x.shape, 2 / terms, edge=1)
+        yield given(dict.fromkeys(tensors, np.where(chosen, rng.random(x.shape) * 2, -1000.0)))
     elif tensors:
         signs = {name: rng.integers(0, 2, x.shape, np.int8) * 2 - 1 for name, x in tensors.items()}
         # The larger operand has the more rows or columns, and so still has every term in some.

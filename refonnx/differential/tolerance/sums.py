@@ -72,6 +72,13 @@ def _likely(count: float, y: Array, root: Array, half: Any, bias: Any, f: FloatF
     return Error(np.where(reach > f.max, np.inf, bias + vanishing * count * f.underflow), scatter)
 
 
+def _if_few(error: Error, used: Array, total: Array, f: FloatFormat) -> Error:
+    """Zeros add no error, so a sum of a few other terms is a short one."""
+    short = np.where(used <= SHORT, worst_case(used, total, f).bound, np.inf)
+    is_less = short < error.most
+    return Error(np.where(is_less, short, error.bound), error.scatter * ~is_less)
+
+
 def _if_whole(error: Error, total: Array, f: FloatFormat) -> Error:
     """Whole numbers add up exactly, in any order, while every partial sum is one that `f` holds."""
     exact = (total <= 2 / f.eps) & (error.most > WHOLE_SLACK)
@@ -116,6 +123,7 @@ def of_rows(terms: Array, f: FloatFormat) -> Error:
     error = _likely(count, y, root, half, bias, f)
     # A bias within the scatter does not show in one row, but it does in many.
     error = error._replace(bound=np.fmax(error.bound, error.scatter * y / unit))
+    error = _if_few(error, np.count_nonzero(terms, -1, keepdims=True), total, f)
     return _if_whole(error, total, f) if _is_whole(terms) else error
 
 
@@ -204,13 +212,10 @@ def linear(count: Count, along: Along | None = None, *, mean: bool = False) -> A
             bias = share * np.maximum(np.maximum(y, half) - 3 * root, 0.0)
             error = _likely(terms, y, root, half, bias, f)
             if min(np.count_nonzero(x) / max(x.size, 1) for x in factors.values()) < SPARSE:
-                # Zeros add no error, so a sum of a few other terms is a short one.
                 used = summed({i: (x != 0) * 1.0 for i, x in factors.items()}, 0) * (
                     terms if mean else 1
                 )
-                short = np.where(used <= SHORT, worst_case(used, total(), f).bound, np.inf)
-                is_less = short < error.most
-                error = Error(np.where(is_less, short, error.bound), error.scatter * ~is_less)
+                error = _if_few(error, used, total(), f)
             if node.operator in ("Conv", "ConvTranspose"):
                 error = Error(error.bound, np.hypot(error.scatter, _transformed(node, root, f)))
             is_plain = not mean and set(gains.values()) <= {1}
