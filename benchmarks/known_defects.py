@@ -20,6 +20,7 @@ class Node(NamedTuple):
     fed: list[bool]  # whether each operand is a graph input
     makers: list  # the node that made each operand, or None
     attributes: dict
+    operator: str
 
     def get(self, name, default=None):
         value = self.attributes.get(name, default)
@@ -40,6 +41,10 @@ class Defect(NamedTuple):
     meets: Callable[[Node], object]
     reason: str = ""
     is_fusion: bool = False  # whether it explains a region, and not a culprit
+
+
+def _quantizes(n, operator):
+    return n.operator == "QuantizeLinear" and n.makers[0] and n.makers[0].operator == operator
 
 
 def _same_and_dilated(n):
@@ -76,6 +81,13 @@ POOLS = "MaxPool AveragePool LpPool"
 SUMS = "ReduceSum ReduceL1 ReduceMean ReduceSumSquare"
 DEFECTS = {
     "onnxruntime": [
+        Defect(
+            "qlinearsoftmax-scale",
+            "QuantizeLinear",
+            lambda n: _quantizes(n, "Softmax") and 1 / n.x[1].item() % 1,
+            "The fusion into QLinearSoftmax rounds 1 / y_scale down to a whole number.",
+            is_fusion=True,
+        ),
         Defect("gather-strings", "Gather", lambda n: n.type() == "object"),
         Defect(
             "batchnorm-overwrites-constant",
@@ -162,6 +174,27 @@ DEFECTS = {
         Defect("splittosequence-one-piece", "SplitToSequence", lambda n: len(n.y[0]) == 1),
     ],
     "openvino": [
+        Defect(
+            "clip-nan",
+            "Clip",
+            lambda n: np.isnan(n.x[0].astype(float)).any(),
+            "NaN becomes a bound, against the convention of that name.",
+        ),
+        Defect(
+            "requantization-dropped",
+            "Add",
+            lambda n: any(
+                m and m.makers[0] and _quantizes(m.makers[0], "Conv") for m in n.makers[:2]
+            ),
+            "Between a Conv and a residual Add, QuantizeLinear and DequantizeLinear are left out.",
+            is_fusion=True,
+        ),
+        Defect(
+            "cumsum-bfloat16",
+            "CumSum",
+            lambda n: n.type() == "bfloat16" and max(n.x[0].shape) > 64,
+            "The running sum is truncated to bfloat16, not rounded, and ends 12% off after 256 terms.",
+        ),
         Defect("int64-narrowed", "*", lambda n: n.exceeds(2**31 - 1)),
         Defect(
             "maxpool-extra-window",
@@ -211,6 +244,19 @@ DEFECTS = {
         Defect("selu-zero-gamma", "Selu", lambda n: n.get("gamma") == 0),
     ],
     "tract": [
+        Defect(
+            "clip-nan",
+            "Clip",
+            lambda n: np.isnan(n.x[0].astype(float)).any(),
+            "NaN becomes a bound, against the convention of that name.",
+        ),
+        Defect(
+            "quantized-softmax",
+            "QuantizeLinear",
+            lambda n: _quantizes(n, "Softmax"),
+            "Between DequantizeLinear and QuantizeLinear, a Softmax gives 255 everywhere.",
+            is_fusion=True,
+        ),
         Defect("softplus-overflow", "Softplus", lambda n: (np.exp(n.x[0]) == np.inf).any()),
         Defect("log-softmax-underflow", "LogSoftmax", lambda n: (np.exp(n.y[0]) == 0).any()),
         Defect("mod-broadcast", "Mod", lambda n: n.x[0].shape != n.y[0].shape),
@@ -246,6 +292,7 @@ def known_defect(backend, report):
             [name in report.feeds for name in operands],
             [makers.get(name) for name in operands],
             {a.name: helper.get_attribute_value(a) for a in proto.attribute},
+            proto.op_type,
         )
         makers |= dict.fromkeys(filter(None, proto.output), node)
         for defect in DEFECTS.get(backend, ()) if proto.output[0] in names else ():

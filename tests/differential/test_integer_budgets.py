@@ -58,3 +58,10 @@ def test_the_nearest_sample_of_any_type_is_checked(dtype):
     case = node_model("GridSample", x, np.float32([[[[-0.5, 0]]]]), mode="nearest")
     assert not is_wrong(case, x[..., :1])
     assert is_wrong(case, x[..., 1:])
+
+
+@pytest.mark.parametrize(("steps", "wrong"), [(0.499997, False), (0.4999, True)])
+def test_a_zero_point_may_be_added_before_a_near_tie_is_rounded(steps, wrong):
+    scale = np.float32(0.03)
+    case = node_model("QuantizeLinear", np.float32([steps]) * scale, scale, np.uint8(131))
+    assert is_wrong(case, np.uint8([132])) == wrong

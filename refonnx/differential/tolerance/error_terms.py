@@ -18,7 +18,8 @@ from refonnx.differential.tolerance.rows import normalization
 from refonnx.differential.tolerance.sums import Count, Error
 from refonnx.errors import RefOnnxError
 from refonnx.ops.standard.normalization import is_training
-from refonnx.values.dtypes import FLOAT32, STRING, Array
+from refonnx.ops.standard.quantization import spread_parameters
+from refonnx.values.dtypes import FLOAT32, STRING, Array, finite_range, is_float, is_integer
 
 Term: TypeAlias = Callable[[ExecutedNode, int, Array, FloatFormat], Any]
 
@@ -154,8 +155,19 @@ def requantization(*scales: int) -> Term:
         exact = all(is_power_of_two(node.inputs[i]).all() for i in scales)
         if eps >= 1 or (exact and node.operator != "QLinearConv"):
             return np.zeros(y.shape)
-        nudged = ({last: node.wide(last) * (1 + sign * 4 * eps)} for sign in (-1, 1))
-        return np.maximum(*(_change(node, index, scale) for scale in nudged))
+        nudged = [{last: node.wide(last) * (1 + sign * 4 * eps)} for sign in (-1, 1)]
+        if (
+            node.operator == "QuantizeLinear"
+            and is_integer(node.y.dtype)
+            and is_float(node.x.dtype)
+        ):
+            # The zero point may be added before the rounding, and then takes some of the digits.
+            place = node.x.shape, node.attribute("axis"), node.attribute("block_size", 0)
+            scale = spread_parameters(node.wide(1), node.wide(1), *place)[0]
+            lost = format_of(FLOAT32).eps * min(finite_range(node.y.dtype)[1], 2**16) * scale
+            for change, sign in zip(nudged, (-1, 1), strict=True):
+                change[0] = node.wide(0) - sign * lost * np.sign(node.wide(0) * scale)
+        return np.maximum(*(_change(node, index, change) for change in nudged))
 
     return term
 
@@ -168,7 +180,7 @@ def dynamic_quantization(node: ExecutedNode, index: int, y: Array, f: FloatForma
     scale = (high - low) / 255
 
     def near_tie(steps: Array) -> Array:
-        return np.abs(np.abs(steps) % 1 - 0.5) <= 4 * f.eps * np.abs(steps)
+        return np.abs(np.abs(steps) % 1 - 0.5) <= f.eps * (4 * np.abs(steps) + 255)
 
     return near_tie(low / scale) * 1.0 + (near_tie(x / scale) if index == 0 else 0.0)
 

@@ -83,7 +83,7 @@ def quantize_linear(
         dtype = dtype_of(precision)
         require(dtype in _ARITHMETIC, f"cannot divide with a precision of {dtype_name(dtype)}")
         scale = round_to(scale, dtype)
-    scale, zero_point = _spread(scale, zero_point, x.shape, axis, block_size)
+    scale, zero_point = spread_parameters(scale, zero_point, x.shape, axis, block_size)
     return quantize(x, scale, zero_point, saturate=bool(saturate))
 
 
@@ -101,7 +101,7 @@ def dequantize_linear(
     require(dtype in _ARITHMETIC, f"a scale of type {dtype_name(dtype)} needs an output_dtype")
     if zero_point is None:
         zero_point = np.zeros(scale.shape, x.dtype)
-    return dequantize(x, *_spread(scale, zero_point, x.shape, axis, block_size), dtype)
+    return dequantize(x, *spread_parameters(scale, zero_point, x.shape, axis, block_size), dtype)
 
 
 @exact("DynamicQuantizeLinear", COMPUTES)
@@ -116,7 +116,7 @@ def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     return quantize(x, scale, zero_point), scale, zero_point
 
 
-def _spread(
+def spread_parameters(
     scale: Array, zero_point: Array, shape: tuple[int, ...], axis: int | None, block_size: int
 ) -> tuple[Array, Array]:
     """The scale and the zero point, arranged to broadcast against a tensor of `shape`."""
