@@ -21,7 +21,8 @@ import refonnx
 
 MOST_RATIO = 15
 RUN_SIZE = 5_000
-HEADER = '<ir_version: 10, opset_import: ["" : 21, "f" : 1, "ai.onnx.ml" : 3]>'
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "f" : 1]>'
+JUDGED_HEADER = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3]>'
 NEGATE = '<domain: "f", opset_import: ["" : 21]> Negate (x) => (y) { y = Neg(x) }'
 
 Case = tuple[ModelProto, dict[str, Any]]
@@ -68,7 +69,7 @@ def case(outputs: str, nodes: str, *shape: int) -> Case:
     """Each has an Erf, which the wrong backend gets wrong."""
     graph = f"g (float{list(shape)} x) => ({outputs}) {{ {nodes} }}"
     x = np.random.default_rng(0).uniform(0.5, 1, shape).astype(np.float32)
-    return onnx.parser.parse_model(f"{HEADER} {graph}"), {"x": x}
+    return onnx.parser.parse_model(f"{JUDGED_HEADER} {graph}"), {"x": x}
 
 
 def many_nodes(size: int) -> Case:

@@ -1,5 +1,6 @@
 """Stored JSON as the records that it was made from, checked against their annotations."""
 
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
@@ -34,6 +35,8 @@ def build(kind: Any, plain: Any, where: str) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         return _build_record(kind, plain, where)
     _require(isinstance(plain, int | float if kind is float else kind), where, _JSON_NAMES[kind])
+    if kind is float and isinstance(plain, int):
+        _require(abs(plain) <= sys.float_info.max, where, "a number that a float can hold")
     _require(kind is bool or not isinstance(plain, bool), where, _JSON_NAMES[kind])
     return plain
 

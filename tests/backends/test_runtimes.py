@@ -50,6 +50,11 @@ AWKWARD = {
 }
 
 
+def version_of(name):
+    version = next(iter(open_backend(name).versions().values()))
+    return tuple(map(int, version.split(".")[:2]))
+
+
 def assert_outputs(outcome, expected):
     assert outcome.status == "ok", outcome.message
     for actual, wanted in zip(outcome.outputs, expected, strict=True):
@@ -79,7 +84,7 @@ def test_narrow_types_are_carried_or_unsupported(name, element, dtype, carriers)
         "{ a = Cast <to = 1> (x) b = CastLike(z, x) }"
     )
     outcome = open_backend(name).run(model, {"x": X.astype(dtype), "z": -X})
-    if name in carriers:
+    if name in carriers and not (name == "onnxruntime" and version_of(name) < (1, 20)):
         assert_outputs(outcome, [X, (-X).astype(dtype)])
     else:
         assert outcome.status == "unsupported"
@@ -170,6 +175,10 @@ def test_the_optimisation_level_takes_effect():
         ("onnxruntime[threads=many]", "takes int"),
         ("openvino[device=Abacus]", "no device 'Abacus'"),
         ("tvm[target=abacus]", "abacus"),
+        ('tvm[target={"kind": "llvm", "mcpu": "abacus"}]', "abacus"),
+        ("onnxruntime[session=1]", "takes dict"),
+        ('onnxruntime[session={"enable_mem_patern": false}]', "no session setting"),
+        ("onnxruntime[libraries=absent.so]", "absent.so"),
     ],
 )
 def test_bad_options_raise(spec, cause):

@@ -25,6 +25,8 @@ def run(model, feeds, *, bugs="", control=""):
         if limit.exists() and Path(control, "calls").stat().st_size > int(limit.read_text()):
             Path(control, "hanging").write_text(str(os.getpid()))
             time.sleep(600)
+    if control and Path(control, "raises").exists():
+        raise RuntimeError("a new version cannot lower anything")
     if "refuses" in bugs and "Floor" in operators:
         raise NotImplementedError("no rounding")
     if "raises" in bugs and "Ceil" in operators:
@@ -43,6 +45,8 @@ def run(model, feeds, *, bugs="", control=""):
     outputs = list(refonnx.run(model, feeds))
     if "nan" in bugs and "Trilu" in operators:
         outputs = [np.where(np.isnan(y), y.dtype.type(0), y) for y in outputs]
+    if "raw" in bugs:
+        outputs = [y.view(f"V{y.itemsize}") for y in outputs]
     if "narrow" in bugs:
         outputs = [
             y.astype(np.int32).astype(y.dtype) if y.dtype == np.int64 else y for y in outputs

@@ -13,6 +13,7 @@ import pytest
 
 from refonnx.campaigns.fuzz.campaign import Effort, fuzz
 from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
+from refonnx.errors import RefOnnxError
 
 ROOT = Path(__file__).parents[2]
 BACKEND = "tests.campaigns.fuzz_backend:run"
@@ -140,3 +141,23 @@ def test_a_dask_cluster_survives_a_lost_worker(tmp_path):
             for worker in workers:
                 worker.kill()
                 worker.wait()
+
+
+def test_a_lost_scheduler_is_an_error_and_the_folder_resumes(tmp_path, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("refonnx.campaigns.fuzz.executors.CONNECT_SECONDS", 3)
+    settings = CampaignSettings(f"{BACKEND}[bugs=neg]", Scope(("Neg",), ("float32",), 21, 1))
+    script = """import distributed, sys
+loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+cluster = distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback)
+print(cluster.scheduler_address, flush=True)
+sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, text=True, **pipes) as cluster:
+        try:
+            effort = Effort(count=10**6, scheduler=cluster.stdout.readline().strip())
+            with pytest.raises(RefOnnxError, match="lost the Dask scheduler"):
+                fuzz(settings, effort, tmp_path, lambda status: status.findings and cluster.kill())
+        finally:
+            cluster.kill()
+    assert [x.key for x in fuzz(settings, Effort(count=1), tmp_path).findings] == [NEG]

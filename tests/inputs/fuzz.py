@@ -1,6 +1,9 @@
 """Run damaged models and feeds: each must end in a result or a RefOnnxError.
 
     python -m tests.inputs.fuzz --count 100000 --seed 0
+    python -m tests.inputs.fuzz --count 20000 --judge
+
+With `--judge`, each goes through `diff` or `compare`, shrinking, saving and every report instead.
 
 Trials run in a child process, under a cap on memory and a watchdog. `--first N --count 1 --show`
 replays one trial. With an odd seed, even the smallest tensors go to the C kernels.
@@ -30,6 +33,7 @@ import refonnx
 from refonnx.native import cpu_level
 from refonnx.runtime.plugins import load_implementations
 from refonnx.values.types import describe
+from tests.inputs import judging
 from tests.inputs.mutations import mutate
 from tests.test_cases import CASES, decode
 
@@ -68,10 +72,15 @@ def corpus(official):
     return [sorted(groups[key], key=lambda case: case[0]) for key in sorted(groups)]
 
 
-def trial(groups, seed, index):
+def trial(groups, seed, index, judge=False):
     rng = random.Random(f"{seed}/{index}")
     name, data, feeds = rng.choice(rng.choice(groups))
-    model, feeds, done = mutate(rng, data, feeds)
+    if judge and rng.random() < 0.25:  # Most damaged models are refused before any verdict.
+        model, done = ModelProto.FromString(data), []
+    else:
+        model, feeds, done = mutate(rng, data, feeds)
+    if judge and (not done or rng.random() < 0.2):
+        model, feeds = judging.with_odd_name(rng, model, feeds)
     # A time limit takes the slower of the two run loops, so only what may need one gets one.
     endless = b"Loop" in data or b"Scan" in data or {"operand", "shared_dimension"} & {*done}
     seconds = 0.5 if endless else None
@@ -104,6 +113,18 @@ def outcome(model, feeds, options):
     return "result", None
 
 
+def judged_outcome(rng, model, feeds, options):
+    limits = refonnx.Limits(memory=1 << 22, seconds=options["limits"].seconds)
+    try:
+        return judging.judge(rng, model, feeds, limits), None
+    except refonnx.RefOnnxError as error:
+        return type(error).__name__, None
+    except Exception as error:
+        if "--show" in sys.argv:
+            traceback.print_exc()
+        return "exception", origin(error)
+
+
 def origin(error):
     frames = traceback.extract_tb(error.__traceback__)
     frame = [f for f in frames if "refonnx" in Path(f.filename).parts or f is frames[0]][-1]
@@ -118,7 +139,7 @@ def cap_memory(spare, kind=resource.RLIMIT_AS):
     resource.setrlimit(kind, (used + spare,) * 2)
 
 
-def work(groups, seed, indices, current, log):
+def work(groups, seed, indices, current, log, judge):
     cap_memory(MEMORY_CAP)
     if cpu_level() and seed % 2:
         from refonnx.native.library import settings
@@ -130,11 +151,13 @@ def work(groups, seed, indices, current, log):
         for current.value in indices:
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             signal.alarm(WALL_SECONDS)
-            _, *case = trial(groups, seed, current.value)
-            print(json.dumps([current.value, *outcome(*case)]), file=file)
+            _, *case = trial(groups, seed, current.value, judge)
+            rng = random.Random(f"backend {seed}/{current.value}")
+            ending = judged_outcome(rng, *case) if judge else outcome(*case)
+            print(json.dumps([current.value, *ending]), file=file)
 
 
-def campaign(groups, seed, indices):
+def campaign(groups, seed, indices, judge=False):
     """Each trial's index, ending and origin. A child that dies is replaced by another."""
     context = multiprocessing.get_context("fork")
     current, deaths = context.RawValue("q"), []
@@ -142,7 +165,9 @@ def campaign(groups, seed, indices):
     with tempfile.NamedTemporaryFile("r") as log:
         while indices:
             current.value = indices.start
-            child = context.Process(target=work, args=(groups, seed, indices, current, log.name))
+            child = context.Process(
+                target=work, args=(groups, seed, indices, current, log.name, judge)
+            )
             child.start()
             child.join()
             if child.exitcode:
@@ -153,8 +178,8 @@ def campaign(groups, seed, indices):
         return [*map(json.loads, log), *deaths]
 
 
-def show(groups, seed, index):
-    title, model, feeds, options = trial(groups, seed, index)
+def show(groups, seed, index, judge):
+    title, model, feeds, options = trial(groups, seed, index, judge)
     text = onnx.printer.to_text(model) if isinstance(model, ModelProto) else repr(model)
     print(index, title, options, text, sep="\n")
     for name, value in feeds.items():
@@ -168,13 +193,14 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the index of the first trial")
     parser.add_argument("--own-cases", action="store_true", help="leave out the official suite")
     parser.add_argument("--wrapped", action="store_true", help="list errors in numpy's own words")
+    parser.add_argument("--judge", action="store_true", help="judge, shrink, save and report")
     parser.add_argument("--show", action="store_true", help="print each trial's model and feeds")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     groups, indices = corpus(not args.own_cases), range(args.first, args.first + args.count)
     for index in indices if args.show else ():
-        show(groups, args.seed, index)
-    endings = campaign(groups, args.seed, indices)
+        show(groups, args.seed, index, args.judge)
+    endings = campaign(groups, args.seed, indices, args.judge)
     print(json.dumps(dict(Counter(kind for _, kind, _ in endings).most_common())))
     listed = [e for e in endings if e[1] in FAULTS or (args.wrapped and e[2])]
     examples = {(kind, source): index for index, kind, source in reversed(listed)}

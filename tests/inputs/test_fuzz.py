@@ -19,6 +19,19 @@ def test_mutated_models_end_in_a_result_or_one_of_our_errors():
     )
 
 
+def test_judging_them_ends_in_a_verdict_or_one_of_our_errors():
+    endings = fuzz.campaign(fuzz.corpus(official=False), 0, range(300), judge=True)
+    assert [ending for ending in endings if ending[1] in fuzz.FAULTS] == []
+    counts = Counter(kind for _, kind, _ in endings)
+    assert min(counts[kind] for kind in ("match", "mismatch", "error", "ModelError")) > 10
+
+
+def test_the_fuzzer_notices_a_report_that_fails(monkeypatch):
+    monkeypatch.setattr(fuzz.judging, "as_text", lambda results: "\x1b")
+    endings = fuzz.campaign(fuzz.corpus(official=False), 0, range(10), judge=True)
+    assert "exception" in [kind for _, kind, _ in endings]
+
+
 def spin(*_, **__):
     while True:
         pass

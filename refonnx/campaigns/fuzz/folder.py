@@ -19,7 +19,7 @@ from refonnx.campaigns.fuzz.tasks import OwnFault
 from refonnx.campaigns.results import Finding
 from refonnx.campaigns.stored import build
 from refonnx.campaigns.stored_report import StoredReport
-from refonnx.differential.comparison import FAULTS
+from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.errors import RefOnnxError
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.saving import new_folder, replacing_file
@@ -81,6 +81,8 @@ class FindingRecord:
             raise ValueError("has a negative count")
         if self.cause.verdict not in FAULTS or self.finding.verdict != self.cause.verdict:
             raise ValueError("has a verdict that is no failure, or two that differ")
+        if self.now and (self.now == self.cause.verdict or self.now not in set(Verdict)):
+            raise ValueError(f'has {self.now!r} for "now", which must be another verdict or ""')
 
 
 class Folder:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -28,7 +29,7 @@ from refonnx.errors import RefOnnxError
 from refonnx.runtime.load import self_contained
 from refonnx.runtime.session import Session, graph_of
 from refonnx.runtime.violations import without_model_warnings
-from refonnx.values.datasets import encode_value, read_data_set, write_data_set
+from refonnx.values.datasets import encode_value, read_data_set, read_proto, write_data_set
 from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, Value
 from refonnx.values.saving import new_folder
 from refonnx.values.types import ValueInfo, ValueType
@@ -37,6 +38,7 @@ from refonnx.version import __version__
 ACTUAL = "actual_outputs"
 DEFAULT_BACKEND = "onnxruntime"
 DEFAULT_SECONDS = 60
+_KINDS: dict[str, Any] = {"SequenceProto": "seq", "MapProto": "map", "OptionalProto": "optional"}
 
 _HEAD = '''"""A backend's failure on model.onnx. Run it with pytest: it passes once that is fixed.
 
@@ -92,6 +94,7 @@ def save(report: Comparison, folder: Path) -> Path:
         np.savez_compressed(scratch / "tolerances.npz", **allowed)  # type: ignore[arg-type]
         (scratch / "model.onnx").write_bytes(model.SerializeToString())
         messages = _write_values(scratch, report, session)
+        document["actual_messages"] = messages.get("actual")
         source = (runner.standalone_source() or _UNKNOWN) if runner else _RECORDED
         harness = inspect.getsource(standalone).partition("\n\n")[2]
         tail = _TAIL.format(messages=messages, seconds=float(min(seconds or DEFAULT_SECONDS, 1e6)))
@@ -201,6 +204,14 @@ class Reproducer:
         return self.backend
 
 
+def _read_recorded(folder: Path, messages: object, session: Session) -> list[Value]:
+    """They may be of another kind or number than the model declares: that can be the failure."""
+    if not isinstance(messages, list):  # Older folders do not say.
+        return list(read_data_set(folder / ACTUAL, "output", session.outputs).values())
+    kinds = (ValueType(_KINDS.get(str(message), "tensor")) for message in messages)
+    return [read_proto(folder / ACTUAL / f"output_{i}.pb", kind)[1] for i, kind in enumerate(kinds)]
+
+
 def load(folder: Path) -> Reproducer:
     document = FORMAT.read(folder / "report.json", required=False)
     if not (folder / "model.onnx").exists():
@@ -221,7 +232,7 @@ def load(folder: Path) -> Reproducer:
     }
     recorded = None
     if document.get("recorded"):
-        recorded = list(read_data_set(folder / ACTUAL, "output", session.outputs).values())
+        recorded = _read_recorded(folder, document.get("actual_messages"), session)
     backend, timeout = document.get("backend_spec", DEFAULT_BACKEND), document.get("timeout")
     try:
         if not (isinstance(backend, str | None) and isinstance(timeout, int | float | None)):
