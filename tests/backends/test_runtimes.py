@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -19,6 +20,12 @@ NAMES = [*RUNTIMES, "onnx.reference", "refonnx"]
 X = np.float32([1, -2, 3])
 NEG = parse("g (float[3] x) => (float[3] y) { y = Neg(x) }")
 DIV = parse("g (int32[1] x, int32[1] z) => (int32[1] y) { y = Div(x, z) }")
+
+CARRIED_FROM = {
+    "onnxruntime": dict.fromkeys(["bfloat16", "float8e4m3fn", "int4"], (1, 20)),
+    "openvino": {"float8e4m3fn": (2025,)},
+    "tract": {"rank 0": (0, 23, 8)},
+}
 
 # The graph, its feeds and its outputs.
 AWKWARD = {
@@ -52,7 +59,11 @@ AWKWARD = {
 
 def version_of(name):
     version = next(iter(open_backend(name).versions().values()))
-    return tuple(map(int, version.split(".")[:2]))
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def is_too_old(name, what):
+    return version_of(name) < CARRIED_FROM.get(name, {}).get(what, ())
 
 
 def assert_outputs(outcome, expected):
@@ -66,7 +77,11 @@ def assert_outputs(outcome, expected):
 @pytest.mark.parametrize("name", NAMES)
 def test_awkward_signatures_are_carried(name, case):
     graph, feeds, expected = AWKWARD[case]
-    assert_outputs(open_backend(name).run(parse(f"g {graph}"), feeds), expected)
+    outcome = open_backend(name).run(parse(f"g {graph}"), feeds)
+    if is_too_old(name, case):
+        assert outcome.status == "unsupported"
+    else:
+        assert_outputs(outcome, expected)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +99,7 @@ def test_narrow_types_are_carried_or_unsupported(name, element, dtype, carriers)
         "{ a = Cast <to = 1> (x) b = CastLike(z, x) }"
     )
     outcome = open_backend(name).run(model, {"x": X.astype(dtype), "z": -X})
-    if name in carriers and not (name == "onnxruntime" and version_of(name) < (1, 20)):
+    if name in carriers and not is_too_old(name, element):
         assert_outputs(outcome, [X, (-X).astype(dtype)])
     else:
         assert outcome.status == "unsupported"
@@ -159,6 +174,8 @@ def test_a_real_timeout():
 
 
 def test_the_optimisation_level_takes_effect():
+    if version_of("onnxruntime") < (1, 23):
+        pytest.skip("it cannot cast int4 yet")
     # Only the optimiser removes the Identity, for which there is no int4 kernel.
     model = parse("g (int4[3] x) => (float[3] y) { t = Identity(x) y = Cast <to = 1> (t) }")
     feeds = {"x": X.astype(ml_dtypes.int4)}

@@ -27,6 +27,9 @@ def run(
             name = onnx.TensorProto.DataType.Name(code).lower()
             raise NotImplementedError(f"tract's Python binding cannot carry {name}")
     values = {info.name: feeds[info.name] for info in fed_inputs(model)}
+    scalars = [value for value in values.values() if not value.ndim]
+    if scalars and tract.Tensor.from_numpy(scalars[0]).to_numpy().ndim:
+        raise NotImplementedError("tract's Python binding carries rank 0 only from 0.23.8 on")
     facts, outputs = {}, {info.name for info in model.graph.output}
     for index, (name, value) in enumerate(values.items()):
         if name in outputs:  # Then tract forgets its type.
