@@ -193,7 +193,7 @@ DEFECTS = {
             "cumsum-bfloat16",
             "CumSum",
             lambda n: n.type() == "bfloat16" and max(n.x[0].shape) > 64,
-            "The running sum is truncated to bfloat16, not rounded, and ends 12% off after 256 terms.",
+            "The running sum is kept in bfloat16, and is 12% off over 256 terms.",
         ),
         Defect("int64-narrowed", "*", lambda n: n.exceeds(2**31 - 1)),
         Defect(
@@ -244,6 +244,12 @@ DEFECTS = {
         Defect("selu-zero-gamma", "Selu", lambda n: n.get("gamma") == 0),
     ],
     "tract": [
+        Defect(
+            "selu-defaults",
+            "Selu",
+            lambda n: not {"alpha", "gamma"} <= n.attributes.keys(),
+            "The defaults of alpha and gamma are cut to five digits.",
+        ),
         Defect(
             "clip-nan",
             "Clip",
