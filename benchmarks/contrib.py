@@ -1,6 +1,6 @@
 """Whether every fault found in onnxruntime's own operators is a true one.
 
-python benchmarks/contrib.py [--cases 2000] [--seed 0] [--max-nodes 3]
+python benchmarks/contrib.py [--cases 2000] [--seed 0] [--max-nodes 3] [--ops old]
 
 A fault counts as true only if a node of the case meets one of the defects below, each of which was
 checked against onnxruntime's documents. Any other is printed, and the exit status is then 1.
@@ -9,7 +9,7 @@ checked against onnxruntime's documents. Any other is printed, and the exit stat
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,16 +19,23 @@ from refonnx.runtime.session import run_with_hook
 from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options
 
+# These are in the default domain, and end with its opset 9.
+OLD = ("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")
+EVERY = ("com.microsoft", "SimplifiedLayerNormalization", "MemcpyFromHost", "MemcpyToHost")
+ANY_OPERATOR = "*"
+
 
 class Node(NamedTuple):
     inputs: list[Any]  # padded with None
     attributes: dict[str, Any]
     varies: list[bool]  # whether each input depends on the feeds
+    outputs: int
+    opset: int  # of the default domain
 
 
 class Defect(NamedTuple):
     operators: str
-    verdict: str
+    verdicts: str
     what: str
     meets: Callable[[Node], object]
 
@@ -123,6 +130,69 @@ DEFECTS = (
         "ignores packed zero points if there is a g_idx",
         lambda node: node.inputs[4] is not None and getattr(node.inputs[3], "dtype", "") == "uint8",
     ),
+    Defect(
+        "MatMulBnb4",
+        "mismatch crash",
+        "ignores transB = 0, and reads past its operand",
+        lambda node: not node.attributes["transB"],
+    ),
+    Defect(
+        "MatMulInteger16",
+        "error",
+        "type inference gives int32 for two unsigned operands, where its schema says uint32",
+        lambda node: node.inputs[0].dtype == node.inputs[1].dtype == "uint16",
+    ),
+    Defect(
+        "MultiHeadAttention",
+        "mismatch crash",
+        "reads memory that it never wrote, if there is a past but no present output",
+        lambda node: node.inputs[6] is not None and node.outputs == 1,
+    ),
+    Defect(
+        "NhwcMaxPool",
+        "error mismatch",
+        "leaves dilations out of SAME padding, as its MaxPool does",
+        lambda n: (
+            "SAME" in n.attributes["auto_pad"] and max(n.attributes.get("dilations", [1])) > 1
+        ),
+    ),
+    Defect(
+        "QMoE",
+        "error",
+        "has a kernel for bfloat16, which refuses to load",
+        lambda node: node.inputs[0].dtype.name == "bfloat16",
+    ),
+    Defect(
+        "FusedGemm",
+        "mismatch",
+        "gives NaN where a product that overflows is multiplied by an alpha of 0",
+        lambda n: (
+            not n.attributes["alpha"] and max(float(abs(x).max()) for x in n.inputs[:2]) > 2.0**64
+        ),
+    ),
+    Defect(
+        "GridSample",
+        "mismatch",
+        "rounds a tie to the nearest pixel before it reflects the coordinate, not after",
+        lambda n: (
+            (n.attributes["mode"], n.attributes["padding_mode"]) == ("nearest", "reflection")
+            and ((abs(n.inputs[1]) > 1) & (n.inputs[1] * 256 % 1 == 0)).any()
+        ),
+    ),
+    Defect(
+        "GridSample",
+        "mismatch",
+        "takes a coordinate that is too large for an integer to lie inside the image",
+        lambda node: (abs(node.inputs[1].astype(float)) > 2**30).any(),
+    ),
+    Defect(
+        ANY_OPERATOR,
+        "error",
+        "to run float16 in float32 it inserts a Cast of opset 6, which older opsets do not have",
+        lambda node: (
+            node.opset < 6 and any(getattr(x, "dtype", "") == "float16" for x in node.inputs)
+        ),
+    ),
 )
 
 
@@ -131,23 +201,28 @@ def known_defect(report: refonnx.Report) -> str | None:
     events: list[Any] = []
     run_with_hook(refonnx.Session(report.model), report.feeds, None, events.append)
     varying = set(report.feeds)
+    opset = next(entry.version for entry in report.model.opset_import if not entry.domain)
     for event in events:
-        proto, padding = event.step.node, [None] * 9
+        proto, padding = event.step.node, [None] * 20
         varies = [name in varying for name in (*proto.input, *padding)]
         varying.update(filter(None, proto.output) if any(varies) else ())
         if report.culprit and report.culprit.name != proto.name:
             continue
-        node = Node([*event.inputs, *padding], event.step.attributes, varies)
+        node = Node(
+            [*event.inputs, *padding], event.step.attributes, varies, len(proto.output), opset
+        )
         for defect in DEFECTS:
-            fits = proto.op_type in defect.operators.split() and defect.verdict == report.verdict
-            if fits and defect.meets(node):
+            is_named = {proto.op_type, ANY_OPERATOR} & set(defect.operators.split())
+            if is_named and report.verdict in defect.verdicts.split() and defect.meets(node):
                 return f"{proto.op_type}: {defect.what}"
     return None
 
 
-def measure(seeds: Iterable[int], max_nodes: int) -> tuple[Counter[str], Counter[str], list[str]]:
+def measure(
+    seeds: Iterable[int], max_nodes: int, ops: Sequence[str] = EVERY, opset: int | None = None
+) -> tuple[Counter[str], Counter[str], list[str]]:
     """The verdicts, the defects that were met, and a description of each other fault."""
-    options = Options(["com.microsoft", "SimplifiedLayerNormalization"], None, 21, 1, max_nodes)
+    options = Options(ops, None, opset or (9 if set(ops) & set(OLD) else 21), 1, max_nodes)
     verdicts, defects, unexplained = Counter[str](), Counter[str](), []
     for seed in seeds:
         report = refonnx.diff(*generate(options, seed), backend="onnxruntime")
@@ -165,9 +240,12 @@ def main() -> bool:
     parser.add_argument("--cases", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0, help="of the first case")
     parser.add_argument("--max-nodes", type=int, default=3)
+    parser.add_argument("--ops", help="some operators, between commas, or `old` for the old ones")
+    parser.add_argument("--opset", type=int, help="of the default domain; 21, or 9 for `old`")
     args = parser.parse_args()
+    ops = OLD if args.ops == "old" else args.ops.split(",") if args.ops else EVERY
     seeds = range(args.seed, args.seed + args.cases)
-    verdicts, defects, unexplained = measure(seeds, args.max_nodes)
+    verdicts, defects, unexplained = measure(seeds, args.max_nodes, ops, args.opset)
     print(*unexplained, sep="\n\n")
     for name, count in (*verdicts.most_common(), *sorted(defects.items())):
         print(f"{count:6} {name}")

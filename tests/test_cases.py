@@ -41,6 +41,14 @@ def assert_within(actual, expected, ulps, atol):
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "numpy"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case(case, kernels):
+    if case["kind"].startswith("refuses a model that onnxruntime runs"):
+        with pytest.warns(refonnx.ModelWarning):
+            check(case, kernels)
+    else:
+        check(case, kernels)
+
+
+def check(case, kernels):
     model = onnx.parser.parse_model(case["model"])
     if model.opset_import[0].version > onnx.defs.onnx_opset_version():
         pytest.skip("the installed onnx is older than this case")

@@ -45,7 +45,9 @@ def run_parts(node: ExecutedNode, dtype: DType, hook: Hook) -> list[Value]:
 def _step(part: Part, operands: Sequence[Value]) -> Step:
     operator, kernels, signature, attributes = part
     outputs = tuple(formal.name for formal in signature.outputs)
-    site = Site(outputs, operator, kernels, signature, signature.version, attributes, (), False)
-    call = bind(site, list(map(type_key, operands)))[0]
+    # In an unrounded run, float64 also stands for the floats of a part whose schema lacks it.
+    is_wide = any(is_float_tensor(x) and x.dtype == FLOAT64 for x in operands)
+    site = Site(outputs, operator, kernels, signature, signature.version, attributes, (), is_wide)
+    call = bind(site, [None if is_wide else type_key(x) for x in operands])[0]
     node = NodeProto(op_type=operator.name)
     return Step(node, signature.version, (), outputs, call, operator, attributes)

@@ -15,7 +15,6 @@ from refonnx.differential.origins import CLEAN, Origin, Origins, Ties, merged
 from refonnx.differential.tolerance.budgets import budget_for, rounds_inside, working_type
 from refonnx.differential.work import Work
 from refonnx.ops.core.context import CURRENT_RUN
-from refonnx.ops.core.define import MICROSOFT
 from refonnx.runtime.execute import Body, Event
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.plan import Step
@@ -123,7 +122,7 @@ class _Tracker:
         computes = not node.only_moves and (_touches_floats(node) or rounds_inside(node))
         parts, maker = list[ExecutedNode](), None if node.facts.fused else node
         # ONNX's own operators state their open points themselves.
-        if node.facts.fused and node.operator.startswith(MICROSOFT):
+        if node.facts.fused and node.step.operator and node.step.operator.schema:
             parts, maker = self._parts(node, origins)
         depth = before.depth + computes * (1 if maker else 2)
         ties = before.ties

@@ -20,7 +20,7 @@ BYTE_PAIRS = [(np.uint8, np.uint8), (np.uint8, np.int8)]
 
 def test_schemas_are_onnxruntimes():
     load_operators()
-    theirs = {(s.domain, s.name): s for s in get_all_operator_schema()}
+    theirs = {(s.domain, s.name): s for s in get_all_operator_schema() if s.since_version == 1}
     ours = [e.schema for e in entries(BUILT_IN) if getattr(e, "schema", None)]
     assert len(ours) > 30
     for schema in ours:

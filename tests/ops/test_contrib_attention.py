@@ -157,11 +157,7 @@ PROMPT = [X, X, X, None, None, np.int32([1]), np.int32(2)]
         ("Attention", [X, W], {"do_rotary": 1}, "do_rotary"),
         ("Attention", [X, W], {"past_present_share_buffer": 1}, "share_buffer"),
         ("Attention", [X, W, None, np.ones((1, 1, 2, 2), np.int32)], {}, "rank 4"),
-        ("MultiHeadAttention", [X, X, X, *[None] * 5, np.int32(0)], {}, "past_sequence_length"),
-        ("MultiHeadAttention", [X, X[:, :1], X[:, :1]], {"unidirectional": 1}, "another sequence"),
-        ("GroupQueryAttention", PROMPT, {"kv_num_heads": 1, "qk_output": 1}, "qk_output"),
         ("GroupQueryAttention", [*PROMPT, *[None] * 7, X], {"kv_num_heads": 1}, "q_norm_weight"),
-        ("RotaryEmbedding", [X, np.int64([0]), W, W], {"scale": 2.0}, "scale"),
     ],
 )
 def test_what_is_not_implemented_is_refused(op, operands, attributes, cause):
@@ -179,7 +175,7 @@ def test_what_is_not_implemented_is_refused(op, operands, attributes, cause):
             "GroupQueryAttention",
             [*PROMPT[:5], np.int32([4]), np.int32(5)],
             {"kv_num_heads": 1},
-            "past_key is shorter",
+            "past is shorter",
         ),
         ("RotaryEmbedding", [X, np.int64([3]), W[:, :2], W[:, :2]], {}, "out of range"),
     ],

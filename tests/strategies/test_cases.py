@@ -130,7 +130,7 @@ def test_data_has_the_type_asked_for(dtype):
         ({"ops": ["FusedGemm"]}, "did you mean 'com.microsoft.FusedGemm'"),
         ({"ops": ["com.microsoft.Relu"]}, "not an operator or a domain"),
         ({"ops": ["com.microsft"]}, "did you mean 'com.microsoft'"),
-        ({"ops": ["com.microsoft"], "dtypes": [str]}, "no operator has any of these types"),
+        ({"ops": ["com.microsoft"], "dtypes": ["int2"]}, "no operator has any of these types"),
         ({"opset": {"com.microsoft": 2}}, "opset 2 of com.microsoft is not from 1 to 1"),
         ({"ops": []}, "ops is empty"),
         ({"ops": ["Sin"], "dtypes": ["int32"]}, "Sin cannot be of type int32: it takes bfloat16"),

@@ -14,24 +14,30 @@ from refonnx.campaigns.fuzz.settings import Scope
 from refonnx.ops.core.define import MICROSOFT
 from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options, schema_at
-from refonnx.values.dtypes import onnx_name
+from refonnx.strategies.rulebook import OUTPUT
+from refonnx.values.dtypes import dtype_name, onnx_name
 
 NAMES = Options([MICROSOFT, "SimplifiedLayerNormalization"]).ops
 # Inputs that refonnx refuses, and attributes of which it implements only the default.
 NOT_IMPLEMENTED = {
-    "Attention": "past_sequence_length do_rotary rotary_embedding_dim past_present_share_buffer",
-    "GroupQueryAttention": """k_scale v_scale q_norm_weight k_norm_weight query_seqlens output_qk
-        k_quant_type v_quant_type kv_cache_bit_width qk_norm_epsilon qk_output
-        sliding_window_cache""",
+    "Attention": "past_sequence_length do_rotary past_present_share_buffer",
+    "CausalConvWithState": """input_channel_offset input_channels ndim state_channels_last
+        state_length state_update state_update_capacity state_window""",
+    "GatedAdd": "gate_weight",
+    "GatedDeltaNet": "capture_count state_update_active state_update state_update_capacity",
+    "GroupQueryAttention": "q_norm_weight k_norm_weight qk_norm_epsilon",
+    "LinearAttention": "state_window",
     "MatMulNBits": "weight_prepacked",
-    "MultiHeadAttention": "past_sequence_length cache_indirection",
+    "MoE": "use_sparse_mixer swiglu_limit_after_activation",
     "QAttention": "do_rotary past_present_share_buffer",
-    "RotaryEmbedding": "is_packed_batching scale",
+    "QMoE": """use_sparse_mixer swiglu_limit_after_activation quant_type fc1_global_scale
+        fc2_global_scale fc1_act_scale fc2_act_scale fc1_act_block_scale fc2_act_block_scale""",
+    "VarlenCausalConvWithState": "delta_offset group_size kernel_delta previous_mask",
 }
 
 
 def test_they_are_drawn_only_on_request():
-    assert len(NAMES) == 35
+    assert len(NAMES) == 76
     assert not set(NAMES) & {*Options().ops, *Options(["ai.onnx", "ai.onnx.ml"]).ops}
     assert set(Options(opset={MICROSOFT: 1}).ops) == {*Options().ops, *Options([MICROSOFT]).ops}
 
@@ -70,10 +76,12 @@ def test_the_types_are_those_that_both_we_and_onnxruntimes_schemas_have():
     for name, dtypes in drawn.items():
         schema = schema_at(name, 1)
         if peer := theirs.get(schema.operator.name):
-            allowed = peer.inputs[schema.rule.typed_by].types
-            both = {t.name for t in schema.main.dtypes if f"tensor({onnx_name(t)})" in allowed}
-            refused = {t for t in both if "float" in t and name.endswith("GatherBlockQuantized")}
-            assert dtypes == both - refused, name
+            at = schema.rule.typed_by
+            allowed = (peer.outputs[0] if at == OUTPUT else peer.inputs[at]).types
+            both = {
+                dtype_name(t) for t in schema.main.dtypes if f"tensor({onnx_name(t)})" in allowed
+            }
+            assert dtypes == both, name
 
 
 @pytest.mark.parametrize("count", [150, pytest.param(5000, marks=pytest.mark.slow)])

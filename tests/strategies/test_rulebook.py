@@ -1,5 +1,7 @@
 """Every operator can be generated."""
 
+from onnx import defs
+
 from refonnx.ops import load_operators
 from refonnx.ops.core.registry import BUILT_IN, Operator, entries, qualified_name
 from refonnx.strategies.options import Options
@@ -19,4 +21,5 @@ def test_every_operator_has_a_rule_or_a_reason():
 
 def test_every_rule_is_drawn_by_default_or_with_onnxruntimes_domain():
     drawn = Options(opset={"com.microsoft": 1}).leaders.items
-    assert set(rules()) - set(drawn) == {"SimplifiedLayerNormalization"}
+    # What onnxruntime adds to the default domain must be named.
+    assert set(rules()) - set(drawn) == {n for n in rules() if "." not in n and not defs.has(n)}

@@ -88,6 +88,16 @@ def _dequantization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) ->
     return np.where(peak(node.x) > f.max, np.inf, f.eps * peak(node.input(2)) * peak(node.input(1)))
 
 
+def _distance(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
+    """As |a|² - 2ab + |b|², whose terms cancel for points that are close together."""
+    a, b = (np.square(magnitude(x)).sum(axis=1) for x in node.inputs)
+    squares = a[:, None] + b
+    error = (4 + math.sqrt(node.x.shape[1])) * (f.eps * squares + f.underflow)
+    if node.attribute("metric") == "euclidean":
+        error = np.minimum(np.sqrt(error), error / np.maximum(y, f.tiny))
+    return np.where(2 * squares > f.max, np.inf, error)
+
+
 def _scatter(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Any:
     def count(node: ExecutedNode) -> float:
         """The most updates that meet in one element."""
@@ -192,7 +202,15 @@ _TABLE: dict[str, Budget | None] = {
     "DequantizeLinear": Budget(2, term=_dequantization),
     "DequantizePacked": Budget(4, term=_in_eps(lambda node, y: 4 * peak(y))),
     "com.microsoft.MatMulNBits": Budget(term=terms.quantized_rows),
-    "NonMaxSuppression": Budget(),
+    "com.microsoft.QMoE": Budget(term=terms.quantized_rows),
+    "com.microsoft.CDist": Budget(2, term=_distance),
+    """com.microsoft.CausalConvWithState com.microsoft.Inverse
+    com.microsoft.VarlenCausalConvWithState""": _SENSITIVE,
+    "com.microsoft.GatedDeltaNet com.microsoft.LinearAttention": Budget(
+        16, 16, terms.sensitivity(), float32_inside=True
+    ),
+    "com.microsoft.GatherPacked": Budget(4, term=_in_eps(lambda node, y: 4 * peak(y))),
+    "NonMaxSuppression com.microsoft.DynamicTimeWarping": Budget(),
     """ai.onnx.ml.LinearClassifier ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMClassifier
     ai.onnx.ml.SVMRegressor""": Budget(16, 16, float32_inside=True),
     # Branches compare exactly, so only the sum of the leaves is rounded.
@@ -206,7 +224,9 @@ _TABLE: dict[str, Budget | None] = {
     Shape Sign Size StringConcat StringNormalizer StringSplit ThresholdedRelu TopK Unique Unpack Xor
     ai.onnx.ml.Binarizer ai.onnx.ml.CastMap ai.onnx.ml.CategoryMapper ai.onnx.ml.DictVectorizer
     ai.onnx.ml.FeatureVectorizer ai.onnx.ml.Imputer ai.onnx.ml.LabelEncoder
-    ai.onnx.ml.OneHotEncoder Dropout""": None,
+    ai.onnx.ml.OneHotEncoder Dropout com.microsoft.MatMulInteger16 com.microsoft.MurmurHash3
+    com.microsoft.NGramHashMapping com.microsoft.NGramRepeatBlock com.microsoft.Tokenizer
+    com.microsoft.VarlenNGramHashMapping""": None,
 }
 BUDGETS = {name: budget for group, budget in _TABLE.items() for name in group.split()}
 

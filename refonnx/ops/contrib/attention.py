@@ -6,7 +6,7 @@ import numpy as np
 
 from refonnx.ops.contrib.fused import with_bias
 from refonnx.ops.contrib.quantized_products import mat_mul_integer_to_float
-from refonnx.ops.contrib.schemas import BYTES, REALS, contrib, refuse_inputs, supported
+from refonnx.ops.contrib.schemas import BYTES, REALS, contrib, supported
 from refonnx.ops.core.checks import require, require_broadcasts_to, require_shape, scalar
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating
@@ -25,7 +25,8 @@ from refonnx.values.dtypes import Array
 def _unpadded(mask: Array, batch: int, queries: int, keys: int) -> Array:
     """Where a mask of any form keeps the keys, to broadcast against the scores."""
     supported(mask.ndim != 4, "a mask of rank 4")
-    supported(mask.shape != (3 * batch + 2,), "a mask of cumulative lengths")
+    if mask.shape == (3 * batch + 2,):  # The running sums that follow the lengths add nothing.
+        mask = mask[:batch]
     if mask.ndim == 1:  # each sequence's end, and then perhaps each one's start
         require(len(mask) in (batch, 2 * batch), f"a mask of {len(mask)} positions fits no batch")
         require(((mask >= 0) & (mask <= keys)).all(), f"a mask position is outside [0, {keys}]")
@@ -61,8 +62,9 @@ def _attend_padded(
         bias = padding if bias is None else part("Add", padding, bias)
     visible = None
     if unidirectional and queries > 1:
-        supported(keys == past + queries, "unidirectional attention to another sequence")
         visible = visible_keys(queries, keys, past, right=0)
+        if visible is not None:  # As a lone query does, the last one sees every key.
+            visible[..., -1, :] = True
     y, (_, _, scores, _) = attend(q, k, v, scale=scale or None, mask=bias, visible=visible)
     return merge_heads(y), scores
 
@@ -101,7 +103,7 @@ def _self_attention(
         past_sequence_length?: int32
     ) -> output: T, present?: T""",
     FUSED(steers=(3, 6)),
-    only={"do_rotary": 0, "rotary_embedding_dim": 0, "past_present_share_buffer": 0},
+    only={"do_rotary": 0, "past_present_share_buffer": 0},
     T=REALS,
 )
 def attention(
@@ -111,16 +113,16 @@ def attention(
     mask_index: Array | None = None,
     past: Array | None = None,
     attention_bias: Array | None = None,
-    past_sequence_length: Array | None = None,
+    past_sequence_length: Array | None = None,  # It counts only with a shared buffer.
     *,
     num_heads: int,
     mask_filter_value: float = -10000.0,
     qkv_hidden_sizes: tuple[int, ...] = (),
+    rotary_embedding_dim: int = 0,  # It counts only with do_rotary.
     scale: float = 0.0,
     unidirectional: int = 0,
     output_count: int,
 ) -> tuple[Array, Array | None]:
-    refuse_inputs(past_sequence_length=past_sequence_length)
     require((x.ndim, weights.ndim) == (3, 2), "input and weights must have ranks 3 and 2")
     return _self_attention(
         with_bias(part("MatMul", x, weights), bias),
@@ -199,6 +201,29 @@ def _biased_heads(operands: list[Array], bias: Array | None, heads: int) -> list
     ]
 
 
+def _written(buffer: Array, new: Array, start: int, name: str) -> Array:
+    """A cache of fixed length, with new rows from `start` on."""
+    require_shape(buffer, (*new.shape[:2], None, new.shape[3]), name)
+    end = start + new.shape[2]
+    require(start >= 0 and end <= buffer.shape[2], f"{name} has no rows {start} to {end}")
+    return np.concatenate((buffer[:, :, :start], new, buffer[:, :, end:]), axis=2)
+
+
+def _followed(past: Array, indirection: Array | None) -> Array:
+    """Each beam's past, from the beams that its tokens came by."""
+    if indirection is None:
+        return past
+    require_shape(indirection, (None,) * 3, "cache_indirection")
+    (batch, beams, room), length = indirection.shape, past.shape[2]
+    require(
+        batch * beams == len(past) and room >= length, "cache_indirection does not fit the past"
+    )
+    sources = indirection[..., :length]
+    require(((sources >= 0) & (sources < beams)).all(), f"a beam is outside [0, {beams})")
+    items = sources + beams * np.arange(batch)[:, None, None]
+    return np.take_along_axis(past, items.reshape(len(past), 1, length, 1), axis=0)
+
+
 @contrib(
     accumulating,
     """MultiHeadAttention(
@@ -225,7 +250,6 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Array, ...]:
-    refuse_inputs(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     require(num_heads > 0, f"num_heads must be positive, but is {num_heads}")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
     if key is None:
@@ -239,6 +263,16 @@ def multi_head_attention(
         ]
     q, k, v = _biased_heads(operands, bias, num_heads)
     require_shape(v, (*k.shape[:3], None), "V")
+    present = None
+    if past_sequence_length is not None and past_key is not None and past_value is not None:
+        past = int(scalar(past_sequence_length, "past_sequence_length"))
+        present = (
+            _written(past_key, k, past, "past_key"),
+            _written(past_value, v, past, "past_value"),
+        )
+        past_key, past_value = (_followed(x[:, :, :past], cache_indirection) for x in present)
+    else:
+        require(cache_indirection is None, "cache_indirection needs past_sequence_length")
     k, v = extend_cache(past_key, k, "past_key"), extend_cache(past_value, v, "past_value")
     y, scores = _attend_padded(
         q,
@@ -251,4 +285,4 @@ def multi_head_attention(
         unidirectional=unidirectional,
         mask_filter_value=mask_filter_value,
     )
-    return y, k, v, scores
+    return y, *(present or (k, v)), scores

@@ -7,20 +7,31 @@ from typing import Literal
 import numpy as np
 
 from refonnx.ops.contrib.fused import with_bias
-from refonnx.ops.contrib.schemas import REALS, contrib, supported
-from refonnx.ops.core.checks import normalize_axis, require, require_shape
+from refonnx.ops.contrib.schemas import NARROW_REALS, REALS, contrib, supported
+from refonnx.ops.core.checks import normalize_axis, require, require_broadcasts_to, require_shape
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import accumulating, exact
-from refonnx.ops.core.facts import FUSED
+from refonnx.ops.core.facts import COMPUTES, FUSED
 from refonnx.ops.core.parts import part
+from refonnx.ops.standard.gguf import FORMATS, dequantize_packed
 from refonnx.ops.standard.indexing import gather
 from refonnx.ops.standard.quantization import dequantize
-from refonnx.values.dtypes import Array, is_float
+from refonnx.values.dtypes import BFLOAT16, Array, DType, is_float
+from refonnx.values.rounding import round_to
 
 _UINT8 = np.dtype(np.uint8)
+# What the 16 codes of bitsandbytes stand for: FP4, and the normal quantiles of NF4 (QLoRA, 2023).
+_FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_NF4 = """-1 -0.6961928 -0.52507305 -0.3949175 -0.28444138 -0.18477343 -0.091050036 0
+    0.0795803 0.1609302 0.2461123 0.33791524 0.44070983 0.562617 0.72295684 1"""
+_CODEBOOKS = np.array([[*_FP4, *-_FP4], _NF4.split()], np.float32)
+# GatherPacked numbers its formats as ggml does. The first three are plain floats.
+_PLAIN_FORMATS = {0: np.float32, 1: np.float16, 30: BFLOAT16}
+PACKED_FORMATS = {2: "q4_0", 6: "q5_0", 8: "q8_0", 13: "q5_k", 14: "q6_k", 16: "iq2_xxs"}
+PACKED_FORMATS |= {17: "iq2_xs", 18: "iq3_xxs", 20: "iq4_nl", 22: "iq2_s", 23: "iq4_xs", 42: "q2_0"}
 
 
-def _codes(packed: Array, bits: int) -> Array:
+def unpacked_codes(packed: Array, bits: int) -> Array:
     """The numbers in the bytes of the last axis, low bits first: a fast case of Unpack."""
     codes = (packed[..., None] >> np.arange(0, 8, bits, dtype=_UINT8)) & (2**bits - 1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
@@ -75,14 +86,16 @@ def mat_mul_n_bits(
         require(fits, f"B must have shape {list(shape)}, but has shape {list(b.shape)}")
         reserve((*a.shape[:-1], N))
         return with_bias(np.zeros((*a.shape[:-1], N)), bias)
-    codes = _codes(_table(b, shape, "B").reshape(N, -1), bits)[:, :K]
+    codes = unpacked_codes(_table(b, shape, "B").reshape(N, -1), bits)[:, :K]
     scales = _table(scales, (N, blocks), "scales")
     if zero_points is None:
         zero_points = np.full((N, blocks), 2 ** (bits - 1), _UINT8)
     elif is_float(zero_points.dtype):
         zero_points = _table(zero_points, (N, blocks), "zero_points")
     else:
-        zero_points = _codes(_table(zero_points, (N, -(-blocks * bits // 8)), "zero_points"), bits)
+        zero_points = unpacked_codes(
+            _table(zero_points, (N, -(-blocks * bits // 8)), "zero_points"), bits
+        )
     block_of = np.arange(K) // block_size
     if g_idx is not None:
         require(g_idx.shape in ((K,), (blocks * block_size,)), f"g_idx must have shape [{K}]")
@@ -112,10 +125,17 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Array:
-    supported(not is_float(data.dtype), f"data of type {data.dtype.name}")
-    _check_format(bits, block_size)
     axis, blocked = (normalize_axis(each, data.ndim) for each in (gather_axis, quantize_axis))
     require(scales.ndim == data.ndim, f"scales has rank {scales.ndim}, but data {data.ndim}")
+    if is_float(data.dtype):
+        require(zero_points is None, "data of a float type takes no zero_points")
+        bits, block_size = 4, block_size or 1 << max(data.shape[blocked].bit_length(), 4)
+        shape = (*data.shape[:blocked], scales.shape[blocked], *data.shape[blocked + 1 :])
+        require_broadcasts_to(scales, shape, "scales")
+        blocks = -(-data.shape[blocked] // max(block_size, 1))
+        require(shape[blocked] == blocks, f"scales must have {blocks} blocks")
+        scales = np.broadcast_to(scales, shape)
+    _check_format(bits, block_size)
     in_bytes = data.dtype == _UINT8
     if in_bytes:
         require(axis == 0, "gather_axis must be 0 for uint8 data")
@@ -125,11 +145,14 @@ def gather_block_quantized(
     elif in_bytes:
         wanted = (*scales.shape[:-1], -(-scales.shape[-1] * bits // 8))
         require_shape(zero_points, wanted, "zero_points")
-        zero_points = _codes(zero_points, bits)[..., : scales.shape[-1]]
+        zero_points = unpacked_codes(zero_points, bits)[..., : scales.shape[-1]]
     require_shape(zero_points, scales.shape, "zero_points")
 
     def real(data: Array, scales: Array, zero_points: Array) -> Array:
-        codes = _codes(data, bits) if in_bytes else data
+        if is_float(data.dtype):
+            spread = scales.take(np.arange(data.shape[blocked]) // block_size, blocked)
+            return part("Mul", round_to(data, scales.dtype), spread)
+        codes = unpacked_codes(data, bits) if in_bytes else data
         return part(
             "DequantizeLinear", codes, scales, zero_points, axis=blocked, block_size=block_size
         )
@@ -148,3 +171,61 @@ def gather_block_quantized(
     y = np.zeros((*before, flat.size, *after), found.dtype)
     y.swapaxes(0, axis)[inside] = found.swapaxes(0, axis)
     return y.reshape((*before, *indices.shape, *after))
+
+
+@contrib(
+    accumulating,
+    "MatMulBnb4(A: T, B: uint8, absmax: T) -> Y: T",
+    FUSED,
+    T=NARROW_REALS,
+)
+def mat_mul_bnb_4(
+    a: Array,
+    b: Array,
+    absmax: Array,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: Literal[0, 1],
+    training_mode: int = 0,  # It changes only how the product is computed.
+    transB: int = 1,
+) -> Array:
+    _check_format(4, block_size)
+    require(min(K, N) >= 0, f"K and N cannot be negative, but are {K} and {N}")
+    packed = _table(b.reshape(-1), (-(-K * N // 2),), "B")
+    scales = _table(absmax.reshape(-1), (-(-K * N // block_size),), "absmax")
+    reserve((N, K))
+    codes = np.stack((packed >> 4, packed & 15), axis=1).reshape(-1)[: K * N]
+    spread = scales.repeat(min(block_size, K * N))[: K * N]
+    weights = (_CODEBOOKS[quant_type][codes] * spread).reshape(N, K)
+    return part("MatMul", a, weights.T if transB else weights)
+
+
+@contrib(
+    exact,
+    "GatherPacked(data: uint8, indices: I) -> output: T",
+    COMPUTES(steers=(1,)),
+    typed_by="output_dtype",
+    I="int32 int64",
+    T=NARROW_REALS,
+)
+def gather_packed(
+    data: Array, indices: Array, *, K: int, packed_type: int, output_dtype: DType | int = 16
+) -> Array:
+    """An index that is out of range selects the first row."""
+    supported(packed_type in _PLAIN_FORMATS | PACKED_FORMATS, f"packed_type {packed_type}")
+    require(output_dtype is not None, "output_dtype names no type")
+    name, plain = PACKED_FORMATS.get(packed_type), _PLAIN_FORMATS.get(packed_type)
+    elements, size = FORMATS[f"gguf:{name}"][:2] if name else (1, np.dtype(plain).itemsize)
+    require(K > 0 and K % elements == 0, f"K must be a positive multiple of {elements}")
+    require_shape(data, (None, K // elements * size), "data")
+    require(len(data), "data has no rows")
+    reserve(shape := (*indices.shape, K))
+    flat = indices.reshape(-1)
+    rows = data[np.where((flat >= 0) & (flat < len(data)), flat, 0)].reshape(-1)
+    if name is None:
+        return rows.view(plain).reshape(shape)
+    return dequantize_packed(
+        rows, format=f"gguf:{name}", shape=shape, output_dtype=np.dtype(np.float32)
+    )

@@ -89,6 +89,13 @@ def fused_mat_mul(
     return y if alpha == 1 else part("Mul", np.asarray(alpha), y)
 
 
+@contrib(accumulating, "TransposeMatMul(A: T, B: T) -> Y: T", FUSED, T=REALS)
+def transpose_mat_mul(
+    a: Array, b: Array, *, alpha: float = 1.0, transA: int = 0, transB: int = 0
+) -> Array:
+    return fused_mat_mul(a, b, alpha=alpha, transA=transA, transB=transB)
+
+
 @contrib(accumulating, "FusedGemm(A: T, B: T, C?: T) -> Y: T", FUSED, T=REALS)
 def fused_gemm(
     a: Array,

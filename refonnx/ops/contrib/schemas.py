@@ -12,12 +12,15 @@ from onnx.defs import OpSchema
 from refonnx.errors import UnsupportedError
 from refonnx.ops.core.define import MICROSOFT
 from refonnx.ops.core.facts import Facts
-from refonnx.ops.core.parameters import SUPPLIED
+from refonnx.ops.core.parameters import SUPPLIED, with_passed_on
 from refonnx.ops.core.registry import Function
 from refonnx.values.dtypes import Array
 
 # Sets of element types, as ONNX spells them.
 REALS = "float16 bfloat16 float double"
+NARROW_REALS = "float16 bfloat16 float"
+NUMBERS = f"{REALS} int8 int16 int32 int64 uint8 uint16 uint32 uint64"
+ANY_TYPE = f"{NUMBERS} bool string complex64 complex128"
 BYTES = "int8 uint8"
 
 _FORMAL = re.compile(r"(\w+)([?*]?): (\w+)")
@@ -33,6 +36,8 @@ def contrib(
     *,
     domain: str = MICROSOFT,
     typed_by: str | None = None,
+    until: int | None = None,
+    reads_bits: bool = False,
     only: Mapping[str, int | float | str] | None = None,
     **variables: str,
 ) -> Callable[[Function], Function]:
@@ -41,7 +46,7 @@ def contrib(
     `variables` lists the types of each type variable. The attributes, with their types and
     defaults, are the function's keywords, and those of which `only` one value is implemented.
     """
-    name, inputs, outputs = re.split(r"\(|\) ->", text)
+    name, inputs, outputs = re.split(r"\(|\)\s+->", text)
 
     def formals(written: str) -> list[OpSchema.FormalParameter]:
         return [
@@ -55,7 +60,7 @@ def contrib(
         ]
 
     def decorate(function: Function) -> Function:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = with_passed_on(function)
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in SUPPLIED]
         schema = OpSchema(
             name,
@@ -72,7 +77,9 @@ def contrib(
                 *(_with_default(*item) for item in (only or {}).items()),
             ],
         )
-        return define(name, facts, domain=domain, typed_by=typed_by, schema=schema)(function)
+        fields = {"typed_by": typed_by, "reads_bits": reads_bits, "schema": schema}
+        last = {"until": until} if until else {}
+        return define(name, facts, domain=domain, **fields, **last)(function)
 
     return decorate
 

@@ -24,7 +24,12 @@ def _define(
 
     `fields` are other fields of `Operator`, such as `typed_by`.
     """
-    fields |= {"name": name, "domain": domain, "since": since, "until": KNOWN_OPSETS[domain]}
+    fields = {
+        "name": name,
+        "domain": domain,
+        "since": since,
+        "until": KNOWN_OPSETS[domain],
+    } | fields
     return registering(
         Operator, BUILT_IN, numerics=numerics, facts=facts, needs_schema=True, **fields
     )

@@ -44,7 +44,7 @@ class Parameters:
 
 
 def parameters_of(function: Callable[..., Any]) -> Parameters:
-    parameters = _with_passed_on(function)
+    parameters = with_passed_on(function)
     keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
     attributes = [p for p in keywords if p.name not in SUPPLIED]
     return Parameters(
@@ -56,14 +56,14 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
     )
 
 
-def _with_passed_on(function: Callable[..., Any]) -> list[inspect.Parameter]:
+def with_passed_on(function: Callable[..., Any]) -> list[inspect.Parameter]:
     own = inspect.signature(function).parameters
     if is_dataclass(function):  # Each of its fields is an attribute.
         return [p.replace(kind=p.KEYWORD_ONLY) for p in own.values()]
     match [mark for p in own.values() for mark in getattr(p.annotation, "__metadata__", ())]:
         case [PassedTo(target)]:
             named = [p for p in own.values() if p.kind is not p.VAR_KEYWORD]
-            return named + [p for p in _with_passed_on(target) if p.name not in own]
+            return named + [p for p in with_passed_on(target) if p.name not in own]
     return list(own.values())
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import require
@@ -15,11 +15,15 @@ _MEMORY = 64 << 20  # enough for the largest repeat of the largest class
 _OPTIONAL = re.compile(r"\?|\{(\d{1,4}),(\d{1,4})\}")
 
 
-def full_matcher(pattern: str) -> Callable[[str], bool]:
-    """Tells whether a whole text matches, in time linear in the text."""
+# From a text in UTF-8 and a position, to where the next match starts and ends.
+Finder: TypeAlias = Callable[[bytes, int], tuple[int, int] | None]
+
+
+def _checked(pattern: str) -> tuple[bytes, Any]:
+    """The pattern as RE2 takes it, and the options to compile it with."""
     import re2
 
-    source = _utf8(pattern)
+    source = utf8(pattern)
     for count, most, what in (
         (len(source), _MOST_BYTES, "bytes"),
         (_optional_terms(pattern), _MOST_OPTIONAL, "optional repeats"),
@@ -28,6 +32,33 @@ def full_matcher(pattern: str) -> Callable[[str], bool]:
         require(count <= most, f"the pattern is too large: it has over {most:,} {what}")
     options = re2.Options()
     options.log_errors, options.max_mem = False, _MEMORY
+    return source, options
+
+
+def longest_finder(pattern: str) -> Finder:
+    """Finds the leftmost match, and of those the longest."""
+    import re2
+
+    source, options = _checked(pattern)
+    options.longest_match = options.never_capture = True
+    try:
+        compiled = re2.compile(source, options)
+    except re2.error:
+        raise ExecutionError(f"the pattern is not valid RE2: {_fault(source, options)}") from None
+
+    def find(text: bytes, start: int) -> tuple[int, int] | None:
+        check_deadline()
+        match = compiled.search(text, start)
+        return match and match.span()
+
+    return find
+
+
+def full_matcher(pattern: str) -> Callable[[str], bool]:
+    """Tells whether a whole text matches, in time linear in the text."""
+    import re2
+
+    source, options = _checked(pattern)
     # A set of one, since `fullmatch` also tracks every named group, at a cost for each byte.
     patterns = re2.Set.FullMatchSet(options)
     try:
@@ -41,14 +72,18 @@ def full_matcher(pattern: str) -> Callable[[str], bool]:
 
     def matches(text: str) -> bool:
         check_deadline()
-        return bool(patterns.Match(_utf8(text)))
+        return bool(patterns.Match(utf8(text)))
 
     return matches
 
 
-def _utf8(text: str) -> bytes:
+def utf8(text: str) -> bytes:
     """RE2 reads a lone surrogate as one character."""
     return text.encode(errors="surrogatepass")
+
+
+def from_utf8(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")
 
 
 def _optional_terms(pattern: str) -> int:

@@ -169,7 +169,7 @@ def rms_normalization(
     return np.asarray(moments(x, axes, centred=False).standardized(epsilon) * scale)
 
 
-@accumulating("MeanVarianceNormalization", BLENDS)
+@accumulating("MeanVarianceNormalization", BLENDS, since=9)
 def mean_variance_normalization(
     x: Array, *, axes: Axes, epsilon: float = float(np.float32(1e-9))
 ) -> Array:

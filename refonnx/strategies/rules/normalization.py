@@ -50,9 +50,10 @@ def lp_normalization(n: NodeBuilder) -> None:
 
 
 # Before opset 29, ONNX infers its type through a body that only works for float.
+# Before opset 9 it is onnxruntime's alone, and the onnx checker rejects it.
 @rule(
     "MeanVarianceNormalization",
-    takes=lambda dtype, version: dtype == FLOAT32 or version >= 29,
+    takes=lambda dtype, version: (dtype == FLOAT32 and version >= 9) or version >= 29,
     needs_finite=True,
 )
 def mean_variance_normalization(n: NodeBuilder) -> None:

@@ -26,3 +26,7 @@ def no_float64(dtype: DType, version: int) -> bool:
 
 def no_bfloat16(dtype: DType, version: int) -> bool:
     return dtype != BFLOAT16
+
+
+def numbers_only(dtype: DType, version: int) -> bool:
+    return dtype.kind != "c" and not dtype.hasobject

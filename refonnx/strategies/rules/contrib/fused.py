@@ -26,6 +26,7 @@ def _stored(shape: Dims, batch: int, matrix: int) -> Dims:
 
 
 @contrib_rule("FusedMatMul", weight=2)
+@contrib_rule("TransposeMatMul", weight=0.3)
 def fused_mat_mul(n: NodeBuilder) -> None:
     if not n.chance(0.7):
         a, b = product(n, 0, 1)

@@ -2,8 +2,11 @@
 
 import math
 
+from refonnx.ops.contrib.blocks import PACKED_FORMATS
+from refonnx.ops.standard.gguf import FORMATS
 from refonnx.strategies.arrays import FINITE, MODERATE, SCALE, Values, draw_indices
 from refonnx.strategies.node_builder import NodeBuilder
+from refonnx.strategies.rulebook import OUTPUT
 from refonnx.strategies.rules.contrib import contrib_rule, no_float64, static_tensor
 from refonnx.strategies.rules.linalg import per_tensor_or_column, product
 from refonnx.strategies.rules.sequence_models import recurrent_layer
@@ -103,11 +106,37 @@ def mat_mul_n_bits(n: NodeBuilder) -> None:
         static_tensor(n, "bias", (columns,))
 
 
-@contrib_rule("GatherBlockQuantized", takes=lambda dtype, _: is_integer(dtype))
+@contrib_rule("MatMulBnb4", needs_finite=True)
+def mat_mul_bnb_4(n: NodeBuilder) -> None:
+    sizes = n.tensor("A", ranks=(1, 3), least=1)[-1], draw_size(n.choices, 1, 33)
+    inner, columns = sizes if n.attribute("transB", (1, 1, 1, 0)) else sizes[::-1]
+    n.set(K=inner, N=columns)
+    count, size = inner * columns, n.attribute("block_size", (16, 32, 64))
+    n.exactly("B", draw_indices(n.choices, (-(-count // 2),), 0, 255), shapes=False)
+    n.tensor("absmax", (-(-count // size),), MODERATE)
+    n.attribute("training_mode", (0, 1))
+
+
+@contrib_rule("GatherPacked", typed_by=OUTPUT, weight=0.4)
+def gather_packed(n: NodeBuilder) -> None:
+    choices, kind = n.choices, n.attribute("packed_type", (*PACKED_FORMATS, 0, 1, 30))
+    plain = (1, 2 if kind else 4)
+    elements, size = (
+        FORMATS[f"gguf:{PACKED_FORMATS[kind]}"][:2] if kind in PACKED_FORMATS else plain
+    )
+    rows, blocks = draw_size(choices, 1, 4), draw_size(choices, 1, 2)
+    # A byte below 64 cannot make a scale infinite or NaN.
+    n.exactly("data", draw_indices(choices, (rows, blocks * size), 0, 63), shapes=False)
+    indices = draw_indices(choices, draw_shape(choices, (0, 2), 0, 3), -1, rows)
+    n.exactly("indices", indices, shapes=False)
+    n.set(K=blocks * elements, output_dtype=n.dtype)
+
+
+@contrib_rule("GatherBlockQuantized")
 def gather_block_quantized(n: NodeBuilder) -> None:
     choices, in_bytes = n.choices, n.dtype == _UINT8
     bits = n.attribute("bits", _WIDTHS if in_bytes else (4,))
-    size = n.attribute("block_size", (16, 32, 128))
+    size = n.attribute("block_size", (16, 32, 128) if is_integer(n.dtype) else (16, 32, 0))
     shape = draw_shape(choices, (2, 3), 1, 12)
     last = len(shape) - 1
     axis, blocked = (0, last) if in_bytes else (choices.integer(0, last) for _ in range(2))
@@ -115,10 +144,14 @@ def gather_block_quantized(n: NodeBuilder) -> None:
     shape = replaced(shape, blocked, draw_size(choices, 1))
     static_tensor(n, "data", shape)
     per_item = 8 // bits if in_bytes else 1
-    blocks = -(-shape[blocked] * per_item // size)
+    blocks = -(-shape[blocked] * per_item // size) if size else 1
+    if not is_integer(n.dtype) and n.chance(0.3):  # One scale serves every row.
+        rows: Dims = (1,) * len(shape)
+    else:
+        rows = shape
     n.type_of("scales", lambda dtype: no_float64(dtype, 1))
-    static_tensor(n, "scales", replaced(shape, blocked, blocks))
-    if n.chance(0.5):
+    static_tensor(n, "scales", replaced(rows, blocked, blocks))
+    if is_integer(n.dtype) and n.chance(0.5):
         static_tensor(n, "zero_points", replaced(shape, blocked, -(-blocks // per_item)))
     reach = shape[axis] + 2 * n.chance(0.15)  # An index out of range gives zeros.
     indices = draw_indices(choices, draw_shape(choices, (0, 2), 0, 9), -reach, reach - 1)
