@@ -20,7 +20,7 @@ def cases(
     dtypes: Iterable[Any] | None = None,
     opset: int | Mapping[str, int] | None = None,
     min_nodes: int = 1,
-    max_nodes: int = 8,
+    max_nodes: int | None = None,
     *,
     constant_shapes: bool = False,
     special_values: bool = True,
@@ -31,7 +31,7 @@ def cases(
     ops: such as "Clip", "ai.onnx.ml.Scaler" or the domain "com.microsoft"; by default the standard.
     dtypes: numpy types or names, for each node's data. Indices and the like keep their own.
     opset: of the default domain, or `{domain: version}`; by default drawn, mostly 17 to 23.
-    min_nodes, max_nodes: in the main graph.
+    min_nodes, max_nodes: in the main graph. By default up to 8, beside those of patterns.
     constant_shapes: shapes, axes and counts are constants, and no dimension is symbolic.
     special_values: False leaves out NaN, infinities, -0, subnormals and huge numbers.
     undefined: False keeps away from results that the specification leaves open.

@@ -1,17 +1,19 @@
 """A graph under construction. Every node is run as it is added, so every value is known."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, numpy_helper
 
-from refonnx.graph.build import attribute_proto, value_info
+from refonnx.graph.build import attribute_proto, lowest_ir_version, value_info
+from refonnx.ops.core.define import MICROSOFT
 from refonnx.ops.core.registry import BUILT_IN
 from refonnx.ops.core.signature import NOTHING, TypeKey
 from refonnx.runtime.compile import compile_node
 from refonnx.runtime.execute import at_node
+from refonnx.runtime.plan import Step
 from refonnx.runtime.scope import Compiler
 from refonnx.strategies.choices import Choices, Odds
 from refonnx.strategies.options import Combination, Options, Schema, schema_at
@@ -91,13 +93,16 @@ class GraphBuilder:
         self.parameters: list[Operand] = []
         self.pool: list[Operand] = list(parent.pool) if parent else []  # what nodes may read
         self.promised = 0  # nodes still to come, for which Constant and glue must leave room
+        self.allowance = 0  # nodes of patterns, which only a limit that the caller gave counts
+        self.exposed: list[Operand] = []  # outputs that nodes read as well
         self.special = self.options.special_values
         self._compiler = Compiler([BUILT_IN], False, False, None, model.opsets)
 
     @property
     def room(self) -> int:
         """How many nodes may be added beyond those promised."""
-        return (6 if self.parent else self.options.max_nodes) - len(self.nodes) - self.promised
+        most = 6 if self.parent else self.options.max_nodes + self.allowance
+        return most - len(self.nodes) - self.promised
 
     def nested(self) -> "GraphBuilder":
         """A subgraph, which can read what this graph has so far."""
@@ -168,26 +173,17 @@ class GraphBuilder:
         declared: Sequence[ValueType | None] = (),
     ) -> list[Operand]:
         """Add a node and run it. `declared` gives the types that its results do not show."""
-        model, kinds = self.model, schema.signature.attribute_types
-        proto = NodeProto(
-            op_type=schema.operator.name,
-            name=model.name(f"{schema.operator.name}_"),
-            input=[operand.name if operand else "" for operand in inputs],
-            output=[model.name("v") if wanted else "" for wanted in outputs],
-            attribute=[attribute_proto(k, v, kinds[k]) for k, v in attributes.items()],
-        )
-        if schema.domain:
-            proto.domain = schema.domain
+        model = self.model
+        reads = [operand.name if operand else "" for operand in inputs]
+        makes = [model.name("v") if wanted else "" for wanted in outputs]
+        proto = node_proto(schema, reads, makes, attributes)
+        proto.name = model.name(f"{schema.operator.name}_")
         around = _NO_GRAPH
         if "differentiated" in schema.operator.parameters.supplied:
             sources = [value_info(x.name, x.type) for x in model.inputs]
             around = GraphProto(node=[node.proto for node in self.nodes], input=sources)
         step = compile_node(proto, around, self._compiler, model.types)
-        operands = [model.values[name] for name in step.inputs]
-        try:
-            values = step.call(operands)[0]
-        except Exception as error:
-            raise at_node(error, proto, step.version, operands) from error
+        values = _results_of(step, [model.values[name] for name in step.inputs])
         static = static and all(operand.static for operand in inputs if operand)
         settled = settled and all(operand.settled for operand in inputs if operand)
         results = []
@@ -202,6 +198,13 @@ class GraphBuilder:
             AddedNode(proto, step.inputs, results, schema.combination(dtype), schema.inferred)
         )
         return results
+
+    def try_out(self, proto: NodeProto, operands: Sequence[Array | None]) -> Sequence[Value]:
+        """What a node that is not of this graph would give, in its opsets."""
+        named = zip(proto.input, operands, strict=True)
+        types: dict[str, TypeKey | None] = {k: NOTHING if x is None else x.dtype for k, x in named}
+        step = compile_node(proto, _NO_GRAPH, self._compiler, {"": NOTHING} | types)
+        return _results_of(step, [*operands, *[None] * (len(step.inputs) - len(operands))])
 
     def unread(self) -> list[Operand]:
         read = {name for node in self.nodes for name in node.reads}
@@ -233,22 +236,61 @@ class GraphBuilder:
             value_info=map(info, self.uninferred(outputs)),
         )
 
+    def as_model(self, outputs: Sequence[Operand]) -> ModelProto:
+        """This main graph, as it stands."""
+        model = self.model
+        domains = {"", *(node.proto.domain for node in (*self.nodes, *model.nested))}
+        opsets = {domain: version for domain, version in model.opsets.items() if domain in domains}
+        return ModelProto(
+            # onnxruntime's operators take 4-bit integers in any opset.
+            ir_version=max(lowest_ir_version(opsets), 10 if MICROSOFT in opsets else 0),
+            opset_import=[OperatorSetIdProto(domain=d, version=v) for d, v in opsets.items()],
+            graph=GraphProto(
+                name="case",
+                node=[node.proto for node in self.nodes],
+                input=[value_info(x.name, x.type) for x in model.inputs],
+                output=[value_info(x.name, x.type) for x in outputs],
+                value_info=[value_info(x.name, x.type) for x in self.uninferred(outputs)],
+                initializer=[numpy_helper.from_array(x.value, x.name) for x in model.initializers],
+            ),
+        )
+
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back all that is added from now on."""
         model = self.model
         lists: list[list[Any]] = [self.nodes, self.pool, model.inputs, model.initializers]
-        lengths = [(items, len(items)) for items in (*lists, model.nested)]
+        lengths = [(items, len(items)) for items in (*lists, model.nested, self.exposed)]
         counts, types, promised = dict(model.counts), dict(model.types), self.promised
+        allowance = self.allowance
 
         def undo() -> None:
             for items, length in lengths:
                 del items[length:]
             model.counts, model.types, self.promised = dict(counts), dict(types), promised
+            self.allowance = allowance
 
         return undo
 
 
 _NO_GRAPH = GraphProto()
+
+
+def node_proto(
+    schema: Schema, inputs: Sequence[str], outputs: Sequence[str], attributes: Mapping[str, Any]
+) -> NodeProto:
+    kinds = schema.signature.attribute_types
+    proto = NodeProto(op_type=schema.operator.name, input=inputs, output=outputs)
+    proto.attribute.extend(attribute_proto(k, v, kinds[k]) for k, v in attributes.items())
+    if schema.domain:
+        proto.domain = schema.domain
+    return proto
+
+
+def _results_of(step: Step, operands: list[Value]) -> Sequence[Value]:
+    try:
+        return step.call(operands)[0]
+    except Exception as error:
+        raise at_node(error, step.node, step.version, operands) from error
 
 
 def _extent(x: Array) -> int:

@@ -1,22 +1,28 @@
 """From options and a source of choices to a case."""
 
 import numpy as np
-from onnx import GraphProto, ModelProto, OperatorSetIdProto, numpy_helper
 
 from refonnx.errors import ModelError
-from refonnx.graph.build import lowest_ir_version, value_info
 from refonnx.ops.core.context import Run
-from refonnx.ops.core.define import MICROSOFT
+from refonnx.ops.core.registry import as_dtype
 from refonnx.runtime.execute import active
 from refonnx.strategies.arrays import mostly_finite
 from refonnx.strategies.case import Case
-from refonnx.strategies.choices import Choices, SeededChoices
+from refonnx.strategies.choices import Choices, Odds, SeededChoices
 from refonnx.strategies.graph_builder import AddedNode, GraphBuilder, Model
 from refonnx.strategies.node_builder import add_node, draw_operator
 from refonnx.strategies.options import Combination, Options, Schema
-from refonnx.strategies.patterns import add_pattern
+from refonnx.strategies.patterns.library import Pattern
+from refonnx.strategies.patterns.splice import add_pattern
+from refonnx.values.dtypes import DType
 
+REGION_SHARE = 0.85  # of the cases with a pattern, where the caller has regions
 _SYMBOLIC_SIZES = ({2}, {3}, {2, 3, 4}, set(range(2, 66)), set(range(66)))
+# A rewrite lists the versions that it matches, and exporters write the older ones most.
+_PATTERN_OPSETS = {21: 20, 17: 16, 13: 12, 18: 12, 14: 6, 19: 6, 20: 6, 22: 5, 23: 5, 11: 4, 12: 4}
+_PATTERN_TYPES = {"float32": 120, "float16": 26, "float64": 20, "int32": 7, "int64": 7}
+_PATTERN_TYPES |= {"uint8": 3, "int8": 3, "bfloat16": 2, "int16": 1, "uint32": 1, "uint64": 1}
+_MOST_BYTES = 2**25  # in one tensor, which a mutated size could otherwise pass by far
 
 
 def generate(options: Options, seed: int) -> Case:
@@ -26,24 +32,72 @@ def generate(options: Options, seed: int) -> Case:
 
 def draw_case(options: Options, choices: Choices) -> tuple[Case, dict[str, Combination]]:
     """A case, and by name what each node is, in subgraphs too."""
-    leader = choices.weighted(options.leaders)
-    opsets = {
-        domain: choices.weighted(
-            options.opsets_for(leader) if domain == leader.rpartition(".")[0] else odds
-        )
-        for domain, odds in options.opsets.items()
-        if odds
-    }
+    graph = None
+    if options.pattern_share and choices.chance(options.pattern_share):
+        with active(Run(tolerate=_refuse, memory=_MOST_BYTES)), np.errstate(all="ignore"):
+            graph = _around_pattern(options, choices)
+    with active(Run(tolerate=_refuse)):
+        graph = graph or _from_leader(options, choices)
+    nodes = [*graph.nodes, *graph.model.nested]
+    return _finish(graph), {node.proto.name: node.combination for node in nodes}
+
+
+def _new_graph(options: Options, choices: Choices, domain: str, odds: Odds[int]) -> GraphBuilder:
+    """`odds` are those of the opset of one domain."""
+    ranges = options.opsets | {domain: odds}
+    opsets = {name: choices.weighted(odds) for name, odds in ranges.items() if odds}
     symbolic = not options.constant_shapes and choices.chance(0.2)
     sizes = frozenset(choices.pick(_SYMBOLIC_SIZES) if symbolic else ())
     graph = GraphBuilder(Model(choices, options, opsets, sizes))
-    with active(Run(tolerate=_refuse)):
-        graph.promised = options.min_nodes
-        choices.unit(lambda: _extend(graph, graph.schema(leader)))
-        while choices.unit(lambda: _go_on(graph)):
-            pass
-    nodes = [*graph.nodes, *graph.model.nested]
-    return _finish(graph, nodes), {node.proto.name: node.combination for node in nodes}
+    graph.promised = options.min_nodes
+    return graph
+
+
+def _from_leader(options: Options, choices: Choices) -> GraphBuilder:
+    leader = choices.weighted(options.leaders)
+    graph = _new_graph(options, choices, leader.rpartition(".")[0], options.opsets_for(leader))
+    choices.unit(lambda: _extend(graph, graph.schema(leader)))
+    while choices.unit(lambda: _go_on(graph)):
+        pass
+    return graph
+
+
+def _around_pattern(options: Options, choices: Choices) -> GraphBuilder | None:
+    """Mostly the pattern alone, since any other node may be one that the backend refuses."""
+    versions = (v for v in options.opsets[""].items if v >= 7)
+    opsets = Odds((v, _PATTERN_OPSETS.get(v, 1.5 if v >= 15 else 0.4)) for v in versions)
+    named = options.dtypes or map(as_dtype, _PATTERN_TYPES)
+    weights = {dtype: _PATTERN_TYPES.get(dtype.name, 1) for dtype in named}
+    types = Odds(sorted(weights.items(), key=lambda item: (-item[1], item[0].name)))
+    pattern = None
+    if options.regions and choices.chance(REGION_SHARE):
+        region = choices.pick(options.regions)
+        pattern = Pattern.of(region.text)
+        opsets = opsets.only(region.opset.__eq__) or opsets
+        if not choices.chance(0.15):
+            types = types.only(lambda dtype: dtype == as_dtype(region.dtype)) or types
+    if not opsets:
+        return None
+    graph, dtype = _new_graph(options, choices, "", opsets), choices.weighted(types)
+    large = not pattern and bool(options.large_share) and choices.chance(options.large_share)
+    if not large and graph.room > 2 and choices.chance(0.08):
+        choices.unit(lambda: _lead_in(graph, dtype))
+    if not choices.unit(lambda: add_pattern(graph, dtype, pattern, large=large)):
+        return None
+    if not large and choices.chance(0.2):
+        choices.unit(lambda: add_pattern(graph, dtype))
+    more = not large and choices.chance(0.12)
+    while (more or graph.promised) and graph.menu and choices.unit(lambda: _go_on(graph)):
+        more = more and choices.chance(0.5)
+    return None if graph.promised else graph
+
+
+def _lead_in(graph: GraphBuilder, dtype: DType) -> None:
+    """A node of any operator, for a pattern to start from."""
+    if menu := graph.menu.only(lambda schema: dtype in graph.options.types_for(schema).weights):
+        graph.promised = max(graph.promised, 1)
+        add_node(graph, graph.choices.weighted(menu), dtype)
+        graph.promised -= 1
 
 
 def _refuse(violation: str) -> None:
@@ -58,19 +112,18 @@ def _go_on(graph: GraphBuilder) -> bool:
 
 
 def _extend(graph: GraphBuilder, leader: Schema | None) -> None:
-    """Add a node or a pattern. If its results are mostly NaN or infinite, mostly try again."""
+    """Add a node. If its results are mostly NaN or infinite, mostly try again."""
     choices, options, start = graph.choices, graph.options, len(graph.nodes)
     undo = graph.checkpoint()
     for attempt in range(4):
         graph.special = options.special_values and attempt < 2
         graph.promised = max(graph.promised, 1)
-        if not (choices.chance(0.08) and add_pattern(graph)):
-            if leader:
-                schema, dtype = leader, choices.weighted(options.types_for(leader))
-            else:
-                schema, dtype = draw_operator(graph, graph.menu)
-            add_node(graph, schema, dtype)
-            graph.promised -= 1
+        if leader:
+            schema, dtype = leader, choices.weighted(options.types_for(leader))
+        else:
+            schema, dtype = draw_operator(graph, graph.menu)
+        add_node(graph, schema, dtype)
+        graph.promised -= 1
         node = graph.nodes[-1]
         if all(mostly_finite(x.value) for added in graph.nodes[start:] for x in added.results):
             return
@@ -87,24 +140,10 @@ def _reads_nothing(graph: GraphBuilder, node: AddedNode) -> bool:
     return isinstance(first, np.ndarray) and not first.size
 
 
-def _finish(graph: GraphBuilder, nodes: list[AddedNode]) -> Case:
-    model, outputs = graph.model, graph.unread()
+def _finish(graph: GraphBuilder) -> Case:
+    outputs = list(dict.fromkeys([*graph.unread(), *graph.exposed]))
     inner = [result for result in graph.results() if result not in outputs]
-    if inner and graph.choices.chance(0.2):
+    # A pattern has mutations of its own for that.
+    if inner and not graph.allowance and graph.choices.chance(0.2):
         outputs.append(graph.choices.pick(inner))
-    domains = {"", *(node.proto.domain for node in nodes)}
-    opsets = {domain: version for domain, version in model.opsets.items() if domain in domains}
-    proto = ModelProto(
-        # onnxruntime's operators take 4-bit integers in any opset.
-        ir_version=max(lowest_ir_version(opsets), 10 if MICROSOFT in opsets else 0),
-        opset_import=[OperatorSetIdProto(domain=d, version=v) for d, v in opsets.items()],
-        graph=GraphProto(
-            name="case",
-            node=[node.proto for node in graph.nodes],
-            input=[value_info(x.name, x.type) for x in model.inputs],
-            output=[value_info(x.name, x.type) for x in outputs],
-            value_info=[value_info(x.name, x.type) for x in graph.uninferred(outputs)],
-            initializer=[numpy_helper.from_array(x.value, x.name) for x in model.initializers],
-        ),
-    )
-    return Case(proto, {x.name: x.value for x in model.inputs})
+    return Case(graph.as_model(outputs), {x.name: x.value for x in graph.model.inputs})

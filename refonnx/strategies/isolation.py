@@ -1,10 +1,13 @@
-"""The last step of shrinking: a case's final node on its own.
+"""The last step of shrinking: a case without some of its nodes.
 
 Hypothesis can drop the nodes after the one that fails, but not a pattern's other nodes, nor always
 those that make its operands.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+from onnx import NodeProto
 
 from refonnx.errors import RefOnnxError
 from refonnx.graph.build import passes_checker
@@ -19,28 +22,33 @@ from refonnx.strategies.options import Options
 
 def draw_shrinkable(options: Options, choices: Choices) -> Case:
     case, labels = draw_case(options, choices)
-    # All but never false when drawn, and false is what Hypothesis shrinks it to.
-    whole = choices.chance(1 - 2**-20)
-    if whole or options.min_nodes > 1:
+    nodes = case.model.graph.node
+    # All but never false when drawn, and false is what Hypothesis shrinks them to.
+    kept = [node for node in nodes if len(nodes) == 1 or choices.chance(1 - 2**-20)]
+    if len(kept) == len(nodes) or len(kept) < options.min_nodes:
         return case
-    if labels[case.model.graph.node[-1].name].operator not in options.ops:
+    if not any(labels[node.name].operator in options.ops for node in kept):
         return case
-    return _last_node_alone(case, constant_operands=options.constant_shapes)
+    return _only(case, kept, constant_operands=options.constant_shapes)
 
 
-def _last_node_alone(case: Case, *, constant_operands: bool) -> Case:
-    """What earlier nodes computed becomes inputs, or constants. Or `case`, if that is not valid."""
-    *earlier, last = case.model.graph.node
-    made, outputs = makers_of(earlier), case.model.graph.output
-    if not earlier or all(output.name in made for output in outputs):
+def _only(case: Case, kept: Sequence[NodeProto], *, constant_operands: bool) -> Case:
+    """What the other nodes computed becomes inputs, or constants. Or `case`, if that is invalid."""
+    made, read = makers_of(kept), {name for node in kept for name in reads(node)}
+    every = makers_of(case.model.graph.node)
+    computed = dict(Session(case.model).run(case.feeds, list(every)).items())
+    cut = read.intersection(every).difference(made)
+    if not all(isinstance(computed[name], np.ndarray) for name in cut):
         return case
-    computed = dict(Session(case.model).run(case.feeds, sorted(made.keys() & reads(last))).items())
-    values, fold = case.feeds | computed, computed if constant_operands else ()
-    alone = Extractor(case.model, values).region([last], values, outputs=(), fold=fold)
-    if alone is None or not all(isinstance(x, np.ndarray) for x in computed.values()):
+    declared = {output.name: output for output in case.model.graph.output}
+    values, ends = case.feeds | computed, [x for x in made if x not in read and x not in declared]
+    # Named as fed, a constant that a dropped node computed does not bring that node back.
+    extractor = Extractor(case.model, [*case.feeds, *cut])
+    part = extractor.region(kept, values, outputs=ends, fold=cut if constant_operands else ())
+    if part is None:
         return case
-    model, feeds = alone
-    model.graph.output.extend(output for output in outputs if output.name in last.output)
+    model, feeds = part
+    model.graph.output.extend(output for name, output in declared.items() if name in made)
     try:
         Session(model, strict=True).run(feeds)
     except RefOnnxError:

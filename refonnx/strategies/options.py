@@ -25,6 +25,19 @@ _TYPE_WEIGHTS = {"float32": 20, "int64": 8, "int32": 3, "float64": 3, "float16":
 _OPSET_WEIGHTS = {21: 16, 22: 22, 23: 12, 20: 8, 19: 8, 18: 8, 17: 5, 13: 3, 24: 3, 11: 1.5}
 
 
+DEFAULT_NODES = 8  # beside those of patterns
+PATTERN_SHARE = 0.3
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """A piece of someone's model, as the text of a pattern."""
+
+    text: str
+    opset: int
+    dtype: str  # for which `float` stands in it
+
+
 class Combination(NamedTuple):
     """What a caller steers by. `dtype` is that of the node's data, named as numpy does."""
 
@@ -105,13 +118,16 @@ class Options:
         dtypes: Iterable[Any] | None = None,
         opset: int | Mapping[str, int] | None = None,
         min_nodes: int = 1,
-        max_nodes: int = 8,
+        max_nodes: int | None = None,
         *,
         constant_shapes: bool = False,
         special_values: bool = True,
         undefined: bool = True,
+        regions: Iterable[Region] = (),
     ) -> None:
         load_implementations()
+        self.bounded = max_nodes is not None  # whether the nodes of patterns count too
+        max_nodes = max(DEFAULT_NODES, min_nodes) if max_nodes is None else max_nodes
         if not 1 <= min_nodes <= max_nodes:
             raise ValueError(
                 f"min_nodes must be from 1 to max_nodes, but they are {min_nodes} and {max_nodes}"
@@ -128,6 +144,9 @@ class Options:
         self.constant_shapes = constant_shapes
         self.special_values = special_values
         self.undefined = undefined
+        self.regions = tuple(regions)  # which take the place of most of the library's patterns
+        self.pattern_share = PATTERN_SHARE if max_nodes > 1 else 0
+        self.large_share = 0.0  # of the cases with a pattern
         self._steer({})
         for name in self.ops:
             if names[name] and not self.opsets_for(name):
@@ -154,6 +173,9 @@ class Options:
         self._menus: dict[tuple[int, ...], Odds[Schema]] = {}
         # The odds of each operator as a graph's first, which then decides the opset.
         self.leaders = Odds((name, self._lead_weight(name)) for name in self.ops)
+        # A model's own operators need no asking for.
+        everything = self.regions and not self.named
+        self.pattern_operators = frozenset(rules() if everything else self.leaders.items)
 
     def _lead_weight(self, name: str) -> float:
         opsets = self.opsets_for(name)

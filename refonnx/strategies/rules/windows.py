@@ -171,7 +171,8 @@ def _transposed_slides(n: NodeBuilder, sizes: Dims) -> list[DrawnWindow]:
 
 @rule("ConvTranspose", weight=1.5)
 def conv_transpose(n: NodeBuilder) -> None:
-    shape = image(n)
+    # A dilated kernel's gaps may be filled with zeros, which an infinity would turn into NaN.
+    shape = image(n, n.defined(FINITE))
     slides = _transposed_slides(n, shape[2:])
     group = n.attribute("group", divisors(shape[1]))
     maps = draw_size(n.choices, 1, 3)
