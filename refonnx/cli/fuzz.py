@@ -35,7 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ops", action="extend", type=names, metavar="A,B", help="or domains (the standard)")
     add("--dtypes", action="extend", type=names, metavar="A,B", help="default: every type")
     add("--opset", type=positive(int), metavar="N", help="default: all, mostly recent ones")
-    add("--max-nodes", type=positive(int), default=8, metavar="N", help="in a graph (8)")
+    add("--max-nodes", type=positive(int), metavar="N", help="default: 8, beside patterns")
+    add("--from", dest="models", action="append", type=Path, metavar="MODEL", help="its regions")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add = parser.add_argument_group("this run").add_argument
     add("--out", type=Path, default=Path("findings"), metavar="FOLDER", help="new, or to resume")
@@ -66,13 +67,15 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace) -> "CampaignSettings":
+    from refonnx.campaigns.fuzz.own_models import regions_of
     from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
     from refonnx.differential.settings import Settings
 
     target, options = parse_spec(args.backend)
+    regions = regions_of(args.models or ())
     return CampaignSettings(
         format_spec(target, options | dict(args.option)),
-        Scope(args.ops, args.dtypes, args.opset, args.max_nodes).canonical(),
+        Scope(args.ops, args.dtypes, args.opset, args.max_nodes, regions).canonical(),
         args.seed,
         min(args.timeout, LONGEST_TIMEOUT),
         flags.settings_of(args, Settings()).changed(),
@@ -83,12 +86,13 @@ def _command(settings: "CampaignSettings", args: argparse.Namespace) -> tuple[st
     given = {
         "backend": settings.backend,
         **asdict(settings.scope),
+        "regions": None,
         "seed": settings.seed,
         **settings.tolerances,
     }
     given |= {"timeout": settings.timeout, "seconds": args.seconds, "count": args.count}
     given["fail_on"] = tuple(args.fail_on) or None
-    words = ["refonnx", "fuzz"]
+    words = ["refonnx", "fuzz", *(word for x in args.models or () for word in ("--from", str(x)))]
     for name, value in (given | {"out": args.out}).items():
         if value is not None:
             text = ",".join(value) if isinstance(value, tuple) else str(value)

@@ -1,5 +1,9 @@
 """From options and a source of choices to a case."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
 import numpy as np
 
 from refonnx.errors import ModelError
@@ -11,15 +15,19 @@ from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Choices, Odds, SeededChoices
 from refonnx.strategies.graph_builder import AddedNode, GraphBuilder, Model
 from refonnx.strategies.node_builder import add_node, draw_operator
-from refonnx.strategies.options import Combination, Options, Schema
+from refonnx.strategies.options import Combination, Options, Region, Schema
 from refonnx.strategies.patterns.library import Pattern
-from refonnx.strategies.patterns.splice import add_pattern
+from refonnx.strategies.patterns.splice import add_pattern, is_valid
 from refonnx.values.dtypes import DType
 
+# A case, and by name what each node is, in subgraphs too.
+Labelled: TypeAlias = tuple[Case, dict[str, Combination]]
+
+PATTERN_SHARE = 0.3
 REGION_SHARE = 0.85  # of the cases with a pattern, where the caller has regions
 _SYMBOLIC_SIZES = ({2}, {3}, {2, 3, 4}, set(range(2, 66)), set(range(66)))
 # A rewrite lists the versions that it matches, and exporters write the older ones most.
-_PATTERN_OPSETS = {21: 20, 17: 16, 13: 12, 18: 12, 14: 6, 19: 6, 20: 6, 22: 5, 23: 5, 11: 4, 12: 4}
+_PATTERN_OPSETS = {21: 20, 17: 16, 13: 12, 18: 12, 14: 6, 19: 6, 20: 6, 22: 5, 23: 5, 11: 5, 12: 6}
 _PATTERN_TYPES = {"float32": 120, "float16": 26, "float64": 20, "int32": 7, "int64": 7}
 _PATTERN_TYPES |= {"uint8": 3, "int8": 3, "bfloat16": 2, "int16": 1, "uint32": 1, "uint64": 1}
 _MOST_BYTES = 2**25  # in one tensor, which a mutated size could otherwise pass by far
@@ -30,16 +38,43 @@ def generate(options: Options, seed: int) -> Case:
     return draw_case(options, SeededChoices(seed))[0]
 
 
-def draw_case(options: Options, choices: Choices) -> tuple[Case, dict[str, Combination]]:
-    """A case, and by name what each node is, in subgraphs too."""
-    graph = None
-    if options.pattern_share and choices.chance(options.pattern_share):
-        with active(Run(tolerate=_refuse, memory=_MOST_BYTES)), np.errstate(all="ignore"):
-            graph = _around_pattern(options, choices)
+def draw_case(options: Options, choices: Choices) -> Labelled:
+    patterned = options.max_nodes > 1 and choices.chance(PATTERN_SHARE)
+    return (patterned and draw_around_pattern(options, choices)) or draw_by_rules(options, choices)
+
+
+def draw_by_rules(options: Options, choices: Choices) -> Labelled:
+    """Node by node, each by its operator's rule."""
+    leader = choices.weighted(options.leaders)
+    graph = _new_graph(options, choices, leader.rpartition(".")[0], options.opsets_for(leader))
     with active(Run(tolerate=_refuse)):
-        graph = graph or _from_leader(options, choices)
-    nodes = [*graph.nodes, *graph.model.nested]
-    return _finish(graph), {node.proto.name: node.combination for node in nodes}
+        choices.unit(lambda: _extend(graph, graph.schema(leader)))
+        while choices.unit(lambda: _go_on(graph)):
+            pass
+    return _finish(graph)
+
+
+def draw_around_pattern(
+    options: Options, choices: Choices, *, large: bool = False
+) -> Labelled | None:
+    """None if the options allow no pattern. With `large`, it has the sizes of a real model."""
+    with _trying():
+        graph = _around_pattern(options, choices, large)
+    return _finish(graph) if graph else None
+
+
+def can_draw(options: Options, region: Region) -> bool:
+    """Whether a region is valid as it stands."""
+    opset = Odds([(region.opset, 1)])
+    with _trying():
+        graphs = (_new_graph(options, SeededChoices(seed), "", opset) for seed in range(2))
+        return any(is_valid(x, as_dtype(region.dtype), Pattern.of(region.text)) for x in graphs)
+
+
+@contextmanager
+def _trying() -> Iterator[None]:
+    with active(Run(tolerate=_refuse, memory=_MOST_BYTES)), np.errstate(all="ignore"):
+        yield
 
 
 def _new_graph(options: Options, choices: Choices, domain: str, odds: Odds[int]) -> GraphBuilder:
@@ -53,16 +88,7 @@ def _new_graph(options: Options, choices: Choices, domain: str, odds: Odds[int])
     return graph
 
 
-def _from_leader(options: Options, choices: Choices) -> GraphBuilder:
-    leader = choices.weighted(options.leaders)
-    graph = _new_graph(options, choices, leader.rpartition(".")[0], options.opsets_for(leader))
-    choices.unit(lambda: _extend(graph, graph.schema(leader)))
-    while choices.unit(lambda: _go_on(graph)):
-        pass
-    return graph
-
-
-def _around_pattern(options: Options, choices: Choices) -> GraphBuilder | None:
+def _around_pattern(options: Options, choices: Choices, large: bool) -> GraphBuilder | None:
     """Mostly the pattern alone, since any other node may be one that the backend refuses."""
     versions = (v for v in options.opsets[""].items if v >= 7)
     opsets = Odds((v, _PATTERN_OPSETS.get(v, 1.5 if v >= 15 else 0.4)) for v in versions)
@@ -70,7 +96,7 @@ def _around_pattern(options: Options, choices: Choices) -> GraphBuilder | None:
     weights = {dtype: _PATTERN_TYPES.get(dtype.name, 1) for dtype in named}
     types = Odds(sorted(weights.items(), key=lambda item: (-item[1], item[0].name)))
     pattern = None
-    if options.regions and choices.chance(REGION_SHARE):
+    if options.regions and not large and choices.chance(REGION_SHARE):
         region = choices.pick(options.regions)
         pattern = Pattern.of(region.text)
         opsets = opsets.only(region.opset.__eq__) or opsets
@@ -79,7 +105,6 @@ def _around_pattern(options: Options, choices: Choices) -> GraphBuilder | None:
     if not opsets:
         return None
     graph, dtype = _new_graph(options, choices, "", opsets), choices.weighted(types)
-    large = not pattern and bool(options.large_share) and choices.chance(options.large_share)
     if not large and graph.room > 2 and choices.chance(0.08):
         choices.unit(lambda: _lead_in(graph, dtype))
     if not choices.unit(lambda: add_pattern(graph, dtype, pattern, large=large)):
@@ -140,10 +165,11 @@ def _reads_nothing(graph: GraphBuilder, node: AddedNode) -> bool:
     return isinstance(first, np.ndarray) and not first.size
 
 
-def _finish(graph: GraphBuilder) -> Case:
+def _finish(graph: GraphBuilder) -> Labelled:
     outputs = list(dict.fromkeys([*graph.unread(), *graph.exposed]))
     inner = [result for result in graph.results() if result not in outputs]
     # A pattern has mutations of its own for that.
     if inner and not graph.allowance and graph.choices.chance(0.2):
         outputs.append(graph.choices.pick(inner))
-    return Case(graph.as_model(outputs), {x.name: x.value for x in graph.model.inputs})
+    case = Case(graph.as_model(outputs), {x.name: x.value for x in graph.model.inputs})
+    return case, {x.proto.name: x.combination for x in (*graph.nodes, *graph.model.nested)}

@@ -23,11 +23,18 @@ from refonnx.strategies.options import Options
 def draw_shrinkable(options: Options, choices: Choices) -> Case:
     case, labels = draw_case(options, choices)
     nodes = case.model.graph.node
-    # All but never false when drawn, and false is what Hypothesis shrinks them to.
-    kept = [node for node in nodes if len(nodes) == 1 or choices.chance(1 - 2**-20)]
-    if len(kept) == len(nodes) or len(kept) < options.min_nodes:
+
+    def stays() -> bool:
+        """All but never false when drawn, and false is what Hypothesis shrinks it to."""
+        return choices.chance(1 - 2**-20)
+
+    kept = [node for node in nodes if len(nodes) == 1 or choices.unit(stays)]
+    if len(kept) == len(nodes):
         return case
-    if not any(labels[node.name].operator in options.ops for node in kept):
+    asked_for = [node for node in nodes if labels[node.name].operator in options.ops]
+    # Were the whole case to stand for no nodes at all, shrinking would end there.
+    kept = kept if any(node in asked_for for node in kept) else asked_for[-1:]
+    if len(kept) < options.min_nodes:
         return case
     return _only(case, kept, constant_operands=options.constant_shapes)
 

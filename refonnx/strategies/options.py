@@ -26,7 +26,6 @@ _OPSET_WEIGHTS = {21: 16, 22: 22, 23: 12, 20: 8, 19: 8, 18: 8, 17: 5, 13: 3, 24:
 
 
 DEFAULT_NODES = 8  # beside those of patterns
-PATTERN_SHARE = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,8 +144,6 @@ class Options:
         self.special_values = special_values
         self.undefined = undefined
         self.regions = tuple(regions)  # which take the place of most of the library's patterns
-        self.pattern_share = PATTERN_SHARE if max_nodes > 1 else 0
-        self.large_share = 0.0  # of the cases with a pattern
         self._steer({})
         for name in self.ops:
             if names[name] and not self.opsets_for(name):

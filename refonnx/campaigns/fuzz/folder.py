@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import itertools
 import json
 import re
@@ -21,6 +22,7 @@ from refonnx.campaigns.stored import build
 from refonnx.campaigns.stored_report import StoredReport
 from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.errors import RefOnnxError
+from refonnx.strategies.options import DEFAULT_NODES
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.saving import new_folder, replacing_file
 
@@ -205,6 +207,8 @@ def check_usable(path: Path, settings: CampaignSettings) -> None:
     """Raises unless the folder is new, empty, or a campaign with these settings."""
     if (path / "campaign.json").exists():
         before, now = _flat(_read(path / "campaign.json", CampaignSettings)), _flat(settings)
+        if (before["max_nodes"], now["max_nodes"]) == (DEFAULT_NODES, None):
+            before["max_nodes"] = None  # Earlier releases stored the default as a number.
         changes = [
             f"--{name.replace('_', '-')} was {_shown(before.get(name))}, "
             f"not {_shown(now.get(name))}"
@@ -256,6 +260,9 @@ def _sweep(path: Path) -> None:
 def _flat(settings: CampaignSettings) -> dict[str, Any]:
     stored = json.loads(json.dumps(asdict(settings)))
     groups = stored.pop("scope") | stored.pop("tolerances")
+    if regions := groups.pop("regions"):
+        digest = hashlib.sha256(json.dumps(regions).encode()).hexdigest()[:8]
+        groups["from"] = f"{len(regions)} regions ({digest})"
     return stored | groups
 
 

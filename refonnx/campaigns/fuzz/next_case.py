@@ -3,7 +3,7 @@
 import copy
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeVar
@@ -17,14 +17,16 @@ from refonnx.campaigns.fuzz.traits import traits_of
 from refonnx.graph.editable import EditableModel
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Odds, SeededChoices
-from refonnx.strategies.grow import draw_case
+from refonnx.strategies.grow import draw_around_pattern, draw_by_rules
 from refonnx.strategies.options import Combination, Options
 
 T = TypeVar("T")
 
 CANDIDATES = 3  # for each one-node case. Drawing one costs far less than most backends do.
 CASES_TO_COVER = 20  # for each operator: until then, most cases are single nodes
-FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.6
+FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.6  # of the cases that have no pattern
+PATTERN_SHARE, OWN_PATTERN_SHARE = 0.6, 0.9  # the second where there are regions of own models
+LARGE_SHARE = 0.1  # of the cases with a pattern
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class _Variation(SeededChoices):
 
 
 @lru_cache(maxsize=4)
-def _unsteered(scope: Scope, max_nodes: int) -> tuple[Options, list[Combination]]:
+def _unsteered(scope: Scope, max_nodes: int | None) -> tuple[Options, list[Combination]]:
     options = scope.options(max_nodes)
     return options, list(options.combinations())
 
@@ -64,7 +66,9 @@ class CaseSource:
         self._scope, self._knowledge = scope, knowledge
         covered = min(1, cases / (CASES_TO_COVER * len(_unsteered(scope, 1)[0].ops)))
         share = FEWEST_GRAPHS + (MOST_GRAPHS - FEWEST_GRAPHS) * covered
-        self._graph_share = share if scope.max_nodes > 1 else 0
+        self._graph_share = share if scope.max_nodes != 1 else 0
+        patterns = OWN_PATTERN_SHARE if scope.regions else PATTERN_SHARE
+        self._pattern_share = patterns if scope.max_nodes != 1 else 0
 
     @cached_property
     def _for_nodes(self) -> Options:
@@ -85,16 +89,32 @@ class CaseSource:
 
     def _draw(self, seed: int, known: Sequence[Cause]) -> FuzzCase:
         chance = random.Random(f"kind {seed}").random
+        if chance() < self._pattern_share and (patterned := self._with_pattern(seed, chance)):
+            return patterned
         is_graph = chance() < self._graph_share
         options = copy.copy(self._for_graphs if is_graph else self._for_nodes)
         constant = (0.95 if is_graph else 0.7) if self._knowledge.wants_constants else 0.1
         options.constant_shapes = chance() < constant
         if is_graph:
-            case, labels = draw_case(options, SeededChoices(seed))
+            case, labels = draw_by_rules(options, SeededChoices(seed))
             return FuzzCase(case, tuple(labels.values()))
         candidates = [_single(options, _Variation(seed, n)) for n in range(CANDIDATES)]
         # With some luck in it, so that plain cases are not starved.
         return max(candidates, key=lambda fuzzed: self._promise(fuzzed, known) * chance())
+
+    def _with_pattern(self, seed: int, chance: Callable[[], float]) -> FuzzCase | None:
+        """Patterns are not steered, but one with a node that the backend refuses is drawn anew."""
+        options = copy.copy(_unsteered(self._scope, self._scope.max_nodes)[0])
+        options.constant_shapes = self._knowledge.wants_constants and chance() < 0.7
+        large, fuzzed = chance() < LARGE_SHARE, None
+        for variant in range(CANDIDATES):
+            choices = SeededChoices(seed + (variant << 36))
+            if not (drawn := draw_around_pattern(options, choices, large=large)):
+                break
+            fuzzed = FuzzCase(drawn[0], tuple(drawn[1].values()))
+            if chance() < 4 * min(map(self._knowledge.odds_alone, fuzzed.nodes)):
+                break
+        return fuzzed
 
     def _promise(self, fuzzed: FuzzCase, known: Sequence[Cause]) -> float:
         operator, traits = fuzzed.nodes[0].operator, set(fuzzed.traits)
@@ -104,7 +124,7 @@ class CaseSource:
 
 
 def _single(options: Options, choices: SeededChoices) -> FuzzCase:
-    case, labels = draw_case(options, choices)
+    case, labels = draw_by_rules(options, choices)
     draft = EditableModel.of(*case)
     operands = (item for node in draft.nodes for item in enumerate(node.input[1:4], 1))
     fed = {f"operand {position} fed" for position, name in operands if name in case.feeds}

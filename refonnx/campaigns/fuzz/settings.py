@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from refonnx.errors import RefOnnxError
-from refonnx.strategies.options import Options
+from refonnx.strategies.options import Options, Region
 from refonnx.values.dtypes import dtype_name
 
 
@@ -15,11 +15,13 @@ class Scope:
     ops: tuple[str, ...] | None = None
     dtypes: tuple[str, ...] | None = None
     opset: int | None = None
-    max_nodes: int = 8
+    max_nodes: int | None = None
+    regions: tuple[Region, ...] = ()  # of the user's own models
 
     def options(self, max_nodes: int | None = None) -> Options:
         try:
-            return Options(self.ops, self.dtypes, self.opset, 1, max_nodes or self.max_nodes)
+            most = max_nodes or self.max_nodes
+            return Options(self.ops, self.dtypes, self.opset, 1, most, regions=self.regions)
         except ValueError as error:
             raise RefOnnxError(str(error)) from error
 
@@ -28,7 +30,7 @@ class Scope:
         options = self.options()
         ops = tuple(sorted(options.leaders.items)) if options.named else None
         dtypes = tuple(sorted(map(dtype_name, options.dtypes))) if options.dtypes else None
-        return Scope(ops, dtypes, self.opset, self.max_nodes)
+        return Scope(ops, dtypes, self.opset, self.max_nodes, self.regions)
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,11 +17,11 @@ from refonnx.values.rounding import round_to
 _NEVER = """
     Scatter ScatterElements ScatterND MaxUnpool Resize Upsample GridSample TopK OneHot Einsum
     Attention ThresholdedRelu Shrink Celu BitShift NonMaxSuppression DynamicQuantizeLinear
-""".split()
+"""
 _EXACT_ON_INTEGERS = """
     Add Sub Mul Neg Abs Min Max Clip Relu Sign Cast CastLike Range ReduceMax ReduceMin ArgMax ArgMin
     MatMulInteger ConvInteger QLinearConv QLinearMatMul MaxPool Where Shape Size QuantizeLinear
-""".split()
+"""
 
 
 def is_surely_defined(
@@ -32,11 +32,18 @@ def is_surely_defined(
 ) -> bool:
     name, facts, y = schema.name, schema.facts, results[0]
     given = [x for x in operands if x is not None]
-    if name in _NEVER or facts.random or schema.domain or not all(map(_is_plain, (*given, y))):
+    if (
+        name in _NEVER.split()
+        or facts.random
+        or schema.domain
+        or not all(map(_is_plain, (*given, y)))
+    ):
         return False
     if name in ("Cast", "CastLike") and is_float(given[0].dtype):
         return not is_integer(y.dtype) and (y.itemsize > 1 or not is_float(y.dtype))
-    if is_integer(y.dtype) and not (facts.copies or facts.holds or name in _EXACT_ON_INTEGERS):
+    if is_integer(y.dtype) and not (
+        facts.copies or facts.holds or name in _EXACT_ON_INTEGERS.split()
+    ):
         return name in ("Div", "Mod") and bool((given[1] > 0).all())
     match name:
         case "Clip" if len(given) == 3:

@@ -120,7 +120,9 @@ class Draft:
     def dtype_of(self, step: Step) -> DType:
         """The type that counts as the node's."""
         formals = step.schema.signature.inputs
-        typed = step.inputs[formals.index(step.schema.main) :] if step.schema.main in formals else ()
+        typed = (
+            step.inputs[formals.index(step.schema.main) :] if step.schema.main in formals else ()
+        )
         return self.values[typed[0] if typed and typed[0] else step.outputs[0]].dtype
 
     def _run(self, step: Step) -> None:

@@ -75,7 +75,9 @@ class _Scope:
 
     def add(self, node: NodeProto) -> Sequence[str]:
         draft, operator = self._draft, operator_of(node)
-        settings = {a.name: _plain(helper.get_attribute_value(a)) for a in node.attribute}
+        settings = {
+            a.name: _plain(helper.get_attribute_value(a), self._dtype) for a in node.attribute
+        }
         schema = draft.schema(operator) if is_operator(operator) else None
         inputs: list[str] = []
         for name in node.input:
@@ -106,7 +108,9 @@ class _Scope:
             declared, source = self._declared[name]
             dtype = self._own(helper.tensor_dtype_to_np_dtype(declared.elem_type))
             first, position = draft.values.get(earlier[0]) if earlier else None, len(earlier)
-            reader = (schema.name, position, schema.signature.input(position).name) if schema else ()
+            reader = (
+                (schema.name, position, schema.signature.input(position).name) if schema else ()
+            )
             role = role_of(*(reader or ("", 0, "")), first, settings)
             shape = tuple(dim.dim_value for dim in declared.shape.dim)
             self.names[name] = draft.drawn(role, dtype, shape, source)
@@ -119,9 +123,10 @@ class _Scope:
         return self._dtype if dtype == FLOAT64 else dtype
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, dtype: DType) -> Any:
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_plain(item, dtype) for item in value]
     if isinstance(value, TensorProto):
-        return numpy_helper.to_array(value)
+        x = numpy_helper.to_array(value)
+        return round_to(x, dtype) if x.dtype == FLOAT64 else x
     return value.decode() if isinstance(value, bytes) else value

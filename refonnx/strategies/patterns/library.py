@@ -15,6 +15,7 @@ NOTHING = "_"  # in place of a node, an operand or an attribute
 _ATOM = r'(?:(?<![\w.+*-])[\w.+*-]+|\[[^\]]*\]|"[^"]*")'
 _ALTERNATIVES = re.compile(rf"{_ATOM}(?:\|{_ATOM})+")
 _OPERATOR = re.compile(r"= ([\w.|]+)[<(]")
+_OPSETS = re.compile(r"# opsets ([\d ]+)")
 _START = re.compile(r"^(?=\w)", re.MULTILINE)
 
 
@@ -23,11 +24,14 @@ class Pattern:
     name: str
     text: str
     nodes: tuple[tuple[str, ...], ...]  # for each, the operators or patterns that it may be
+    opsets: tuple[int, ...]  # in which it is drawn more often, since rewrites match it only there
 
     @classmethod
     def of(cls, text: str) -> "Pattern":
+        opsets = tuple(map(int, " ".join(_OPSETS.findall(text)).split()))
+        text = re.sub("#.*", "", text)
         nodes = tuple(tuple(found.split("|")) for found in _OPERATOR.findall(text))
-        return cls(text.partition(" ")[0], text, nodes)
+        return cls(text.partition(" ")[0], text, nodes, opsets)
 
 
 @cache
@@ -36,7 +40,7 @@ def shelves() -> Mapping[str, tuple[Pattern, ...]]:
     files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
     texts = {f.name: f.read_text("utf-8") for f in files if f.name.endswith(".onnxtxt")}
     return {
-        name.partition(".")[0]: tuple(map(Pattern.of, _START.split(re.sub("#.*", "", text))[1:]))
+        name.partition(".")[0]: tuple(map(Pattern.of, _START.split(text)[1:]))
         for name, text in texts.items()
     }
 
@@ -91,7 +95,7 @@ class Stock:
         if (large, room) not in self._menus:
             weights = {"parts": 0, "kernels": 6 if large else 0.15}
             self._menus[large, room] = Odds(
-                (pattern, weights.get(shelf, 1))
+                (pattern, weights.get(shelf, 1) * (8 if self._opset in pattern.opsets else 1))
                 for shelf, patterns in shelves().items()
                 for pattern in patterns
                 if self.length(pattern) <= room

@@ -141,7 +141,9 @@ def another_operand(draft: Draft) -> None:
     at, slot, name = _any(draft, list(draft.readers()))
     x, earlier = draft.values[name], (y for step in draft.steps[:at] for y in step.outputs)
     others = [y for y in (*draft.leaves, *earlier) if y != name]
-    alike = [y for y in others if (draft.values[y].dtype, draft.values[y].shape) == (x.dtype, x.shape)]
+    alike = [
+        y for y in others if (draft.values[y].dtype, draft.values[y].shape) == (x.dtype, x.shape)
+    ]
     if alike and not draft.graph.choices.chance(0.3):
         _rewire(draft, at, slot, _any(draft, alike))
     elif name in draft.roles:
@@ -153,18 +155,17 @@ def another_operand(draft: Draft) -> None:
 
 
 def operand_left_out(draft: Draft) -> None:
-    optional = [r for r in draft.readers() if draft.steps[r[0]].schema.signature.input(r[1]).optional]
+    optional = [
+        r for r in draft.readers() if draft.steps[r[0]].schema.signature.input(r[1]).optional
+    ]
     at, slot, _ = _any(draft, optional)
     _rewire(draft, at, slot, "", everywhere=draft.graph.choices.chance(0.5))
 
 
 def node_dropped(draft: Draft) -> None:
     step = _any(draft, [step for step in draft.steps if step.inputs])
-    old, new = step.outputs[0], step.inputs[0]
-    for at, slot, name in list(draft.readers()):
-        if name == old:
-            _rewire(draft, at, slot, new)
-    draft.outputs = [new if name == old else name for name in draft.outputs]
+    steps, draft.steps = draft.steps, []
+    _add_reading(draft, steps, step.outputs[0], step.inputs[0])
 
 
 def node_doubled(draft: Draft) -> None:
@@ -184,6 +185,24 @@ def node_between(draft: Draft) -> None:
     _put_before(draft, at, slot, lambda name: call(draft, "between", name)[0])
 
 
+def node_before(draft: Draft) -> None:
+    """All the readers of an input read a node's result instead."""
+    name = _any(draft, [name for name, source in draft.leaves.items() if source == "input"][:1])
+    later, draft.steps = draft.steps, []
+    _add_reading(draft, later, name, call(draft, "neighbour", name)[0])
+
+
+def node_after(draft: Draft) -> None:
+    draft.outputs = [call(draft, "neighbour", name)[0] for name in draft.outputs]
+
+
+def _add_reading(draft: Draft, steps: Sequence[Step], old: str, new: str) -> None:
+    for step in steps:
+        inputs = tuple(new if name == old else name for name in step.inputs)
+        draft.steps.append(step if inputs == step.inputs else replace(step, inputs=inputs))
+    draft.outputs = [new if name == old else name for name in draft.outputs]
+
+
 def quantised(draft: Draft) -> None:
     """One node's operands and its result are quantised and dequantised."""
     step = _any(draft, [s for s in draft.steps if "Linear" not in s.schema.name])
@@ -194,11 +213,7 @@ def quantised(draft: Draft) -> None:
         if name and slot not in steers and is_float(draft.values[name].dtype):
             step = step.reading(slot, call(draft, "qdq", name)[0])
     draft.append(step)
-    (rounded,) = call(draft, "qdq", result)
-    for other in later:
-        inputs = tuple(rounded if name == result else name for name in other.inputs)
-        draft.steps.append(replace(other, inputs=inputs))
-    draft.outputs = [rounded if name == result else name for name in draft.outputs]
+    _add_reading(draft, later, result, call(draft, "qdq", result)[0])
 
 
 # Values
@@ -219,7 +234,9 @@ def another_result(draft: Draft) -> None:
     steps = enumerate(draft.steps)
     at = _any(draft, [at for at, s in steps if len(s.outputs) < len(s.schema.signature.outputs)])
     draft.outputs.append(draft.name())
-    draft.steps[at] = replace(draft.steps[at], outputs=(*draft.steps[at].outputs, draft.outputs[-1]))
+    draft.steps[at] = replace(
+        draft.steps[at], outputs=(*draft.steps[at].outputs, draft.outputs[-1])
+    )
 
 
 # Leaves

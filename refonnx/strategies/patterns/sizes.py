@@ -56,7 +56,7 @@ class Sizes:
         return _EXPRESSION.sub(lambda x: x[0] if x[0][0] == '"' else str(_value(x[0], sizes)), text)
 
     def _draw(self, letters: list[str]) -> dict[str, int]:
-        choices, sizes = self._choices, {}
+        choices, sizes = self._choices, dict[str, int]()
         for letter in choices.sample(letters, len(letters)) if self._large else letters:
             if self._large and self._work >= 16 and not (sizes and choices.chance(0.2)):
                 size = choices.weighted(_TILES.only(self._work.__ge__)) + choices.pick(_TAILS)

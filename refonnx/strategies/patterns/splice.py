@@ -1,10 +1,10 @@
 """Draw a pattern, mutate it, and add it to a graph."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from onnx.parser import ParseError
 
 from refonnx.errors import RefOnnxError
 from refonnx.graph.build import passes_checker
@@ -14,7 +14,7 @@ from refonnx.strategies.graph_builder import GraphBuilder, Operand
 from refonnx.strategies.patterns.draft import Draft, Source, Step
 from refonnx.strategies.patterns.expand import expand
 from refonnx.strategies.patterns.library import Pattern, stock_of
-from refonnx.strategies.patterns.mutations import MUTATIONS
+from refonnx.strategies.patterns.mutations import MUTATIONS, Mutation, node_after, node_before
 from refonnx.strategies.patterns.sizes import Misfit, Sizes
 from refonnx.values.dtypes import BOOL, Array, DType, is_float
 
@@ -24,12 +24,13 @@ _CHANGES = Odds({0: 16, 1: 44, 2: 28, 3: 12}.items())
 _SMALL_ELEMENTS, _LARGE_ELEMENTS = 2**14, 2**20  # in any value
 
 
-def new_draft(graph: GraphBuilder, dtype: DType, *, large: bool = False) -> Draft:
+def _new_draft(graph: GraphBuilder, dtype: DType, *, large: bool, given: bool) -> Draft:
+    """A pattern that is `given` has sizes of its own, which may be large."""
     choices, options = graph.choices, graph.options
     operators = options.pattern_operators
     stock = stock_of(operators, graph.model.opsets[""], dtype)
     sizes = Sizes(choices, large=large, empty=not large and choices.chance(0.05))
-    most = _LARGE_ELEMENTS if large or options.regions else _SMALL_ELEMENTS
+    most = _LARGE_ELEMENTS if large or given else _SMALL_ELEMENTS
     return Draft(graph, dtype, stock, sizes, operators, most, choices.chance(0.12))
 
 
@@ -47,17 +48,32 @@ def add_pattern(
     for attempt in range(ATTEMPTS):
         undo = graph.checkpoint()
         try:
-            draft = new_draft(graph, dtype, large=large)
+            draft = _new_draft(graph, dtype, large=large, given=pattern is not None)
             _begin(draft, graph.choices.weighted(menu), afresh=attempt >= ATTEMPTS - 2)
             _check(draft, room)
+            for frame in (node_before, node_after):
+                if graph.choices.chance(0.3):
+                    draft = _changed(draft, frame, room) or draft
             for _ in range(graph.choices.weighted(_CHANGES)):
                 draft = graph.choices.unit(lambda: _mutated(draft, room))  # noqa: B023
-            _insert(draft, room)
+            _insert(draft, room if graph.options.bounded else 2 * room)
         except (Misfit, RefOnnxError):
             undo()
         else:
             return True
     return False
+
+
+def is_valid(graph: GraphBuilder, dtype: DType, pattern: Pattern) -> bool:
+    """Whether one instance, with no mutation, can be added to the graph."""
+    draft = _new_draft(graph, dtype, large=False, given=True)
+    try:
+        _begin(draft, pattern, afresh=True)
+        _check(draft, MOST_NODES)
+        _insert(draft, 2 * MOST_NODES)
+    except (Misfit, RefOnnxError, ParseError):
+        return False
+    return True
 
 
 def _begin(draft: Draft, pattern: Pattern, *, afresh: bool) -> None:
@@ -72,16 +88,21 @@ def _begin(draft: Draft, pattern: Pattern, *, afresh: bool) -> None:
 
 
 def _mutated(draft: Draft, room: int) -> Draft:
-    choices = draft.graph.choices
     for _ in range(3):
-        mutation = choices.weighted(MUTATIONS)
-        for _ in range(2):
-            with suppress(Misfit):
-                mutation(changed := draft.copy())
-                changed.settle()
-                _check(changed, room)
-                return changed
+        mutation = draft.graph.choices.weighted(MUTATIONS)
+        if changed := _changed(draft, mutation, room) or _changed(draft, mutation, room):
+            return changed
     return draft
+
+
+def _changed(draft: Draft, mutation: Mutation, room: int) -> Draft | None:
+    try:
+        mutation(changed := draft.copy())
+        changed.settle()
+        _check(changed, room)
+    except Misfit:
+        return None
+    return changed
 
 
 def _check(draft: Draft, room: int) -> None:
@@ -122,7 +143,7 @@ def _insert(draft: Draft, room: int) -> None:
     graph.promised = max(promised - added, 0)
     graph.allowance -= 0 if graph.options.bounded else len(draft.steps) + len(draft.leaves) - added
     graph.exposed += _also_read(draft, results)
-    # With every result declared, so that no later node builds on a shape that ONNX infers otherwise.
+    # Every result is declared, so that no later node builds on a shape that ONNX infers otherwise.
     if added > room or not passes_checker(graph.as_model(list(graph.results()))):
         raise Misfit
     for result in results:
@@ -179,5 +200,11 @@ def _in_branches(draft: Draft, leaves: dict[str, Operand]) -> list[Operand]:
     static, settled = all(x.static for x in results), all(x.settled for x in results)
     outputs = [True] * len(results)
     return graph.add(
-        graph.schema("If"), draft.dtype, [condition], bodies, outputs, static=static, settled=settled
+        graph.schema("If"),
+        draft.dtype,
+        [condition],
+        bodies,
+        outputs,
+        static=static,
+        settled=settled,
     )
