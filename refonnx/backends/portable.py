@@ -17,6 +17,13 @@ def import_object(path: str) -> Any:
     return functools.reduce(getattr, names, importlib.import_module(module))
 
 
+def threads_for(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> int:
+    """Kernels share out only large tensors, and three threads get uneven shares of most."""
+    sizes = [np.prod(tensor.dims) for tensor in model.graph.initializer]
+    sizes += [x.size for x in feeds.values() if isinstance(x, np.ndarray)]
+    return 3 if max(sizes, default=0) >= 8192 else 1
+
+
 def call_backend(
     backend: Any, model: onnx.ModelProto, feeds: Mapping[str, Any], /, **options: Any
 ) -> list[Any]:

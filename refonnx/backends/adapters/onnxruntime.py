@@ -15,7 +15,7 @@ import onnx
 import onnxruntime
 
 from refonnx.backends.adapters.conversion import from_bytes, simplest_model, to_bytes
-from refonnx.backends.portable import bake_overrides, in_graph_order
+from refonnx.backends.portable import bake_overrides, in_graph_order, threads_for
 from refonnx.values.dtypes import is_numpy_type
 
 CPU = "CPUExecutionProvider"
@@ -38,11 +38,12 @@ def run(
     provider_options: dict[str, Any] | None = None,
     session: dict[str, Any] | None = None,
     libraries: str | list[str] | None = None,
-    threads: int = 1,
+    threads: int | None = None,
 ) -> list[Any]:
     if model.ir_version < 4:  # Here it takes every initializer for a constant.
         model, feeds = bake_overrides(model, feeds)
     feeds = {name: to_binding(value) for name, value in feeds.items()}
+    threads = threads_for(model, feeds) if threads is None else threads
     options = session_options(session or {}, libraries, optimization, threads)
     if provider == CPU:
         return results_of(load(model, options, provider, provider_options), model, feeds)

@@ -21,7 +21,7 @@ from refonnx.backends.adapters.conversion import (
     to_bytes,
     with_fed_shapes,
 )
-from refonnx.backends.portable import bake_overrides, fed_inputs
+from refonnx.backends.portable import bake_overrides, fed_inputs, threads_for
 from refonnx.values.dtypes import is_numpy_type
 
 # OpenVINO's names for the types that numpy lacks, and ONNX's.
@@ -44,12 +44,13 @@ def run(
     device: str = "CPU",
     precision: Literal["f32", "f16", "bf16"] = "f32",
     shapes: Literal["fed", "declared"] = "fed",
-    threads: int = 1,
+    threads: int | None = None,
 ) -> list[Any]:
     require_tensors([*model.graph.input, *model.graph.output], "OpenVINO")
     if shapes == "fed":
         model = with_fed_shapes(model, feeds)
     model, feeds = bake_overrides(model, feeds)
+    threads = threads_for(model, feeds) if threads is None else threads
     converted, compiled = runtime_compile(model, device, settings_for(device, precision, threads))
     names = input_names(converted, model)
     tensors = [to_openvino(feeds[name], converted.input(i)) for i, name in enumerate(names)]

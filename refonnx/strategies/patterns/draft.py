@@ -21,6 +21,7 @@ from refonnx.values.dtypes import INT32, INT64, Array, DType
 Source: TypeAlias = Literal["input", "constant", "overridden"] | Operand
 
 MOST_RANK = 6
+_SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta", "axis", "k"}
 _AUXILIARY = (INT64, INT32, np.dtype(np.uint8))  # shapes, indices and codes
 
 
@@ -128,7 +129,7 @@ class Draft:
     def _run(self, step: Step) -> None:
         options, signature = self.graph.options, step.schema.signature
         operands = [self.values.get(name) for name in step.inputs]
-        if len(operands) not in signature.input_counts:
+        if len(operands) not in signature.input_counts or not _keeps_to_text(step.schema, operands):
             raise Misfit
         proto = node_proto(step.schema, step.inputs, step.outputs, step.attributes)
         try:
@@ -155,3 +156,13 @@ class Draft:
     ) -> bool:
         attributes = step.schema.signature.defaults | step.attributes
         return is_surely_defined(step.schema, attributes, operands, results)
+
+
+def _keeps_to_text(schema: Schema, operands: Sequence[Array | None]) -> bool:
+    """The oracle, like most runtimes, takes any one element where the text asks for a scalar."""
+    given = {schema.signature.input(at).name: x for at, x in enumerate(operands) if x is not None}
+    for name, x in given.items():
+        scale = given.get(name.replace("zero_point", "scale"), x)
+        if (x.ndim and name in _SCALARS) or scale.shape != x.shape:
+            return False
+    return True

@@ -173,6 +173,8 @@ def _transposed_slides(n: NodeBuilder, sizes: Dims) -> list[DrawnWindow]:
 def conv_transpose(n: NodeBuilder) -> None:
     # A dilated kernel's gaps may be filled with zeros, which an infinity would turn into NaN.
     shape = image(n, n.defined(FINITE))
+    if n.version == 1 and not n.undefined:  # It has two formulas for where odd padding goes.
+        n.attribute("auto_pad", ("NOTSET", "VALID"))
     slides = _transposed_slides(n, shape[2:])
     group = n.attribute("group", divisors(shape[1]))
     maps = draw_size(n.choices, 1, 3)
