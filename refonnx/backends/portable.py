@@ -19,7 +19,7 @@ def import_object(path: str) -> Any:
 
 def threads_for(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> int:
     """Kernels share out only large tensors, and three threads get uneven shares of most."""
-    sizes = [np.prod(tensor.dims) for tensor in model.graph.initializer]
+    sizes = [int(np.prod(tensor.dims)) for tensor in model.graph.initializer]
     sizes += [x.size for x in feeds.values() if isinstance(x, np.ndarray)]
     return 3 if max(sizes, default=0) >= 8192 else 1
 

@@ -77,11 +77,13 @@ def _trying() -> Iterator[None]:
         yield
 
 
-def _new_graph(options: Options, choices: Choices, domain: str, odds: Odds[int]) -> GraphBuilder:
-    """`odds` are those of the opset of one domain."""
+def _new_graph(
+    options: Options, choices: Choices, domain: str, odds: Odds[int], *, named_sizes: float = 0.2
+) -> GraphBuilder:
+    """`odds` are those of the opset of one domain. `named_sizes` is the chance of symbolic ones."""
     ranges = options.opsets | {domain: odds}
     opsets = {name: choices.weighted(odds) for name, odds in ranges.items() if odds}
-    symbolic = not options.constant_shapes and choices.chance(0.2)
+    symbolic = not options.constant_shapes and choices.chance(named_sizes)
     sizes = frozenset(choices.pick(_SYMBOLIC_SIZES) if symbolic else ())
     graph = GraphBuilder(Model(choices, options, opsets, sizes))
     graph.promised = options.min_nodes
@@ -104,7 +106,9 @@ def _around_pattern(options: Options, choices: Choices, large: bool) -> GraphBui
             types = types.only(lambda dtype: dtype == as_dtype(region.dtype)) or types
     if not opsets:
         return None
-    graph, dtype = _new_graph(options, choices, "", opsets), choices.weighted(types)
+    # Some rewrites need static sizes, and then take the nodes that others would have matched.
+    graph = _new_graph(options, choices, "", opsets, named_sizes=0.3)
+    dtype = choices.weighted(types)
     if not large and graph.room > 2 and choices.chance(0.08):
         choices.unit(lambda: _lead_in(graph, dtype))
     if not choices.unit(lambda: add_pattern(graph, dtype, pattern, large=large)):

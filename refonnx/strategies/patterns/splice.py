@@ -67,6 +67,7 @@ def add_pattern(
 def is_valid(graph: GraphBuilder, dtype: DType, pattern: Pattern) -> bool:
     """Whether one instance, with no mutation, can be added to the graph."""
     draft = _new_draft(graph, dtype, large=False, given=True)
+    draft.edges = False
     try:
         _begin(draft, pattern, afresh=True)
         _check(draft, MOST_NODES)
