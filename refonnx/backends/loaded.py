@@ -216,7 +216,7 @@ def _check_value(parameter: inspect.Parameter, value: Any) -> None:
     if get_origin(wanted) is Literal and value not in get_args(wanted):
         raise unknown(parameter.name, value, [str(choice) for choice in get_args(wanted)])
     kinds = tuple(get_origin(x) or x for x in get_args(wanted))
-    if not (isinstance(wanted, UnionType) and {dict, list} & {*kinds}):
+    if not (isinstance(wanted, UnionType) and {dict, list, NoneType} & {*kinds}):
         kinds = (wanted,)
     if all(x in (bool, int, str, dict, list, NoneType) for x in kinds) and not isinstance(
         value, kinds

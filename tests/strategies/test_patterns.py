@@ -110,7 +110,7 @@ def test_large_cases_have_real_sizes_with_odd_tails():
     ],
 )
 def test_a_pattern_takes_its_sizes_from_the_value_that_it_starts_from(declared, shape, text):
-    sizes = Sizes(SeededChoices(0), large=False, empty=False)
+    sizes = Sizes(SeededChoices(0), large=False)
     if text:
         assert sizes.filled(f"f[{declared}]", [(declared, shape)]) == text
     else:

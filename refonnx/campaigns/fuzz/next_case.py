@@ -89,7 +89,8 @@ class CaseSource:
 
     def _draw(self, seed: int, known: Sequence[Cause]) -> FuzzCase:
         chance = random.Random(f"kind {seed}").random
-        if chance() < self._pattern_share and (patterned := self._with_pattern(seed, chance)):
+        wants_pattern = self._pattern_share and chance() < self._pattern_share
+        if wants_pattern and (patterned := self._with_pattern(seed, chance)):
             return patterned
         is_graph = chance() < self._graph_share
         options = copy.copy(self._for_graphs if is_graph else self._for_nodes)

@@ -13,6 +13,8 @@ _EXPRESSION = re.compile(rf'"[^"]*"|{_TERMS}')
 _SHAPE = re.compile(r"\w\[([^\]]*)\]")
 
 _SMALL = Odds({1: 14, 2: 22, 3: 22, 4: 16, 5: 8, 6: 3, 7: 2, 8: 6, 9: 1, 16: 3, 17: 1}.items())
+_COMMON_SIZES = Odds({0: 9, 2: 1, 3: 1, 4: 1}.items())  # 0 for none
+_EMPTY_LETTERS = Odds({0: 76, 1: 1, 2: 1, 3: 1, 4: 1}.items())  # likewise
 _RUNS = Odds({1: 8, 0: 3, 2: 6, 3: 2}.items())
 _POWERS = {16: 3, 32: 4, 64: 4, 128: 4, 256: 4, 512: 3, 1024: 3, 2048: 2, 4096: 1}
 _TILES = Odds((_POWERS | dict.fromkeys((48, 96, 384, 768, 3072), 1)).items())
@@ -28,11 +30,13 @@ class Misfit(Exception):
 class Sizes:
     """One instance's way of drawing sizes, which the patterns that it calls share."""
 
-    def __init__(self, choices: Choices, *, large: bool, empty: bool) -> None:
-        self._choices, self._large, self._empty = choices, large, empty
+    def __init__(self, choices: Choices, *, large: bool) -> None:
+        # The same number of choices is made either way, so that shrinking can undo each.
+        self._choices, self._large = choices, large
+        self._empty = 0 if large else choices.weighted(_EMPTY_LETTERS)
         self._work, self._elements = _LARGE_LIMITS if large else _SMALL_LIMITS
         # Where all sizes are equal, a graph stays valid with one axis taken for another.
-        self._common = choices.pick((2, 3, 4)) if not large and choices.chance(0.25) else None
+        self._common = 0 if large else choices.weighted(_COMMON_SIZES)
 
     def filled(self, text: str, given: Sequence[tuple[str, Dims]]) -> str:
         """`text` in numbers. `given` has declared axes, each with the shape that they must have."""
@@ -61,10 +65,11 @@ class Sizes:
             if self._large and self._work >= 16 and not (sizes and choices.chance(0.2)):
                 size = choices.weighted(_TILES.only(self._work.__ge__)) + choices.pick(_TAILS)
             else:
-                size = self._common or min(choices.weighted(_SMALL), max(self._work, 3))
+                size = min(choices.weighted(_SMALL), max(self._work, 3))
+                size = self._common or size
             sizes[letter], self._work = size, self._work // size
         if self._empty and letters:
-            sizes[choices.pick(letters)], self._empty = 0, False
+            sizes[letters[self._empty % len(letters)]] = self._empty = 0
         return sizes
 
 

@@ -29,7 +29,7 @@ def _new_draft(graph: GraphBuilder, dtype: DType, *, large: bool, given: bool) -
     choices, options = graph.choices, graph.options
     operators = options.pattern_operators
     stock = stock_of(operators, graph.model.opsets[""], dtype)
-    sizes = Sizes(choices, large=large, empty=not large and choices.chance(0.05))
+    sizes = Sizes(choices, large=large)
     most = _LARGE_ELEMENTS if large or given else _SMALL_ELEMENTS
     return Draft(graph, dtype, stock, sizes, operators, most, choices.chance(0.12))
 
