@@ -18,6 +18,7 @@ from refonnx.errors import RefOnnxError
 ROOT = Path(__file__).parents[2]
 BACKEND = "tests.campaigns.fuzz_backend:run"
 NEG = "Neg mismatch; value"
+SEED = 3  # Its first case has a positive element, and so fails.
 
 
 def wait_until(holds):
@@ -36,7 +37,7 @@ def has_ended(process):
 
 def settings_in(control):
     return CampaignSettings(
-        f"{BACKEND}[bugs=neg,control={control}]", Scope(("Neg",), ("float32",), 21, 1)
+        f"{BACKEND}[bugs=neg,control={control}]", Scope(("Neg",), ("float32",), 21, 1), SEED
     )
 
 
@@ -64,6 +65,7 @@ def test_a_campaign_that_is_ended_loses_nothing_and_resumes(tmp_path, how, jobs,
         "Neg",
     ]
     command += ["--dtypes", "float32", "--opset", "21", "--max-nodes", "1", "--seconds", "300"]
+    command += ["--seed", str(SEED)]
     with subprocess.Popen(
         [*command, "--jobs", str(jobs), "--out", str(out)],
         cwd=ROOT,
