@@ -21,6 +21,7 @@ from refonnx.values.dtypes import Value
 
 BLUNT = 1e-3  # An output that is allowed more than this could hide a fault that a part would show.
 USELESS = 0.1  # Arithmetic in 16 bits is no excuse for an error over this.
+REAL_SIZE = 4096  # elements in an operand. In fewer, one ill-conditioned value can decide that.
 SMALL_RUN = 20_000  # elements: below this, no error has room to hide
 
 
@@ -49,7 +50,7 @@ def examine(
         if replay and is_large and oracle.work.has_halves and not examiner.settings.is_fixed:
             subject = _widening(subject, Locator(subject, examine).widened_operators())
         report = _end_to_end(subject, oracle, recorded, measure=replay and is_large)
-        if is_large and oracle.work.has_halves and _is_useless(report):
+        if oracle.work.largest >= REAL_SIZE and oracle.work.has_halves and _is_useless(report):
             strict = _widening(subject, EVERY_OPERATOR)
             again = _end_to_end(strict, oracle, report.actual, measure=False)
             subject, report = (

@@ -28,7 +28,7 @@ ENOUGH_CHECKED = 0.5  # the share of an output's elements below which it is not 
 MEASURING_TWINS = 3  # typical ones, from which `allowed` is a fair figure
 FUSED_SLACK = 0.003  # A fused kernel may keep to 16 bits, although each of its nodes widens alone.
 GROSS = 100  # times its tolerance: no luck with twins would excuse such an error
-NEGLIGIBLE = 2.0**-18  # of the operands: what remains of them when they cancel, or a far tail
+NEGLIGIBLE = 2.0**-21  # of the operands: what remains of them when they cancel, or a far tail
 
 
 @dataclass(slots=True)
@@ -152,7 +152,7 @@ def _derive_tolerances(
         for pair in (pair for pair in deep if pair.leeway.format is not None):
             pair.leeway.tighten()
             pair.leeway.admit_error(Error(0.0, FUSED_SLACK / 2 * pair.leeway.scale))
-    _admit_twins(twins, deep, measure, exhaust, subject.examiner.is_hasty)
+    _admit_twins(subject, twins, deep, measure, exhaust)
     if failing := _failing(pairs):
         slack = subject.examiner.slack()
         for pair in (pair for pair in failing if pair.key in slack):
@@ -176,13 +176,15 @@ def _admit_budget(subject: Subject, pair: TensorPair) -> None:
 
 
 def _admit_twins(
-    twins: Twins, pairs: list[TensorPair], measure: bool, exhaust: bool, is_hasty: bool
+    subject: Subject, twins: Twins, pairs: list[TensorPair], measure: bool, exhaust: bool
 ) -> None:
-    wanted = MEASURING_TWINS if measure else 0
+    wanted, scale = MEASURING_TWINS if measure else 0, max(subject.examiner.settings.scale, 1)
+    jumpy = {pair for pair in pairs if pair.origin.ties in (Ties.LOCAL, Ties.SPREAD)}
 
     def is_settled() -> bool:
-        counted = all(pair.leeway.typical_twins >= wanted for pair in pairs)
-        return counted and not (exhaust and pairs) and not _failing(pairs)
+        if (exhaust and pairs) or any(pair.leeway.typical_twins < wanted for pair in pairs):
+            return False
+        return not _failing(pairs) and not any(pair.far_elements(scale) for pair in jumpy)
 
     def admit(stage: Iterable[Twin], batch: int) -> bool:
         remaining = iter(stage)
@@ -192,12 +194,14 @@ def _admit_twins(
                 taken += 1
                 for pair, tensor in _beside(pairs, outputs):
                     pair.leeway.admit_twin(kind, tensor)
+                    if pair in jumpy:
+                        pair.note_echo(tensor)
                     pair.is_measured = pair.leeway.typical_twins >= MEASURING_TWINS
             if not taken:
                 break
         return settled
 
-    if admit(twins.first(), 1) or admit(twins.legal(), 1) or is_hasty:
+    if admit(twins.first(), 1) or admit(twins.legal(), 1) or subject.examiner.is_hasty:
         return
     if (twins.are_cheap or not _is_gross(pairs)) and not (
         admit(twins.second(), 2) or _is_gross(pairs)
@@ -239,14 +243,17 @@ def _look_nearer(subject: Subject, twins: Twins, pairs: list[TensorPair]) -> Non
     ):
         if tensor is not None and tensor.shape == pair.expected.shape:
             unrounded = pair.distance_to(elements.as_declared(tensor, pair.expected))
-            pair.nearest = np.minimum(pair.distance, unrounded)
+            pair.nearest = np.minimum(pair.nearest, unrounded)
     for pair in (pair for pair in pairs if pair.leeway.format is not None):
-        maker = pair.origin.maker
-        operands = maker[0].inputs if maker else subject.feeds.values()
-        least = min((size for x in operands if is_float_tensor(x) and (size := peak(x))), default=1)
-        # Large operands tell what a small result is only next to it: they may be a mask.
-        least = least if maker and pair.expected.itemsize > 2 else min(least, 1)
-        pair.negligible = max(NEGLIGIBLE * least, format_of(FLOAT32).tiny)
+        pair.negligible = least = format_of(FLOAT32).tiny
+        if (maker := pair.origin.maker) is not None:
+            sizes = [size for x in maker[0].inputs if is_float_tensor(x) and (size := peak(x))]
+            # A large operand of a 16-bit result may be a mask, and then says nothing of its scale.
+            operands = min(min(sizes, default=1), math.inf if pair.expected.itemsize > 2 else 1)
+            pair.negligible = max(NEGLIGIBLE * operands, least)
+            # What remains when terms cancel may be lost. The tail of a function is still a result.
+            least = pair.negligible if maker[0].facts.blends else least
+        pair.may_vanish = pair.leeway.scale <= least
 
 
 def _tally(

@@ -21,7 +21,9 @@ SAMPLES = 8  # wrong elements in a report
 # However wide the tolerance, a result is not called right if it is further off than this,
 MOST_ERROR = 0.04  # in relative RMS,
 MOST_CASCADE_ERROR = 0.25  # or than this where ties cascade;
-FAR = 0.25  # nor is an element, row or tile that is off by this share of the output's scale.
+PART_ERROR = 0.06  # nor if a row, channel or tile is off by well over this share of its scale,
+FAR = 0.25  # or one element by this.
+INTEGER_DIGITS = 1e-5  # of a large integer, which float32 arithmetic may lose
 
 
 @dataclass(eq=False)
@@ -49,6 +51,7 @@ class TensorPair:
         # The same, or to a result with nothing rounded between nodes if that is nearer.
         self.nearest = self.distance
         self.negligible = 0.0  # A result below this is near zero at its own scale.
+        self.may_vanish = False  # whether it is so, and may be all zeros
         self.is_measured = True  # whether `leeway` has grown enough to say what is allowed
         self.is_excused = False  # whether a fault of the type, and not of the backend, explains it
 
@@ -81,46 +84,58 @@ class TensorPair:
         return bool((self.counted | (distance <= close)).all())
 
     def far_elements(self, scale: float) -> int:
-        """How many elements are too far off to be called right, whatever the tolerance."""
+        """How many elements are too far off to be called right, whatever the tolerance.
+
+        All are, if one is: only where ties cascade can a sound backend stray far in a few.
+        """
         leeway, distance = self.leeway, self.nearest
         if self.is_same or not distance.any():
             return 0
-        if (
-            not self.is_excused
-            and distance.max() <= MOST_ERROR / 4 * leeway.scale
-            and leeway.format
-        ):
-            return 0
-        if self.is_excused or (leeway.scale > self.negligible and self._is_blank()):
+        if self.is_excused or (self._is_blank() and not self.may_vanish):
             return leeway.count
         if leeway.format is None or self.expected.itemsize == 1:
             # One step is as near as whole numbers get.
             step = 1.0 if leeway.format is None else leeway.format.ulp(leeway.values)
-            spread = 0.0 if self.origin.ties < Ties.CASCADE else FAR * 4 * np.std(leeway.values)
-            return int(np.count_nonzero(distance > np.maximum(step, spread) * scale))
-        size = np.maximum(np.abs(leeway.values), max(leeway.scale, self.negligible / MOST_ERROR))
-        ratios = np.where(distance > 0, distance / (FAR * scale * size), 0.0)
-        if self.origin.ties == Ties.CASCADE:
-            is_far = self._relative(distance) > MOST_CASCADE_ERROR * scale
-            return leeway.count if is_far else int(np.count_nonzero(ratios > 4))
-        far = ratios > 1
-        if self.origin.ties == Ties.NONE:
-            is_far = (
-                self._relative(np.where(np.isfinite(distance), distance, 0.0)) > MOST_ERROR * scale
+            if leeway.cascades:
+                return int(
+                    np.count_nonzero(distance > np.maximum(step, np.std(leeway.values)) * scale)
+                )
+            if self.origin.ties and self.origin.maker is None and self.expected.itemsize == 8:
+                step = 0.0  # It may be an index, whose neighbour is no nearer than any other.
+            near = np.maximum(step, INTEGER_DIGITS * np.abs(leeway.values))
+            return leeway.count * bool((distance > near * scale).any())
+        size = max(leeway.scale, self.negligible / MOST_ERROR * (leeway.scale <= self.negligible))
+        if distance.max() <= MOST_ERROR * size:
+            return 0
+        error = ratio(leeway.rms(distance), size) / scale
+        shares = (
+            np.where(distance > 0, distance / np.maximum(np.abs(leeway.values), size), 0.0) / scale
+        )
+        if leeway.cascades:
+            return leeway.count if error > MOST_CASCADE_ERROR else int(np.count_nonzero(shares > 1))
+        is_far = error > MOST_ERROR or shares.max() > FAR
+        return leeway.count * bool(
+            is_far or worst_group(shares / PART_ERROR, self.counted, leeway.values)
+        )
+
+    def note_echo(self, twin: Array | None) -> None:
+        """An element that jumped at a near-tie is right if a twin jumped to the same place."""
+        if twin is not None and twin.shape == self.expected.shape:
+            apart, f = (
+                self.distance_to(elements.as_declared(twin, self.expected)),
+                self.leeway.format,
             )
-            if is_far or worst_group(ratios, self.counted, leeway.values):
-                return leeway.count
-        return int(np.count_nonzero(far))
+            has_jumped = self.distance > (
+                0 if f is None else 8 * f.eps * np.abs(self.leeway.values)
+            )
+            near = 0 if f is None else finite(self.distance) / 8
+            self.nearest = np.where(has_jumped & (apart <= near), 0.0, self.nearest)
 
     def _is_blank(self) -> bool:
         """Whether the backend gave only zeros, and is more than a whole number's one step off."""
         if self.actual.dtype == STRING or self.actual[self.counted].any():
             return False
         return self.leeway.format is not None or self.distance.size > 2 or self.distance.max() > 1
-
-    def _relative(self, distance: Array) -> float:
-        floor = max(self.leeway.scale, self.negligible / MOST_ERROR)
-        return ratio(self.leeway.rms(distance), floor)
 
     @cached_property
     def products(self) -> tuple[float, float, float] | None:

@@ -18,6 +18,7 @@ PARTS = 8  # about how many a fused node has
 @dataclass(slots=True)
 class Work:
     elements: float = 0  # made or read, as a measure of what one more run costs
+    largest: int = 0  # operand
     has_halves: bool = False  # whether some node computes in a 16-bit float,
     has_long_halves: bool = False  # and may add up many of them
     is_sized_by_data: bool = False
@@ -30,7 +31,8 @@ class Work:
         if node.only_moves:
             return
         for x in node.inputs:
-            self.elements += WEIGHT_COST * getattr(x, "size", 0)
+            self.elements += WEIGHT_COST * (size := getattr(x, "size", 0))
+            self.largest = max(self.largest, size)
         for y in node.outputs:
             self.elements += getattr(y, "size", 0) * (PARTS if node.facts.fused else 1)
             if getattr(y, "dtype", None) not in ARITHMETIC_FLOATS:

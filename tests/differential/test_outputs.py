@@ -5,6 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import refonnx
 from tests.differential.rigs import BF16, F16, F32, graph, mlp, normal, ort, product
@@ -222,3 +223,38 @@ def test_the_rows_that_a_cache_leaves_unspecified_count_for_nothing(rng):
     assert (report.verdict, report.checked) == ("match", 1)
     keys[:, :, 3] = 7
     assert refonnx.compare(*case, [y, keys, values]).verdict == "mismatch"
+
+
+@pytest.mark.parametrize("size", [65536, 262144])
+def test_small_probabilities_are_held_to_their_own_scale(size, rng):
+    case = graph("y = Softmax(x)", {"x": normal(2, size, t=F16)})
+    (y,) = refonnx.run(*case)
+    assert refonnx.compare(*case, [y * F16(0.85)]).verdict != "match"
+
+
+@pytest.mark.parametrize(
+    ("body", "mean", "std"), [("y = Sigmoid(x)", -17, 0.1), ("a = Mul(x, x) y = Tanh(a)", 0, 1e-14)]
+)
+def test_zeros_are_no_match_for_a_tail(body, mean, std, rng):
+    case = graph(body, {"x": normal(64, mean=mean, std=std)})
+    assert refonnx.compare(*case, [np.zeros(64, F32)]).verdict != "match"
+
+
+def test_an_index_must_be_one_that_a_near_tie_gives(rng):
+    text = "m = MatMul(x, w) y = ArgMax<axis = 1, keepdims = 0>(m)"
+    case = graph(text, {"x": normal(64, 256, t=BF16)}, {"w": normal(256, 100, t=BF16)})
+    scores = F32(case[1]["x"]) @ F32(numpy_helper.to_array(case[0].graph.initializer[0]))
+    assert refonnx.compare(*case, [scores.argmax(1)]).verdict == "match"
+    closest = np.diff(np.sort(scores)[:, -2:]).argmin()
+    wrong = scores.argmax(1)
+    wrong[closest] = scores[closest].argmin()
+    assert refonnx.compare(*case, [wrong]).verdict != "match"
+
+
+def test_one_element_that_is_far_off_is_no_match_under_any_tolerance(rng):
+    case = graph(
+        "y = LayerNormalization(x, g)", {"x": normal(64, 768, mean=1000)}, {"g": np.ones(768, F32)}
+    )
+    (y,) = refonnx.run(*case)
+    y.flat[y.argmax()] /= 2
+    assert refonnx.compare(*case, [y]).verdict != "match"
