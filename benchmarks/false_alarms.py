@@ -6,6 +6,9 @@
 `networks` are those of the planted bugs, in every type. `graphs` are generated from all operators
 and types. The seed is fresh unless it is given. Only the cases that a backend ran are scored, and
 its confirmed defects are counted apart. The backend `pytorch` needs torch.
+
+A case is `defined` if the specification settles every element of its outputs, whatever the backend
+returned. `open` counts the inconclusive cases among the others.
 """
 
 import argparse
@@ -17,6 +20,8 @@ import refonnx
 from benchmarks.known_defects import known_defect
 from benchmarks.locating import blamed
 from benchmarks.networks import NETWORKS, TYPES, network, types_for
+from refonnx.differential.comparison import evidence_of
+from refonnx.differential.oracle_run import run_oracle
 from refonnx.strategies.grow import generate
 from refonnx.strategies.options import Options
 
@@ -43,11 +48,25 @@ def graphs(args, backend):
         yield f"{chosen}--seed {seed} --seeds 1", generate(options, seed)
 
 
+def open_points(report):
+    """The points that leave some of the outputs open, or that entitle a backend to an error."""
+    if not evidence_of(report).open_points:
+        return []
+    oracle = run_oracle(refonnx.Session(report.model), report.feeds)
+    is_masked = any(each.mask is not None and not each.is_padding for each in oracle.origins)
+    return oracle.met if is_masked or oracle.may_refuse else []
+
+
+def _share(count, total):
+    return f"{count} ({count / (total or 1):.2%})"
+
+
 def measure(args, backend):
-    counts, defects, started = Counter(), Counter(), time.perf_counter()
+    counts, defined, defects, started = Counter(), Counter(), Counter(), time.perf_counter()
     for flags, case in {"networks": networks, "graphs": graphs}[args.cases](args, backend):
         report = refonnx.diff(*case, SPECS.get(backend, backend), timeout=300)
         verdict = str(report.verdict)
+        opened = open_points(report) if verdict in SCORED else []
         is_small = args.cases == "graphs"
         if verdict == "mismatch" and (args.shrink or (is_small and not blamed(report))):
             report = report.shrink()
@@ -55,17 +74,20 @@ def measure(args, backend):
             defects[defect] += 1
         else:
             counts[verdict] += 1
+            defined[verdict] += verdict in SCORED and not opened
             if verdict in SCORED[1:] or (verdict != "match" and not is_small):
                 where = report.culprit.op_type if report.culprit else " ".join(blamed(report))
-                print(
-                    f"{verdict:13}{args.cases} --backend {backend} {flags}  # {where}", flush=True
-                )
+                label = "open" if opened and verdict == "inconclusive" else verdict
+                where = " ".join(opened) if label == "open" else where
+                print(f"{label:13}{args.cases} --backend {backend} {flags}  # {where}", flush=True)
         if args.show or (verdict == "mismatch" and not defect and not args.brief):
             print(report, "\n", flush=True)
     for defect, count in defects.most_common():
         print(f"{count:6} times {backend}'s {defect.name}  {defect.reason}".rstrip())
     scored = sum(counts[verdict] for verdict in SCORED)
-    shares = (f"{counts[v]} ({counts[v] / (scored or 1):.2%})" for v in SCORED)
+    shares = [_share(counts[verdict], scored) for verdict in SCORED]
+    shares.append(_share(counts["inconclusive"] - defined["inconclusive"], scored))
+    shares += [defined.total(), _share(defined["match"], defined.total())]
     failed = counts.total() - scored - counts["unsupported"]
     seconds = f"{time.perf_counter() - started:.0f}"
     return backend, scored, *shares, defects.total(), counts["unsupported"], failed, seconds
@@ -89,6 +111,9 @@ def main():
         "backend",
         "scored",
         *SCORED,
+        "open",
+        "defined",
+        "match of defined",
         "known defects",
         "unsupported",
         "failed to run",

@@ -12,6 +12,7 @@ from refonnx.differential.executed import (
 )
 from refonnx.differential.open_points import probes
 from refonnx.differential.open_points.probes import has_non_finite, infinities, nans
+from refonnx.differential.open_points.reach import spoilt_samples
 from refonnx.differential.open_points.table import open_point
 from refonnx.values.dtypes import BOOL, STRING, bit_width, finite_range
 
@@ -259,8 +260,8 @@ def _zero_alpha(node: ExecutedNode) -> Any:
     com.microsoft.DynamicQuantizeLSTM""",
 )
 def _non_finite_spreads(node: ExecutedNode) -> Any:
-    """How far a NaN or an infinity spreads depends on the algorithm. A sample of weight 0 and a
-    hidden key are not read; a convolution's padding is multiplied."""
+    """How far a NaN or an infinity spreads within one item of a batch depends on the algorithm. A
+    sample of weight 0 and a hidden key are not read; a convolution's padding is multiplied."""
     if node.operator in ("Resize", "Upsample") and node.attribute("mode") == "nearest":
         return False
     operands = {
@@ -269,7 +270,7 @@ def _non_finite_spreads(node: ExecutedNode) -> Any:
         "ConvTranspose": node.inputs[1:2],
     }
     if node.operator == "ConvTranspose" and max(node.attribute("dilations") or [1]) > 1:
-        return has_non_finite(*node.inputs[:2])  # The kernel's gaps may be filled with zeros.
+        operands["ConvTranspose"] = node.inputs[:2]  # The kernel's gaps may be filled with zeros.
     if not has_non_finite(*operands.get(node.operator, node.inputs)):
         return False
     if node.operator == "Conv":
@@ -287,7 +288,7 @@ def _non_finite_spreads(node: ExecutedNode) -> Any:
         return any(infinities(x).any() for x in node.inputs) and tuple(
             map(nans, node.rerun(spoilt))
         )
-    return True
+    return spoilt_samples(node)
 
 
 @open_point(
