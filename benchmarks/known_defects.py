@@ -7,11 +7,13 @@ reason of its own is named after its reproducer in defects/, whose README has th
 from collections.abc import Callable
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 from onnx import helper
 
 import refonnx
 from benchmarks.locating import blamed
+from refonnx.differential.comparison import evidence_of
 
 
 class Node(NamedTuple):
@@ -21,6 +23,7 @@ class Node(NamedTuple):
     makers: list  # the node that made each operand, or None
     attributes: dict
     operator: str
+    alone: refonnx.Report  # the failure of the blamed nodes on their own
 
     def get(self, name, default=None):
         value = self.attributes.get(name, default)
@@ -33,6 +36,20 @@ class Node(NamedTuple):
         """Whether an operand or a result of those types is larger than that."""
         arrays = (x for x in (*self.x, *self.y) if str(getattr(x, "dtype", None)) in dtypes.split())
         return any((np.abs(x.astype(float)) > limit).any() for x in arrays)
+
+    def has_nan(self):
+        return any((x != x).any() for x in self.x if isinstance(x, np.ndarray))
+
+    def passes(self, **tolerances):
+        """Whether the mismatch goes with other tolerances."""
+        alone = self.alone
+        report = refonnx.compare(alone.model, alone.feeds, alone.actual, **tolerances)
+        return report.verdict != "mismatch"
+
+    def gives(self, y):
+        """Whether the backend's result is that, to three digits."""
+        got, y = (np.asarray(x).astype(float) for x in (self.alone.actual[0], y))
+        return got.shape == y.shape and np.allclose(got, y, rtol=2e-3, atol=0, equal_nan=True)
 
 
 class Defect(NamedTuple):
@@ -77,6 +94,26 @@ def _bias_has_its_own_scale(n):
     return is_quantised and not np.allclose(a * b, bias, rtol=1e-3, atol=0)
 
 
+def _stops_short_of_infinity(n):
+    if "float" not in n.type() or not np.isinf(y := n.y[0].astype(float)).any():
+        return False
+    limits = (float(ml_dtypes.finfo(dtype).max) for dtype in (n.y[0].dtype, np.float32))
+    return any(n.gives(np.clip(y, -limit, limit)) for limit in limits)
+
+
+def _skips_the_transform(n):
+    transform = n.get("post_transform")
+    return transform in ("SOFTMAX", "SOFTMAX_ZERO", "LOGISTIC") and n.y[0].shape[-1] == 1
+
+
+def _has_other_gates(n):
+    usual = {"GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}[n.operator]
+    return n.get("activations", usual) not in (usual, usual * 2)
+
+
+INTEGERS = "int32 uint32 int64 uint64"
+RECURRENT = "RNN GRU LSTM"
+REGRESSORS = "LinearRegressor SVMRegressor TreeEnsembleRegressor"
 POOLS = "MaxPool AveragePool LpPool"
 SUMS = "ReduceSum ReduceL1 ReduceMean ReduceSumSquare"
 DEFECTS = {
@@ -139,6 +176,18 @@ DEFECTS = {
             "With `optimization=basic`, and in PyTorch, the result is the oracle's.",
             is_fusion=True,
         ),
+        Defect(
+            "one-target-transform",
+            REGRESSORS,
+            _skips_the_transform,
+            "With one target, a `post_transform` other than PROBIT is ignored.",
+        ),
+        Defect(
+            "shrink-integers",
+            "Shrink",
+            lambda n: n.exceeds(2**24, INTEGERS),
+            "Integers go through float32, and lose their low digits.",
+        ),
     ],
     "tvm": [
         Defect(
@@ -172,6 +221,18 @@ DEFECTS = {
         Defect("onehot-type", "OneHot", lambda n: n.type(2) == "float32"),
         Defect("reducemean-int32-type", "ReduceMean", lambda n: n.type() == "int32"),
         Defect("splittosequence-one-piece", "SplitToSequence", lambda n: len(n.y[0]) == 1),
+        Defect(
+            "nonzero-scalar",
+            "NonZero",
+            lambda n: not n.x[0].ndim,
+            "For a scalar the shape is [1, N], not [0, N].",
+        ),
+        Defect(
+            "reduce-noop",
+            "ReduceL1 ReduceL2 ReduceLogSum",
+            lambda n: _reduces_nothing(n) and n.gives(n.x[0]),
+            "With `noop_with_empty_axes`, the steps other than the sum are skipped too.",
+        ),
     ],
     "openvino": [
         Defect(
@@ -242,6 +303,69 @@ DEFECTS = {
             ),
         ),
         Defect("selu-zero-gamma", "Selu", lambda n: n.get("gamma") == 0),
+        Defect(
+            "float64-narrowed",
+            "*",
+            lambda n: (
+                any(getattr(x, "dtype", None) == "float64" for x in (*n.x, *n.y) if x is not None)
+                and n.passes(computes_in="float32")
+            ),
+            "Float64 is held in float32, with no warning. The result is right for that type.",
+        ),
+        Defect(
+            "infinity-clamped",
+            "*",
+            _stops_short_of_infinity,
+            "An infinite result, as the maximum of nothing is, becomes the largest finite number.",
+        ),
+        Defect(
+            "hardsigmoid-zero",
+            "HardSigmoid",
+            lambda n: 0 in (n.get("alpha"), n.get("beta")),
+            "An `alpha` or a `beta` of 0 is replaced by the default.",
+        ),
+        Defect(
+            "empty-constant",
+            "Constant",
+            lambda n: not n.y[0].size,
+            "An empty constant becomes the scalar 0.",
+        ),
+        Defect(
+            "mvn-epsilon",
+            "MeanVarianceNormalization",
+            lambda n: n.get("epsilon") is not None,
+            "`epsilon` is ignored.",
+        ),
+        Defect(
+            "nan-compares-true",
+            "Greater GreaterOrEqual",
+            lambda n: n.has_nan(),
+            "NaN is greater than a number, against IEEE 754.",
+        ),
+        Defect(
+            "nan-lost",
+            "Exp LogSoftmax",
+            lambda n: n.has_nan(),
+            "Exp of NaN is infinity, and LogSoftmax has numbers in a row that holds NaN.",
+        ),
+        Defect(
+            "reshape-empty",
+            "Reshape",
+            lambda n: not n.x[0].size and n.fed[1],
+            "An empty tensor, reshaped by a graph input, has other lengths set to 0 too.",
+        ),
+        Defect(
+            "lstm-input-forget",
+            "LSTM",
+            lambda n: n.get("input_forget"),
+            "`input_forget` is ignored.",
+        ),
+        Defect(
+            "bytes-saturate",
+            "Add Sub Mul Neg Abs PRelu",
+            lambda n: n.type() in ("int8", "uint8") and n.passes(waive="integer-wraps"),
+            "8-bit arithmetic saturates, against the convention `integer-wraps`.",
+        ),
     ],
     "tract": [
         Defect(
@@ -282,14 +406,80 @@ DEFECTS = {
             lambda n: n.x[1] is not None and n.x[0].shape[:-1] != n.y[0].shape[:-1],
         ),
         Defect("constant-of-shape-type", "ConstantOfShape", lambda n: n.get("value") is None),
+        Defect(
+            "extreme-of-nothing",
+            "ReduceMax ReduceMin",
+            _stops_short_of_infinity,
+            "An infinite extreme, as that of an empty set is, becomes the largest finite number.",
+        ),
+        Defect(
+            "nan-lost",
+            "Sigmoid",
+            lambda n: n.has_nan() and n.passes(waive="nan-propagates"),
+            "NaN becomes a number, against the convention `nan-propagates`.",
+        ),
+        Defect(
+            "recurrent-clip", RECURRENT, lambda n: n.get("clip") is not None, "`clip` is ignored."
+        ),
+        Defect("recurrent-activations", "GRU LSTM", _has_other_gates, "`activations` is ignored."),
+        Defect(
+            "lstm-input-forget",
+            "LSTM",
+            lambda n: n.get("input_forget"),
+            "`input_forget` is ignored.",
+        ),
+        Defect(
+            "mean-of-squares-float64",
+            "ReduceMean",
+            lambda n: (
+                n.type() == "float64"
+                and n.makers[0]
+                and n.makers[0].operator in ("Pow", "Mul")
+                and n.passes(computes_in="float32")
+            ),
+            "The fused mean of squares works in float32, also on float64.",
+            is_fusion=True,
+        ),
+        Defect(
+            "slice-empty",
+            "Slice",
+            lambda n: not n.x[0].size,
+            "Of an empty tensor, the other axes are not sliced.",
+        ),
+        Defect(
+            "normalizer-max",
+            "Normalizer",
+            lambda n: n.get("norm", "MAX") == "MAX" and (n.x[0] < 0).any(),
+            "MAX divides by the largest magnitude. The text says max(X).",
+        ),
+        Defect(
+            "reducemean-int64",
+            "ReduceMean",
+            lambda n: n.exceeds(2**31 - 1),
+            "The mean of int64 keeps only 32 bits.",
+        ),
+        Defect(
+            "size-arithmetic",
+            "Add Sub Mul Div",
+            lambda n: (
+                n.exceeds(2**31 - 1)
+                and any(m and m.operator in ("Shape", "Size") for m in n.makers)
+            ),
+            "An int64 that meets the result of Shape keeps only 32 bits.",
+            is_fusion=True,
+        ),
     ],
 }
 DEFECTS["sound"] = DEFECTS["onnxruntime"]
 
 
 def known_defect(backend, report):
-    """The defect that explains a mismatch, or None. Nodes inside bodies are not looked at."""
+    """The defect that explains a mismatch, or None."""
+    if (inside := evidence_of(report).inside) and (defect := known_defect(backend, inside)):
+        return defect
     names, makers = blamed(report), {}
+    if not names and len(report.model.graph.node) <= 3:  # So small a graph is its own region.
+        names = {node.output[0] for node in report.model.graph.node}
     for step in refonnx.Session(report.model).trace(report.feeds) if names else ():
         proto, operands = step.node, [*step.node.input, *[""] * 8]
         node = Node(
@@ -299,6 +489,7 @@ def known_defect(backend, report):
             [makers.get(name) for name in operands],
             {a.name: helper.get_attribute_value(a) for a in proto.attribute},
             proto.op_type,
+            evidence_of(report).alone or report,
         )
         makers |= dict.fromkeys(filter(None, proto.output), node)
         for defect in DEFECTS.get(backend, ()) if proto.output[0] in names else ():

@@ -68,6 +68,12 @@ def reached(node: ExecutedNode, run: Callable[[Marker], Sequence[Value]]) -> lis
             ends = round_to(extremes, x.dtype)
             if way < 2:
                 return np.where(mask, ends[way], x)
+            if way > 2:  # Equal marks tie, so these differ, in one order and then in the other.
+                share = np.abs(way - 3 - np.random.default_rng(0).random(x.shape))
+                low, high = map(float, extremes)
+                return np.where(
+                    mask, round_to(np.asarray(low * (1 - share) + high * share), x.dtype), x
+                )
             if is_float_tensor(x):
                 return np.where(mask, round_to(np.array(np.nan), x.dtype), x)
             # Equal marks could cancel in a sum.
@@ -75,8 +81,9 @@ def reached(node: ExecutedNode, run: Callable[[Marker], Sequence[Value]]) -> lis
 
         return mark
 
+    may_rank = node.facts.jumps or node.facts.holds or any(map(is_integer_tensor, node.outputs))
     try:
-        runs = [run(marker(way)) for way in range(3)]
+        runs = [run(marker(way)) for way in range(5 if may_rank else 3)]
     except RefOnnxError:
         return [True] * len(node.outputs)
     return [_differing(y, others) for y, *others in zip(node.outputs, *runs, strict=False)]
@@ -87,7 +94,7 @@ def _differing(y: Value, others: Sequence[Value]) -> Mask:
         return None
     if not isinstance(y, np.ndarray) or any(np.shape(other) != y.shape for other in others):
         return True
-    return fitted((others[0] != others[1]) | (others[0] != others[2]), y)
+    return fitted(np.any([others[0] != other for other in others[1:]], axis=0), y)
 
 
 def _moved(node: ExecutedNode, masks: Sequence[Mask], data: Collection[int]) -> list[Mask]:

@@ -89,3 +89,15 @@ def test_rounding_may_part_two_equal_elements():
     model = parse("g (int64 n) => (float[N] y) { w = HammingWindow(n)  y = Unique(w) }")
     unequal = np.float32([2 / 23, 35.5 / 46, 35.5 / 46 + 1e-7])
     assert not is_wrong((model, {"n": np.array(3)}), unequal)
+
+
+def test_selu_may_take_its_defaults_as_they_are_printed():
+    x = np.float32([-1, 2])
+
+    def selu(alpha, gamma):
+        return np.float32([gamma * alpha * np.expm1(-1), gamma * 2])
+
+    assert not is_wrong(node_model("Selu", x), selu(1.67326, 1.0507))
+    assert is_wrong(node_model("Selu", x), selu(1.6732, 1.0507))
+    given = node_model("Selu", x, alpha=1.67326319, gamma=1.05070102)
+    assert is_wrong(given, selu(1.67326, 1.0507))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refonnx
-from tests.differential.verdicts import is_wrong
+from tests.differential.verdicts import is_wrong, verdict_on
 from tests.support import node_model, parse
 
 ML = {"domain": "ai.onnx.ml", "opset": 1}
@@ -153,3 +153,62 @@ def test_only_an_ellipsis_has_to_broadcast(equation, expected):
 
     case = node_model("Einsum", np.float32([1, 2]), ONE, equation=equation)
     assert refonnx.diff(*case, backend=strict).verdict == expected
+
+
+@pytest.mark.parametrize(
+    "ranking, result, ranks",
+    [
+        ("ArgMin <axis = 1, keepdims = 0>", "int64[2]", np.int64([2, 0])),
+        ("ArgMax <axis = 1, keepdims = 0, select_last_index = 1>", "int64[2]", np.int64([0, 2])),
+    ],
+)
+def test_open_elements_may_rank_in_any_order(ranking, result, ranks):
+    model = parse(
+        f"""g (float[1, 3] x) => ({result} y) {{
+            noise = RandomUniformLike(x)
+            rows = Concat <axis = 0> (noise, x)
+            y = {ranking} (rows) }}"""
+    )
+    assert not is_wrong((model, {"x": X[None]}), ranks)
+    assert is_wrong((model, {"x": X[None]}), ranks[::-1])
+
+
+def _ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    "operator, operands, attributes, axis",
+    [
+        ("Attention", [_ones(2, 1, 2, 2)] * 3, {"opset": 23}, 0),
+        ("DFT", [_ones(2, 4, 1)], {"opset": 20}, 0),
+        ("DFT", [_ones(2, 4, 1)], {"opset": 17}, 0),
+        ("Det", [_ones(2, 2, 2)], {}, 0),
+        ("GridSample", [_ones(2, 1, 2, 2), _ones(2, 2, 2, 2) / 4], {}, 0),
+        ("LRN", [_ones(2, 3, 1, 1)], {"size": 1}, 0),
+        ("LinearRegressor", [_ones(2, 2)], {"coefficients": [0.0, 1.0], **ML}, 0),
+        ("RNN", [_ones(3, 2, 1), _ones(1, 1, 1), _ones(1, 1, 1)], {}, 2),
+        ("RNN", [_ones(2, 3, 1), _ones(1, 1, 1), _ones(1, 1, 1)], {"layout": 1}, 0),
+        ("RoiAlign", [_ones(1, 2, 2, 2), _ones(1, 4), np.int64([0])], {}, 1),
+    ],
+)
+def test_infinity_spreads_only_within_its_own_sample(operator, operands, attributes, axis):
+    x = operands[0].copy()
+    x.flat[0] = np.inf
+    case = node_model(operator, x, *operands[1:], **attributes)
+    y = refonnx.run(*case)[0].copy()
+    np.moveaxis(y, axis, 0)[0] = 7
+    assert verdict_on(case, y) == "match"
+    np.moveaxis(y, axis, 0)[1] = 7
+    assert is_wrong(case, y)
+
+
+def test_infinity_in_shared_weights_reaches_every_sample():
+    case = node_model("RNN", _ones(1, 2, 1), _ones(1, 1, 1), _ones(1, 1, 1) * np.inf)
+    assert verdict_on(case, _ones(1, 1, 2, 1) * 7) == "inconclusive"
+
+
+@pytest.mark.parametrize("at", range(3))
+def test_any_open_element_may_be_the_hard_maximum(at):
+    model = parse("g (float[3] x) => (float[3] y) { r = RandomUniformLike(x) y = Hardmax(r) }")
+    assert verdict_on((model, {"x": X}), np.eye(3, dtype=np.float32)[at]) == "inconclusive"

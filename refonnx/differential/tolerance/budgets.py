@@ -76,6 +76,14 @@ def _softplus(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array
     return f.eps * np.minimum(_x(node), -math.log(f.tiny))
 
 
+def _selu(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
+    """The published text of the operator gives its defaults to five decimals: 1.67326, 1.0507."""
+    given = {attribute.name for attribute in node.step.node.attribute}
+    defaults = (node.attribute(name) for name in ("alpha", "gamma") if name not in given)
+    cut = sum(abs(1 - round(value, 5) / value) for value in defaults)
+    return np.asarray(2 * f.eps * abs(node.attribute("alpha") * node.attribute("gamma")) + cut * y)
+
+
 def _quotient(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
     """A product with the divisor's reciprocal, which may itself leave the normal range."""
     reciprocal = 1 / magnitude(node.inputs[1])
@@ -148,9 +156,7 @@ _TABLE: dict[str, Budget | None] = {
     "Tanh Sigmoid": Budget(4, 4),
     "Softplus": Budget(6, 1, _softplus),
     "Elu Celu": Budget(4, term=_in_eps(lambda node, y: 2 * abs(node.attribute("alpha")))),
-    "Selu": Budget(
-        4, term=_in_eps(lambda n, y: 2 * abs(n.attribute("alpha") * n.attribute("gamma")))
-    ),
+    "Selu": Budget(4, term=_selu),
     "HardSigmoid": Budget(2, 1, _in_eps(lambda node, y: abs(node.attribute("beta")))),
     "Gelu HardSwish Mish Swish": _GATED,
     "GeGLU SwiGLU": _GATED_PAIR,

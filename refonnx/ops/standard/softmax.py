@@ -8,7 +8,7 @@ import numpy as np
 
 from refonnx.ops.core.checks import normalize_axis
 from refonnx.ops.core.define import accumulating, exact
-from refonnx.ops.core.facts import BLENDS
+from refonnx.ops.core.facts import BLENDS, COMPUTES
 from refonnx.ops.core.parameters import PassedTo
 from refonnx.ops.numerics import double_double
 from refonnx.ops.numerics.accumulate import log_total_exp
@@ -51,7 +51,7 @@ def log_softmax(x: Array, *, axis: int = -1, input_types: Sequence[DType] = ()) 
     return y
 
 
-@exact("Hardmax", BLENDS(jumps=True), since=13)
+@exact("Hardmax", COMPUTES(jumps=True), since=13)
 def hardmax(x: Array, *, axis: int = -1) -> Array:
     axis = normalize_axis(axis, x.ndim)
     y = np.zeros(x.shape, x.dtype)
@@ -78,4 +78,4 @@ def _flattened(function: Callable[..., Array]) -> Callable[..., Array]:
 
 accumulating("Softmax", BLENDS)(_flattened(softmax))
 accumulating("LogSoftmax", BLENDS)(_flattened(log_softmax))
-exact("Hardmax", BLENDS(jumps=True))(_flattened(hardmax))
+exact("Hardmax", COMPUTES(jumps=True))(_flattened(hardmax))
