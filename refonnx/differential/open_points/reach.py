@@ -37,10 +37,10 @@ def spoilt_samples(node: ExecutedNode) -> Any:
 def _along(
     node: ExecutedNode, positions: tuple[int, ...], axis: int, output_axes: tuple[int, ...]
 ) -> tuple[Any, ...]:
-    spoilt, everything = np.False_, (True,) * len(output_axes)
+    spoilt: Any = np.False_
     for position in (at for at, x in enumerate(node.inputs) if has_non_finite(x)):
         if position not in positions:
-            return everything
+            return (True,) * len(output_axes)
         x = np.moveaxis(node.wide(position), axis, 0)
         spoilt = spoilt | ~np.isfinite(x).reshape(len(x), -1).all(1)
 
