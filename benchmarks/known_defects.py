@@ -37,6 +37,9 @@ class Node(NamedTuple):
         arrays = (x for x in (*self.x, *self.y) if str(getattr(x, "dtype", None)) in dtypes.split())
         return any((np.abs(x.astype(float)) > limit).any() for x in arrays)
 
+    def made_by(self, index, operators):
+        return bool(self.makers[index]) and self.makers[index].operator in operators.split()
+
     def has_nan(self):
         return any((x != x).any() for x in self.x if isinstance(x, np.ndarray))
 
@@ -109,6 +112,15 @@ def _skips_the_transform(n):
 def _has_other_gates(n):
     usual = {"GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}[n.operator]
     return n.get("activations", usual) not in (usual, usual * 2)
+
+
+def _rounds_activations(n):
+    """A float operand times dequantised weights, off by no more than 8 bits of it explain."""
+    if n.made_by(0, "DequantizeLinear") or not n.made_by(1, "DequantizeLinear"):
+        return False
+    a, b, y, got = (np.asarray(x, float) for x in (*n.x[:2], n.y[0], n.alone.actual[0]))
+    most = np.full(a.shape, np.abs(a).max(initial=0) / 127) @ np.abs(b)
+    return got.shape == y.shape and (np.abs(got - y) <= most).all()
 
 
 INTEGERS = "int32 uint32 int64 uint64"
@@ -187,6 +199,61 @@ DEFECTS = {
             "Shrink",
             lambda n: n.exceeds(2**24, INTEGERS),
             "Integers go through float32, and lose their low digits.",
+        ),
+        Defect(
+            "shrink-float64",
+            "Shrink",
+            lambda n: n.type() == "float64" and n.passes(computes_in="float32"),
+            "Float64 goes through float32.",
+        ),
+        Defect(
+            "where-negative-zero",
+            "Where",
+            lambda n: "float" in n.type(1) and n.passes(atol=0),
+            "A -0 that is selected becomes +0.",
+        ),
+        Defect(
+            "convtranspose-same-short",
+            "ConvTranspose",
+            lambda n: (
+                n.get("auto_pad", "").startswith("SAME")
+                and np.size(n.alone.actual[0]) < n.y[0].size
+            ),
+            "With a stride above the kernel, SAME padding gives less than input times stride.",
+        ),
+        Defect(
+            "matmulinteger-empty",
+            "MatMulInteger",
+            lambda n: not n.x[0].shape[-1],
+            "A sum of no products is uninitialised memory.",
+        ),
+        Defect(
+            "norm-fusion-keepdims",
+            "ReduceMean",
+            lambda n: n.get("keepdims") == 0 and n.made_by(0, "Pow"),
+            "The fusions into a norm take `keepdims` to be 1.",
+            is_fusion=True,
+        ),
+        Defect(
+            "norm-fusion-exponent",
+            "ReduceMean",
+            lambda n: n.made_by(0, "Pow") and (n.makers[0].x[1] != 2).any(),
+            "The fusions into a norm take any exponent to be 2.",
+            is_fusion=True,
+        ),
+        Defect(
+            "norm-fusion-quotient",
+            "Div",
+            lambda n: n.made_by(0, "Sqrt") and n.made_by(1, "Sub"),
+            "The fusion into LayerNormalization overlooks that the operands of Div are swapped.",
+            is_fusion=True,
+        ),
+        Defect(
+            "matmulnbits-activations",
+            "MatMul",
+            _rounds_activations,
+            "The fusion into MatMulNBits rounds the float operand to 8 bits.",
+            is_fusion=True,
         ),
     ],
     "tvm": [
@@ -433,8 +500,7 @@ DEFECTS = {
             "ReduceMean",
             lambda n: (
                 n.type() == "float64"
-                and n.makers[0]
-                and n.makers[0].operator in ("Pow", "Mul")
+                and n.made_by(0, "Pow Mul")
                 and n.passes(computes_in="float32")
             ),
             "The fused mean of squares works in float32, also on float64.",
