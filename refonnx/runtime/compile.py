@@ -28,6 +28,7 @@ from refonnx.values.dtypes import Array, Value, dtype_name
 from refonnx.values.external import ExternalData
 from refonnx.values.rounding import unrounded
 from refonnx.values.tensors import decode_sparse_tensor, decode_tensor, read_only
+from refonnx.values.text import one_line
 from refonnx.values.types import ValueInfo, ValueType, decode_value_info
 
 
@@ -241,7 +242,7 @@ def _function_step(
 ) -> tuple[Step, Sequence[TypeKey | None]]:
     if len(node.input) > len(function.input) or len(node.output) > len(function.output):
         raise ModelError(
-            f"function {function.name} takes {len(function.input)} inputs "
+            f"function {one_line(function.name)} takes {len(function.input)} inputs "
             f"and gives {len(function.output)} outputs, fewer than its call lists"
         )
     inputs = (*node.input, *[""] * (len(function.input) - len(node.input)))

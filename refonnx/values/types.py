@@ -10,7 +10,7 @@ from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
 from refonnx.errors import UnsupportedError
 from refonnx.values.dtypes import DType, Value, dtype_name, dtype_of, onnx_name
-from refonnx.values.text import as_str
+from refonnx.values.text import as_str, one_line
 
 # A dimension is a size, the name of a symbolic size, or unknown.
 Shape: TypeAlias = tuple[int | str | None, ...]
@@ -125,7 +125,7 @@ def fits(sizes: tuple[int, ...], shape: Shape) -> bool:
 
 
 def describe_shape(shape: Shape) -> str:
-    return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
+    return "[" + ",".join("?" if size is None else one_line(str(size)) for size in shape) + "]"
 
 
 def describe(value: Value) -> str:

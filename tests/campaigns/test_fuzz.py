@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+import refonnx
 from refonnx.campaigns.fuzz import next_case
 from refonnx.campaigns.fuzz.campaign import Effort, fuzz
 from refonnx.campaigns.fuzz.causes import Cause
@@ -183,3 +184,11 @@ def test_bad_usage_makes_no_folder(tmp_path, capsys, flags, message):
 def test_no_text_of_a_cause_reaches_a_file_name():
     name = Cause("error", ("a/../<b>",), "../../x\n").file_name
     assert name.replace("-", "").isalnum()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_first_case_would_show_a_plain_error(seed):
+    settings = settings_for("none", ("Abs",), max_nodes=1, seed=seed)
+    case = next_case.CaseSource(settings.scope, Knowledge(), 0).opening(settings.case_seed(0)).case
+    (y,) = refonnx.run(*case)
+    assert refonnx.compare(*case, [y + y.dtype.type(1)]).verdict == "mismatch"

@@ -108,3 +108,14 @@ def test_ctrl_c_ends_an_integer_matmul(monkeypatch):
     (y,) = refonnx.run(model, {"x": x})
     assert (y == 600 * (2**41 + 1)).all()
     assert sum(products) == 600**3 and max(products) <= 2**24
+
+
+def test_an_error_keeps_an_operators_or_a_dimensions_name_on_its_line(command):
+    model = parse("g (float[N, N] x) => (float[N, N] y) { y = Neg(x) }")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n\nforged"
+    np.save("x.npy", X)
+    for operator in ("Neg", "Neg\nforged"):
+        model.graph.node[0].op_type = operator
+        onnx.save(model, "m.onnx")
+        said = command("run", "m.onnx", "-i", "x.npy").err
+        assert "\\nforged" in said and "\nforged" not in said

@@ -13,7 +13,7 @@ import numpy as np
 from refonnx.campaigns.fuzz.causes import Cause
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import Scope
-from refonnx.campaigns.fuzz.traits import traits_of
+from refonnx.campaigns.fuzz.traits import EMPTY, OF_VALUES, traits_of
 from refonnx.graph.editable import EditableModel
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Odds, SeededChoices
@@ -23,6 +23,7 @@ from refonnx.strategies.options import Combination, Options
 T = TypeVar("T")
 
 CANDIDATES = 3  # for each one-node case. Drawing one costs far less than most backends do.
+OPENING_DRAWS = 16
 CASES_TO_COVER = 20  # for each operator: until then, most cases are single nodes
 FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.6  # of the cases that have no pattern
 PATTERN_SHARE, OWN_PATTERN_SHARE = 0.6, 0.9  # the second where there are regions of own models
@@ -84,6 +85,17 @@ class CaseSource:
         for attempt in range(4):
             fuzzed = self._draw(seed + (attempt << 38), known)
             if not self._knowledge.refuses_opset(fuzzed.opset):
+                break
+        return fuzzed
+
+    def opening(self, seed: int) -> FuzzCase:
+        """A campaign's first case has ordinary values, so that even the shortest one tells.
+
+        An empty tensor, a NaN or a huge number hides most errors.
+        """
+        for attempt in range(OPENING_DRAWS):
+            fuzzed = self.draw(seed + (attempt << 31), ())
+            if {EMPTY, *OF_VALUES}.isdisjoint(traits_of(EditableModel.of(*fuzzed.case))):
                 break
         return fuzzed
 

@@ -108,9 +108,10 @@ class Explore:
     def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
         source = case_source_for(settings.scope, self.tallies, self.cases)
         known, end = [sign.cause for sign in self.signs], time.monotonic() + BATCH_SECONDS
-        for seed in map(settings.case_seed, self.numbers):
+        for number in self.numbers:
+            seed = settings.case_seed(number)
             with _noting_faults(reply, seed):
-                fuzzed = source.draw(seed, known)
+                fuzzed = source.draw(seed, known) if number else source.opening(seed)
                 with _noting_faults(reply, seed, fuzzed):
                     self._record(fuzzed, examine(examiner, *fuzzed.case, locate=False), seed, reply)
             reply.tried += 1

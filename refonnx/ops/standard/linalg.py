@@ -29,7 +29,7 @@ def matrix_product(a: Array, b: Array) -> Array:
 def _integer_product(a: Array, b: Array) -> Array:
     """In pieces, since numpy's own loop is slow and neither Ctrl-C nor a time limit ends it."""
     y = np.zeros(product_shape(a, b), a.dtype)
-    step = max(_PRODUCTS_AT_ONCE // y.size, 8)
+    step = 1 if a.dtype == object else max(_PRODUCTS_AT_ONCE // y.size, 8)
     for start in range(0, a.shape[-1], step):
         check_deadline()
         terms = slice(start, start + step)
@@ -135,7 +135,8 @@ def _integer_gemm(a: Array, b: Array, c: Array, alpha: float, beta: float) -> Ar
     if alpha.is_integer() and beta.is_integer():
         p, q = (np.uint64(int(factor) % 2**64) for factor in (alpha, beta))
         return np.asarray(p * y.astype(UINT64) + q * c.astype(UINT64))
-    y = y.astype(object) if _product_bound(a, b) < 2**63 else a.astype(object) @ b.astype(object)
+    has_wrapped = _product_bound(a, b) >= 2**63
+    y = _integer_product(a.astype(object), b.astype(object)) if has_wrapped else y.astype(object)
     (m, m_divisor), (n, n_divisor) = alpha.as_integer_ratio(), beta.as_integer_ratio()
     numerator = y * (m * n_divisor) + c.astype(object) * (n * m_divisor)
     magnitude = abs(numerator) // (m_divisor * n_divisor)
