@@ -119,3 +119,11 @@ def test_an_error_keeps_an_operators_or_a_dimensions_name_on_its_line(command):
         onnx.save(model, "m.onnx")
         said = command("run", "m.onnx", "-i", "x.npy").err
         assert "\\nforged" in said and "\nforged" not in said
+
+
+def test_an_integer_einsum_is_exact_in_pieces():
+    model = parse("""g (int64[?, ?] a, int64[?, ?] b) => (int64[?, ?] y) {
+        y = Einsum <equation = "ij,kj->ik"> (a, b) }""")
+    a, b = np.random.default_rng(0).integers(-(2**62), 2**62, (2, 300, 301))
+    assert np.array_equal(refonnx.run(model, {"a": a, "b": b})[0], a @ b.T)
+    assert np.array_equal(refonnx.run(model, {"a": a[:, :1], "b": b})[0], a[:, :1] * b.sum(1))

@@ -12,7 +12,7 @@ from onnx.defs import OpSchema
 from refonnx.ops.core.facts import COMPUTES, HOLDS, Facts
 from refonnx.ops.core.parameters import Parameters, parameters_of
 from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, DType
-from refonnx.values.text import one_line, suggestion
+from refonnx.values.text import as_str, one_line, suggestion
 
 Numerics: TypeAlias = Literal["exact", "elementary", "accumulating"]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -144,7 +144,7 @@ def canonical_domain(domain: str) -> str:
 
 
 def qualified_name(domain: str, name: str) -> str:
-    return one_line(f"{domain}.{name}" if domain else name)
+    return one_line(f"{domain}.{name}" if domain else as_str(name))
 
 
 def op(

@@ -18,6 +18,7 @@ from refonnx.values.dtypes import UINT64, Array, is_float
 _TERM = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
 # Products whose binary exponents stay within this leave float64 room for any sum of them.
 _SAFE_EXPONENT = 900
+_PRODUCTS_AT_ONCE = 1 << 24
 _MOST_CONTRACTIONS = 4096
 
 
@@ -87,7 +88,27 @@ def einsum(*operands: Array, equation: str) -> Array:
 
     if not is_float(operands[0].dtype):
         # Arithmetic modulo 2**64 has the right low bits for every integer type.
-        return contract(*(x.astype(UINT64) for x in operands))
+        factors, y = [x.astype(UINT64) for x in operands], np.zeros(shape, UINT64)
+        summed = [k for k in sizes if k not in output and all(k in term for term in inputs)]
+        if len(factors) != 2 or not summed:
+            return contract(*factors)
+        # In pieces, since neither Ctrl-C nor a time limit ends numpy's slow loop for integers.
+        label = max(summed, key=sizes.__getitem__)
+        step = max(_PRODUCTS_AT_ONCE * sizes[label] // math.prod(sizes.values()), 8)
+        for start in range(0, sizes[label], step):
+            check_deadline()
+            cut = slice(start, start + step)
+            parts = (
+                x[
+                    tuple(
+                        cut if k == label and n > 1 else slice(None)
+                        for k, n in zip(term, x.shape, strict=True)
+                    )
+                ]
+                for term, x in zip(inputs, factors, strict=True)
+            )
+            y += contract(*parts)
+        return y
     if _SAFE_EXPONENT < sum(map(_widest_exponent, operands)) < math.inf:
         return _contract_in_bands(contract, operands)
     return contract(*operands)
