@@ -104,6 +104,10 @@ def _stops_short_of_infinity(n):
     return any(n.gives(np.clip(y, -limit, limit)) for limit in limits)
 
 
+def _has_subnormal_odds(n):
+    return (np.exp(n.y[0]) < ml_dtypes.finfo(n.y[0].dtype).tiny).any()
+
+
 def _skips_the_transform(n):
     transform = n.get("post_transform")
     return transform in ("SOFTMAX", "SOFTMAX_ZERO", "LOGISTIC") and n.y[0].shape[-1] == 1
@@ -433,6 +437,13 @@ DEFECTS = {
             lambda n: n.type() in ("int8", "uint8") and n.passes(waive="integer-wraps"),
             "8-bit arithmetic saturates, against the convention `integer-wraps`.",
         ),
+        Defect(
+            "norm-fusion-keepdims",
+            "ReduceMean",
+            lambda n: n.get("keepdims") == 0 and n.made_by(0, "Pow"),
+            "The fusion into a norm takes `keepdims` to be 1.",
+            is_fusion=True,
+        ),
     ],
     "tract": [
         Defect(
@@ -455,7 +466,7 @@ DEFECTS = {
             is_fusion=True,
         ),
         Defect("softplus-overflow", "Softplus", lambda n: (np.exp(n.x[0]) == np.inf).any()),
-        Defect("log-softmax-underflow", "LogSoftmax", lambda n: (np.exp(n.y[0]) == 0).any()),
+        Defect("log-softmax-underflow", "LogSoftmax", _has_subnormal_odds),
         Defect("mod-broadcast", "Mod", lambda n: n.x[0].shape != n.y[0].shape),
         Defect(
             "cast-int64", "Cast CastLike", lambda n: "float" in n.type() and n.exceeds(2**31 - 1)
@@ -481,7 +492,7 @@ DEFECTS = {
         ),
         Defect(
             "nan-lost",
-            "Sigmoid",
+            "Sigmoid Celu",
             lambda n: n.has_nan() and n.passes(waive="nan-propagates"),
             "NaN becomes a number, against the convention `nan-propagates`.",
         ),
@@ -519,10 +530,10 @@ DEFECTS = {
             "MAX divides by the largest magnitude. The text says max(X).",
         ),
         Defect(
-            "reducemean-int64",
-            "ReduceMean",
+            "reduce-int64",
+            SUMS,
             lambda n: n.exceeds(2**31 - 1),
-            "The mean of int64 keeps only 32 bits.",
+            "A sum of int64 keeps only 32 bits.",
         ),
         Defect(
             "size-arithmetic",
@@ -534,6 +545,35 @@ DEFECTS = {
             "An int64 that meets the result of Shape keeps only 32 bits.",
             is_fusion=True,
         ),
+        Defect(
+            "resize-narrowed",
+            "Resize",
+            lambda n: (
+                (n.type() == "float64" and n.passes(computes_in="float32"))
+                or (n.exceeds(2**24, INTEGERS) and n.gives(n.y[0]))
+            ),
+            "Float64 and integers go through float32.",
+        ),
+        Defect(
+            "resize-corners",
+            "Resize",
+            lambda n: (
+                n.get("coordinate_transformation_mode") == "align_corners" and _inexact_scale(n)
+            ),
+            "The output length is a fraction, against the convention `resize-given-scale`.",
+        ),
+        Defect(
+            "einsum-keeps-axes",
+            "Einsum",
+            lambda n: np.ndim(n.alone.actual[0]) > n.y[0].ndim,
+            "Axes that are summed over stay in the result.",
+        ),
+        Defect(
+            "quantize-output-dtype",
+            "QuantizeLinear",
+            lambda n: n.get("output_dtype") and n.alone.actual[0].dtype != n.y[0].dtype,
+            "`output_dtype` is ignored.",
+        ),
     ],
 }
 DEFECTS["sound"] = DEFECTS["onnxruntime"]
@@ -541,7 +581,8 @@ DEFECTS["sound"] = DEFECTS["onnxruntime"]
 
 def known_defect(backend, report):
     """The defect that explains a mismatch, or None."""
-    if (inside := evidence_of(report).inside) and (defect := known_defect(backend, inside)):
+    inside = evidence_of(report).inside
+    if inside and (defect := known_defect(backend, refonnx.Report(**vars(inside)))):
         return defect
     names, makers = blamed(report), {}
     if not names and len(report.model.graph.node) <= 3:  # So small a graph is its own region.
