@@ -186,6 +186,12 @@ DEFECTS = (
         lambda node: (abs(node.inputs[1].astype(float)) > 2**30).any(),
     ),
     Defect(
+        "QuickGelu",
+        "error",
+        "expands bfloat16 into nodes that take that type only from opset 13",
+        lambda node: node.opset < 13 and node.inputs[0].dtype.name == "bfloat16",
+    ),
+    Defect(
         ANY_OPERATOR,
         "error",
         "to run float16 in float32 it inserts a Cast of opset 6, which older opsets do not have",

@@ -229,7 +229,9 @@ def test_new_ops_expand_an_operator_to_its_function():
 def test_reference_evaluator_reads_a_container():
     graph = parse("g (float[2,2] x) => (float[2,2] y) { y = Mul(x, k) }").graph
     graph.initializer.append(make_large_tensor_proto("#k", "k", onnx.TensorProto.FLOAT, X.shape))
-    container = make_large_model(graph, large_initializers={"#k": X})
+    container = make_large_model(
+        graph, large_initializers={"#k": X}, opset_imports=SMALL.opset_import
+    )
     assert_same(ReferenceEvaluator(container).run(None, {"x": X})[0], X * X)
 
 

@@ -59,7 +59,7 @@ class Replays:
         ending: dict[Step, list[tuple[Region, set[str]]]] = {}
         readers: dict[str, int] = {}
         for region in regions:
-            made = {name for step in region for name in step.outputs}
+            made = {name for step in region for name in step.outputs if name}
             edge = {name for step in region for name in step.inputs} - made
             ending.setdefault(region[-1], []).append((region, edge))
             readers |= {name: readers.get(name, 0) + 1 for name in edge}
