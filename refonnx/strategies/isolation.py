@@ -23,12 +23,14 @@ from refonnx.strategies.options import Options
 def draw_shrinkable(options: Options, choices: Choices) -> Case:
     case, labels = draw_case(options, choices)
     nodes = case.model.graph.node
+    if len(nodes) <= options.min_nodes:
+        return case
 
     def stays() -> bool:
         """All but never false when drawn, and false is what Hypothesis shrinks it to."""
         return choices.chance(1 - 2**-20)
 
-    kept = [node for node in nodes if len(nodes) == 1 or choices.unit(stays)]
+    kept = [node for node in nodes if choices.unit(stays)]
     if len(kept) == len(nodes):
         return case
     asked_for = [node for node in nodes if labels[node.name].operator in options.ops]
