@@ -142,3 +142,10 @@ def test_a_backend_in_the_working_directory_is_found(command, monkeypatch):
     with pytest.raises(AssertionError, match="are wrong"):
         check_in_a_child(str(saved), 60)
     assert "not a file" in command("diff", "m.onnx", "--backend", "nearby.py:run").err
+
+
+def test_a_reproducer_replays_values_of_kinds_that_the_model_does_not_declare(command):
+    model = parse("g (seq(float[1]) s) => (int64 y) { y = SequenceLength(s) }")
+    model.graph.input[0].ClearField("type")
+    refonnx.compare(model, {"s": [np.float32([1])]}, [[np.int64([1]), None]]).save("bug")
+    assert command("diff", "bug").out.startswith("mismatch")

@@ -94,7 +94,7 @@ def save(report: Comparison, folder: Path) -> Path:
         np.savez_compressed(scratch / "tolerances.npz", **allowed)  # type: ignore[arg-type]
         (scratch / "model.onnx").write_bytes(model.SerializeToString())
         messages = _write_values(scratch, report, session)
-        document["actual_messages"] = messages.get("actual")
+        document["messages"] = messages
         source = (runner.standalone_source() or _UNKNOWN) if runner else _RECORDED
         harness = inspect.getsource(standalone).partition("\n\n")[2]
         tail = _TAIL.format(messages=messages, seconds=float(min(seconds or DEFAULT_SECONDS, 1e6)))
@@ -204,11 +204,18 @@ class Reproducer:
         return self.backend
 
 
-def _read_recorded(folder: Path, messages: object, session: Session) -> list[Value]:
+def _stored_kinds(document: dict[str, Any], role: str) -> list[ValueType] | None:
+    """What each file holds, which a declaration may leave open. Older folders do not say."""
+    messages = document.get("messages")
+    if not (isinstance(messages, dict) and isinstance(messages.get(role), list)):
+        return None
+    return [ValueType(_KINDS.get(str(message), "tensor")) for message in messages[role]]
+
+
+def _read_recorded(folder: Path, kinds: list[ValueType] | None, session: Session) -> list[Value]:
     """They may be of another kind or number than the model declares: that can be the failure."""
-    if not isinstance(messages, list):  # Older folders do not say.
+    if kinds is None:
         return list(read_data_set(folder / ACTUAL, "output", session.outputs).values())
-    kinds = (ValueType(_KINDS.get(str(message), "tensor")) for message in messages)
     return [read_proto(folder / ACTUAL / f"output_{i}.pb", kind)[1] for i, kind in enumerate(kinds)]
 
 
@@ -226,13 +233,15 @@ def load(folder: Path) -> Reproducer:
         for path in folder.iterdir()
         if path.is_dir() and (match := re.fullmatch(r"test_data_set_(\d+)", path.name))
     }
+    inputs = _feedable(session)
+    for at, kind in enumerate((_stored_kinds(document, "input") or [])[: len(inputs)]):
+        inputs[at] = ValueInfo(inputs[at].name, kind)
     data_sets = {
-        path.name: read_data_set(path, "input", _feedable(session))
-        for _, path in sorted(numbered.items())
+        path.name: read_data_set(path, "input", inputs) for _, path in sorted(numbered.items())
     }
     recorded = None
     if document.get("recorded"):
-        recorded = _read_recorded(folder, document.get("actual_messages"), session)
+        recorded = _read_recorded(folder, _stored_kinds(document, "actual"), session)
     backend, timeout = document.get("backend_spec", DEFAULT_BACKEND), document.get("timeout")
     try:
         if not (isinstance(backend, str | None) and isinstance(timeout, int | float | None)):
