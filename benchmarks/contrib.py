@@ -163,14 +163,6 @@ DEFECTS = (
         lambda node: node.inputs[0].dtype.name == "bfloat16",
     ),
     Defect(
-        "FusedGemm",
-        "mismatch",
-        "gives NaN where a product that overflows is multiplied by an alpha of 0",
-        lambda n: (
-            not n.attributes["alpha"] and max(float(abs(x).max()) for x in n.inputs[:2]) > 2.0**64
-        ),
-    ),
-    Defect(
         "GridSample",
         "mismatch",
         "rounds a tie to the nearest pixel before it reflects the coordinate, not after",

@@ -101,3 +101,9 @@ def test_selu_may_take_its_defaults_as_they_are_printed():
     assert is_wrong(node_model("Selu", x), selu(1.6732, 1.0507))
     given = node_model("Selu", x, alpha=1.67326319, gamma=1.05070102)
     assert is_wrong(given, selu(1.67326, 1.0507))
+
+
+@pytest.mark.parametrize(("large", "wrong"), [(3e38, False), (3e30, True)])
+def test_a_product_may_overflow_before_an_alpha_of_zero_meets_it(large, wrong):
+    case = node_model("Gemm", *np.float32([[[large]], [[9]], [[1]]]), alpha=0.0)
+    assert is_wrong(case, np.float32([[np.nan]])) == wrong

@@ -224,6 +224,8 @@ def linear(count: Count, along: Along | None = None, *, mean: bool = False) -> A
             size = y + 3 * root
         # The sum may overflow before it is divided or scaled.
         unscaled = size * terms if mean else size / min(abs(gains.get("alpha", 1)), 1)
+        if node.attribute("alpha") == 0:
+            unscaled = node.evaluate([np.abs(factors[0]), np.abs(factors[1])], alpha=1.0)
         return error._replace(bound=np.where(unscaled > f.max, np.inf, error.bound))
 
     return term
