@@ -25,12 +25,6 @@ def _has_other_gates(n):
 
 DEFECTS = [
     Defect(
-        "selu-defaults",
-        "Selu",
-        lambda n: not {"alpha", "gamma"} <= n.attributes.keys(),
-        "The defaults of alpha and gamma are cut to five digits.",
-    ),
-    Defect(
         "clip-nan",
         "Clip",
         lambda n: np.isnan(n.x[0].astype(float)).any(),

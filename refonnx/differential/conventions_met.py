@@ -13,6 +13,8 @@ from refonnx.runtime.execute import Event
 from refonnx.runtime.session import run_with_hook
 from refonnx.values.dtypes import Array
 
+LEAST_EFFECT = 1e-4  # of an output's scale: less is lost accuracy, and not another choice
+
 
 def deciding_conventions(subject: Subject, judgement: Judgement) -> tuple[str, ...]:
     """Those that leave every wrong element open, if that says anything about its cause.
@@ -34,6 +36,8 @@ def deciding_conventions(subject: Subject, judgement: Judgement) -> tuple[str, .
             return origin.open_shape and len(working) == 1
         opened = np.broadcast_to(origin.mask is not None and origin.mask, pair.expected.shape)
         wrong = pair.distance > pair.leeway.allowed
+        if pair.leeway.format and pair.distance.max() < LEAST_EFFECT * pair.leeway.scale:
+            return False
         if len(working) == 1:
             return _is_in_reach(name, working[0], pair, opened)
         return not (wrong & ~opened).any() and opened[pair.counted].mean() <= 0.5

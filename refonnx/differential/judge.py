@@ -253,6 +253,11 @@ def _look_nearer(subject: Subject, twins: Twins, pairs: list[TensorPair]) -> Non
             pair.negligible = max(NEGLIGIBLE * operands, least)
             # What remains when terms cancel may be lost. The tail of a function is still a result.
             least = pair.negligible if maker[0].facts.blends else least
+        elif not pair.leeway.scale:  # Zeros have no scale but that of what went into them.
+            sizes = [
+                size for x in subject.feeds.values() if is_float_tensor(x) and (size := peak(x))
+            ]
+            pair.negligible = max(NEGLIGIBLE * min([*sizes, 1]), least)
         pair.may_vanish = pair.leeway.scale <= least
 
 

@@ -258,3 +258,14 @@ def test_one_element_that_is_far_off_is_no_match_under_any_tolerance(rng):
     (y,) = refonnx.run(*case)
     y.flat[y.argmax()] /= 2
     assert refonnx.compare(*case, [y]).verdict != "match"
+
+
+def test_lost_accuracy_is_not_put_down_to_a_convention(rng):
+    case = graph(
+        'y = Resize<mode = "linear">(x, "", s)',
+        {"x": normal(1, 5, t=np.float64)},
+        {"s": F32([1, 1.7])},
+    )
+    (y,) = refonnx.run(*case)
+    report = refonnx.compare(*case, [y * (1 + 5e-5)])
+    assert (report.verdict, report.conventions) == ("mismatch", ())

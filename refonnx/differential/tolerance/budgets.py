@@ -310,7 +310,8 @@ def _error(node: ExecutedNode, index: int, arithmetic: Arithmetic) -> Error | No
     if not is_float_tensor(output):
         return Error(np.floor(error) + budget.steps if budget.steps else error)
     if output.dtype == f.dtype == FLOAT64:
-        error = error + terms.decimal_defaults(node, index)
+        # A backend that reads them so has all of this error, where twins take a part of a budget.
+        error = error + 2 * terms.decimal_defaults(node, index)
     if budget.ulps or budget.absolute:
         ulp = coarser(declared, format_of(output.dtype)).ulp(y)
         # No polynomial is as far off, in the ULPs of a 16-bit float, as some are in float32's.
