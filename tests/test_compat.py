@@ -326,3 +326,27 @@ def test_a_node_or_a_function_is_not_blamed_for_declaring_no_shape():
     assert_same(Backend.run_node(node, [X], strict=True)[0], -X)
     with pytest.warns(refonnx.ModelWarning, match="declares no shape"):
         InferenceSession(parse("g (float[2] x) => (y) { y = Neg(x) }"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = Constant<value = int64[1] {2}>() f = Cast<to = 1>(k) y = Mul(x, f)",
+        """y = If(c) <then_branch = a () => (float[2,2] p) <int64[1] k = {2}> {
+                f = Cast<to = 1>(k) p = Mul(x, f)
+            }, else_branch = b () => (float[2,2] q) { q = Neg(x) }>""",
+    ],
+)
+def test_an_added_initializer_is_refused_where_it_would_be_ignored(body):
+    model = parse(f"g (float[2,2] x, bool c) => (float[2,2] y) {{ {body} }}").SerializeToString()
+    three = onnxruntime.OrtValue.ortvalue_from_numpy(np.int64([3]))
+    options = onnxruntime.SessionOptions()
+    assert_same(InferenceSession(model, options).run(None, {"x": X, "c": np.array(True)})[0], 2 * X)
+    options.add_initializer("k", three)
+    with pytest.raises(refonnx.UnsupportedError, match="replace 'k'"):
+        InferenceSession(model, options)
+
+
+def test_a_backends_output_may_have_the_name_of_a_tuples_method():
+    model = parse("g (float[2,2] x) => (float[2,2] index) { index = Neg(x) }")
+    assert_same(Backend.run_model(model, [X]).index, -X)

@@ -13,6 +13,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from refonnx.errors import UnsupportedError
+from refonnx.graph.walk import all_nodes, all_subgraphs, initializer_names, operator_of
 from refonnx.values.dtypes import Array, code_of, dtype_of, is_numpy_type
 from refonnx.values.types import ValueInfo
 
@@ -43,6 +44,7 @@ def supplied_initializers(model: ModelProto, options: Any) -> dict[str, Array]:
     try:
         for name, value in _QUIET.items():
             setattr(options, name, value)
+        _refuse_other_constants(model.graph, options)
         if external:
             # This fails unless the options supply all of it: no such file is beside this model.
             with suppress(UnsupportedError):
@@ -51,6 +53,19 @@ def supplied_initializers(model: ModelProto, options: Any) -> dict[str, Array]:
     finally:
         for name, value in kept.items():
             setattr(options, name, value)
+
+
+def _refuse_other_constants(graph: GraphProto, options: Any) -> None:
+    """onnxruntime replaces these too, but we replace only the main graph's dense initializers."""
+    names = {tensor.values.name for tensor in graph.sparse_initializer}
+    names.update(*map(initializer_names, all_subgraphs(graph.node)))
+    names.update(*(n.output for n in all_nodes(graph.node) if operator_of(n) == "Constant"))
+    empty = [_placeholder(name, TensorProto.FLOAT) for name in names if name]
+    if supplied := _echo(GraphProto(initializer=empty), options):
+        raise UnsupportedError(
+            f"the options replace {min(supplied)!r}, "
+            "which is not a dense initializer of the main graph"
+        )
 
 
 def adapter_feeds(inputs: Sequence[ValueInfo], run_options: Any) -> dict[str, Array]:

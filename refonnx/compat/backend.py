@@ -28,6 +28,11 @@ def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
 class NamedOutputs(Outputs):
     """As in the named tuple that other backends return, an output is an attribute too."""
 
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("count", "index") and name in self._names:  # A field hides a tuple's method.
+            return self[name]
+        return super().__getattribute__(name)
+
     def __getattr__(self, name: str) -> Value:
         if name == "_names" or name not in self._names:
             raise AttributeError(f"there is no output or attribute {name!r}")
