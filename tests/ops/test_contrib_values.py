@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.utils import murmurhash3_32
 
 import refonnx
-from tests.ops.contrib_support import agree, floats, reseed, run  # noqa: F401
+from tests.ops.contrib_support import agree, codes, floats, reseed, run  # noqa: F401
 from tests.support import assert_same
 
 TEXTS = np.array(["", "a", "ab", "abc", "abcd", "naïve 日本", "x" * 1001], object)
@@ -120,3 +120,33 @@ def test_unidirectional_attention_to_another_sequence(keys):
 def test_refusals(op, operands, attributes, cause):
     with pytest.raises(refonnx.ExecutionError, match=cause):
         run(op, *operands, **attributes)
+
+
+def test_no_rows_of_texts_have_no_tokens():
+    agree("Tokenizer", np.empty((0, 2), object), **TOKENS, separators=[" "])
+
+
+def test_a_negative_softcap_caps_nothing():
+    inputs = *(floats(1, 3, 8) for _ in "qkv"), None, None, np.int32([2]), np.int32(3)
+    agree("GroupQueryAttention", *inputs, outputs=3, num_heads=1, kv_num_heads=1, softcap=-1.0)
+
+
+def test_experts_with_a_partial_block_are_refused():
+    """Two blocks of 12 are not the blocks of 16 and 8 that onnxruntime reads."""
+    layer = codes(np.uint8, 1, 24, 12), floats(1, 24, 2), None
+    with pytest.raises(refonnx.ExecutionError, match="whole blocks of 16"):
+        run("QMoE", floats(1, 24), floats(1, 1), *layer, *layer, block_size=16)
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "shapes", "others"),
+    [
+        ("Attention", "unidirectional", [(1, 2, 2), (2, 6), (6,)], {"num_heads": 1}),
+        ("MultiHeadAttention", "unidirectional", [(1, 2, 2)] * 3, {"num_heads": 1}),
+        ("MoE", "normalize_routing_weights", [(1, 2), (1, 2), (2, 2, 2), (2, 2), (2, 2, 2)], {}),
+    ],
+)
+def test_a_flag_of_two_is_refused(name, flag, shapes, others):
+    """onnxruntime reads it as off, where the standard operators read it as on."""
+    with pytest.raises(refonnx.RefOnnxError, match=flag):
+        run(name, *(floats(*shape) for shape in shapes), **others, **{flag: 2})

@@ -1,6 +1,6 @@
 """Attention with padding masks, with or without the projection of its input."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -120,7 +120,7 @@ def attention(
     qkv_hidden_sizes: tuple[int, ...] = (),
     rotary_embedding_dim: int = 0,  # It counts only with do_rotary.
     scale: float = 0.0,
-    unidirectional: int = 0,
+    unidirectional: Literal[0, 1] = 0,
     output_count: int,
 ) -> tuple[Array, Array | None]:
     require((x.ndim, weights.ndim) == (3, 2), "input and weights must have ranks 3 and 2")
@@ -164,7 +164,7 @@ def q_attention(
     num_heads: int,
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
-    unidirectional: int = 0,
+    unidirectional: Literal[0, 1] = 0,
     output_count: int,
 ) -> tuple[Array, Array | None]:
     require((x.ndim, weight.ndim) == (3, 2), "input and weight must have ranks 3 and 2")
@@ -248,7 +248,7 @@ def multi_head_attention(
     num_heads: int,
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
-    unidirectional: int = 0,
+    unidirectional: Literal[0, 1] = 0,
 ) -> tuple[Array, ...]:
     require(num_heads > 0, f"num_heads must be positive, but is {num_heads}")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")

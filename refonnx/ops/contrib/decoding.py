@@ -81,13 +81,13 @@ def group_query_attention(
     num_heads: int,
     kv_num_heads: int,
     causal: Literal[0, 1] = 1,
-    do_rotary: int = 0,
+    do_rotary: Literal[0, 1] = 0,
     k_quant_type: Quantization = "NONE",
     v_quant_type: Quantization = "NONE",
     kv_cache_bit_width: Literal[0, 4, 8] = 0,
     local_window_size: int = -1,
     qk_output: Literal[0, 1, 2] = 0,
-    rotary_interleaved: int = 0,
+    rotary_interleaved: Literal[0, 1] = 0,
     scale: float = 0.0,
     sliding_window_cache: int = 0,
     smooth_softmax: int = -1,
@@ -153,6 +153,7 @@ def group_query_attention(
         sinks = np.zeros(num_heads) if head_sink is None else head_sink
         require_shape(sinks, (num_heads,), "head_sink")
         k, v, mask = _with_sinks(k, v, np.broadcast_to(mask, shape), sinks)
+    softcap = max(softcap, 0.0)  # Its kernel caps nothing unless the cap is positive.
     y, (_, _, scores, weights) = attend(q, k, v, scale=scale or None, softcap=softcap, mask=mask)
     if not qk_output:
         return merge_heads(y), present_key, present_value

@@ -39,7 +39,7 @@ class Mixture:
     """The attributes of MoE, which QMoE has too."""
 
     k: int = 1
-    normalize_routing_weights: int = 0
+    normalize_routing_weights: Literal[0, 1] = 0
     activation_type: Literal["relu", "gelu", "silu", "swiglu", "identity"] = "relu"
     activation_alpha: float = 1.0
     activation_beta: float = 0.0
@@ -118,7 +118,7 @@ def moe(
 
 
 def _dequantized(
-    packed: Array, scales: Array, zero_points: Array | None, bits: int, expert: int
+    packed: Array, scales: Array, zero_points: Array | None, bits: int, block: int, expert: int
 ) -> Array:
     """One expert's weights. Each row falls into as many blocks as it has scales."""
     supported(bits in (2, 4, 8), f"a width of {bits} bits")
@@ -132,6 +132,10 @@ def _dequantized(
     require(
         len(codes) == rows and blocks and codes.shape[1] % blocks == 0,
         f"scales of shape {list(own.shape)} do not fit an expert of shape {list(codes.shape)}",
+    )
+    require(
+        block <= 0 or blocks == 1 or blocks * block == codes.shape[1],
+        f"rows of {codes.shape[1]} weights are not {blocks} whole blocks of {block}",
     )
     steps = codes.reshape(rows, blocks, codes.shape[1] // blocks) - middle.reshape(rows, blocks, 1)
     return (steps * own.reshape(rows, blocks, 1)).reshape(codes.shape)
@@ -159,7 +163,7 @@ def q_moe(
     scores: Array,
     *given: Any,
     accuracy_level: int = 0,  # the least precision allowed, so not ours
-    block_size: int = 0,  # The shapes of the scales say the same.
+    block_size: int = 0,
     expert_weight_bits: int = 4,
     fc1_expert_weight_bits: int | None = None,
     fc2_expert_weight_bits: int | None = None,
@@ -182,7 +186,12 @@ def q_moe(
         is_table = scales is not None and scales.ndim in (2, 3) and len(scales) == scores.shape[1]
         require(is_table, "the scales must hold a row or a matrix for each expert")
         real = partial(
-            _dequantized, packed, scales, operands[9 + index], bits or expert_weight_bits
+            _dequantized,
+            packed,
+            scales,
+            operands[9 + index],
+            bits or expert_weight_bits,
+            block_size,
         )
         layers.append(_layer(packed, bias, scores, real))
     if (router_weights := operands[12]) is None:

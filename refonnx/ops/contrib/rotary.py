@@ -45,7 +45,7 @@ def contrib_rotary_embedding(
     cos_cache: Array,
     sin_cache: Array,
     *,
-    interleaved: int = 0,
+    interleaved: Literal[0, 1] = 0,
     is_packed_batching: int = 0,  # It only lets a row be longer than the caches.
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
@@ -71,7 +71,7 @@ def m_rotary_embedding(
     sin_cache: Array,
     *,
     mrope_section: tuple[int, ...],
-    interleaved: int = 0,
+    interleaved: Literal[0, 1] = 0,
     is_packed_batching: int = 0,
     mrope_layout: Literal[0, 1] = 0,
     num_heads: int = 0,

@@ -55,7 +55,7 @@ def tokenizer(
     require(separators or tokenexp, "one of separators and tokenexp must be set")
     require(mincharnum > 0, f"mincharnum must be positive, but is {mincharnum}")
     if not x.size:
-        return x
+        return x[..., :0]
     if separators == ("",) or (not separators and tokenexp == "."):
         require(mincharnum == 1, "mincharnum must be 1 where each character is a token")
         rows = [list(text) for text in x.flat]
