@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import refonnx
 from benchmarks.contrib import measure
-from tests.support import node_model
+from tests.support import node_model, run_onnxruntime
 
 X = np.ones((2, 2, 8), np.float32)
 
@@ -93,3 +94,23 @@ def test_a_nan_opens_its_row_only_where_a_backend_may_quantize_it(level, row):
     inputs = np.float32([[np.nan], [1]]), np.zeros((1, 1, 8), np.uint8), np.float32([1])
     attributes = {"K": 1, "N": 1, "block_size": 16, "accuracy_level": level}
     assert is_open("MatMulNBits", inputs, 0, row, **attributes) == ((level, row) == (4, 0))
+
+
+@pytest.mark.parametrize(("bits", "block"), [(8, 32), (8, 0), (4, 32)])
+def test_only_experts_in_blocks_of_bytes_always_may_round_their_activations(bits, block):
+    rng = np.random.default_rng(0)
+    inputs = [np.float32(rng.normal(size=shape)) for shape in ((4, 64), (4, 2))]
+    for rows in (128, 64):
+        scales = rng.uniform(0.1, 0.2, (2, rows, 2) if block else (2, rows)) / 2**bits
+        inputs += rng.integers(0, 256, (2, rows, 8 * bits), np.uint8), np.float32(scales), None
+    attributes = {"expert_weight_bits": bits, "activation_type": "swiglu", "swiglu_fusion": 1}
+    model, feeds = node_model(
+        "QMoE", *inputs, domain="com.microsoft", opset=1, block_size=block or None, **attributes
+    )
+    for weight in model.graph.input[2:]:
+        model.graph.initializer.append(numpy_helper.from_array(feeds.pop(weight.name), weight.name))
+    del model.graph.input[2:]
+    (y,) = run_onnxruntime(model, feeds)
+    assert refonnx.compare(model, feeds, [y]).verdict == "match"
+    error = 0.2 if (bits, block) == (8, 32) else 0.003
+    assert refonnx.compare(model, feeds, [y * (1 + error)]).verdict == "mismatch"

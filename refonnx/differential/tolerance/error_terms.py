@@ -185,9 +185,17 @@ def dynamic_quantization(node: ExecutedNode, index: int, y: Array, f: FloatForma
     return near_tie(low / scale) * 1.0 + (near_tie(x / scale) if index == 0 else 0.0)
 
 
+def _has_byte_blocks(node: ExecutedNode) -> bool:
+    """QMoE's schema gives such experts int8 activations at every accuracy level."""
+    if node.operator != "com.microsoft.QMoE" or node.attribute("block_size", 0) <= 0:
+        return False
+    usual = node.attribute("expert_weight_bits")
+    return any((node.attribute(f"fc{i}_expert_weight_bits") or usual) == 8 for i in (1, 2))
+
+
 def quantized_rows(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Error:
     """At its lowest accuracy, a product may first round each row of A to 8 bits."""
-    if node.attribute("accuracy_level") != 4:
+    if node.attribute("accuracy_level") != 4 and not _has_byte_blocks(node):
         return Error(0.0)
     a, rng = finite(node.x), np.random.default_rng(0)
     step = np.abs(a).max(-1, keepdims=True) / 254

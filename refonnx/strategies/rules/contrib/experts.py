@@ -60,8 +60,7 @@ def q_moe(n: NodeBuilder) -> None:
     tokens, experts, layers = _routed(n, hidden, inner)
     if n.chance(0.1):
         n.set(**{f"fc{index}_expert_weight_bits": bits for index in (1, 2, 3)})
-    # Blocks of 8 bits always round their activations, which is what level 4 allows.
-    n.attribute("accuracy_level", (4,) if block and bits == 8 else (0, 1, 4))
+    n.attribute("accuracy_level", (0, 1, 4))
     n.attribute("weights_prepacked", (-1, 0))
     n.set(block_size=block or None)
     asymmetric = n.chance(0.4)
