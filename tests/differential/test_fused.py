@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import refonnx
+from refonnx.differential.executed import ExecutedNode
+from refonnx.differential.fused import run_parts
+from refonnx.runtime.session import run_with_hook, session_scope
+from refonnx.values.dtypes import FLOAT64
 from tests.support import node_model, run_onnxruntime
 
 MICROSOFT = {"domain": "com.microsoft", "opset": 1}
@@ -74,3 +78,15 @@ def test_only_a_near_tie_of_a_quantised_sum_may_be_one_off():
     case = node_model("QLinearAdd", *operands, **MICROSOFT)
     (y,) = run_onnxruntime(*case)
     assert (verdict(case, [y]), verdict(case, [y + 1])) == ("match", "mismatch")
+
+
+def test_a_part_runs_in_float64_although_its_schema_lacks_that_type():
+    """DynamicQuantizeLinear takes only float32. These operands are their own codes."""
+    a, b = np.float32([[0, 3, 255]]), np.uint8([[1], [2], [1]])
+    model, feeds = node_model("DynamicQuantizeMatMul", a, b, np.float32(0.5), **MICROSOFT)
+    events = []
+    run_with_hook(refonnx.Session(model), feeds, None, events.append)
+    session = refonnx.Session(model, precision="float64")
+    with session_scope(session):
+        (y,) = run_parts(ExecutedNode(events[0]), FLOAT64, lambda part: None)
+    assert y.tolist() == [[130.5]]

@@ -5,9 +5,12 @@ import pytest
 
 import refonnx
 from refonnx.cli.main import main
+from refonnx.differential.examiner import Examiner, Subject
 from refonnx.differential.output import standalone
+from refonnx.differential.replays import Replays
 from tests.differential.kernels import drops, loop_matmul, matmul, softmax
 from tests.differential.rigs import BF16, F16, F32, graph, kernels, mlp, normal, ort, product
+from tests.support import parse
 
 LOCAL = ', "local" : 1'
 
@@ -179,3 +182,14 @@ def test_a_probe_sees_a_crude_exponential_in_a_long_softmax(rng):
     case = graph("y = Softmax(x)", {"x": normal(16, 4096, t=F16)})
     crude = kernels(Softmax=lambda x: softmax((np.round(F32(x) * 8) / 8).astype(F16)))
     assert refonnx.diff(*case, crude).verdict == "mismatch"
+
+
+def test_a_node_that_omits_an_input_and_an_output_is_replayed():
+    model = parse("""g (float[2,1,1] x) => (float[1,1,1] h)
+        <float[1,1,1] w = {0.5}, int32[1] lengths = {2}> {
+        "", h = RNN<hidden_size = 1>(x, w, w, "", lengths)
+    }""")
+    feeds = {"x": np.ones((2, 1, 1), F32)}
+    replays = Replays(Subject(Examiner(None), model, refonnx.Session(model), feeds))
+    ((region, values),) = replays.distinct([replays.steps_for(None)])
+    np.testing.assert_allclose(ort(*replays.case(region, values)), ort(model, feeds))
