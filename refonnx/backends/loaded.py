@@ -34,6 +34,8 @@ _MESSAGE_LENGTH = 4000
 _ADAPTERS = Path(__file__).with_name("adapters")
 # Raised by an adapter's own line, these mean that it calls the runtime in a way that it cannot.
 _MISUSES = (AttributeError, ImportError, NameError, TypeError)
+# A binding may state a limit while an adapter converts a value, but never with one of these.
+_NEVER_LIMITS = (AttributeError, ImportError, LookupError, NameError, OSError)
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,14 @@ class Loaded:
             return Outcome("ok", outputs, "\n".join(str(note.message) for note in notes))
         except (Exception, SystemExit) as error:
             message = describe_error(error)
-            refusal = self.built_in and self.built_in.refusal
+            is_ours = self.built_in and _is_ours(error)
+            is_slip = is_ours and isinstance(error, _NEVER_LIMITS)
+            refusal = self.built_in and not is_slip and self.built_in.refusal
             if isinstance(error, _REFUSALS) or (
                 refusal and states_a_limit(refusal, message, model)
             ):
                 return Outcome("unsupported", message=message)
-            if self.built_in and _is_ours(error):
+            if is_ours:
                 cause = f"refonnx's adapter for {self._release()} failed, so there is no verdict"
                 raise AdapterError(f"{cause}: {message}") from error
             frames = traceback.format_tb(error.__traceback__, limit=-5)

@@ -1,5 +1,6 @@
 """How a backend is called. Reproducers copy from this file, so it needs only onnx and numpy."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -32,8 +33,9 @@ def call_backend(
     if not hasattr(backend, "prepare"):
         return in_graph_order(backend(model, feeds, **options), outputs)
     model, feeds = bake_overrides(model, feeds)
-    if "device" in inspect.signature(backend.prepare).parameters:
-        options.setdefault("device", "CPU")
+    with contextlib.suppress(ValueError):  # A compiled function has no signature.
+        if "device" in inspect.signature(backend.prepare).parameters:
+            options.setdefault("device", "CPU")
     if hasattr(backend, "is_compatible") and backend.is_compatible(model) is False:
         raise NotImplementedError("the backend says that it is not compatible with the model")
     prepared = backend.prepare(model, **options)
@@ -51,10 +53,15 @@ def bake_overrides(
     model: onnx.ModelProto, feeds: Mapping[str, Any]
 ) -> tuple[onnx.ModelProto, Mapping[str, Any]]:
     """For interfaces that cannot feed an input that has a default: the feed becomes the default."""
-    if not any(tensor.name in feeds for tensor in model.graph.initializer):
+    sparse = [tensor.values for tensor in model.graph.sparse_initializer]
+    if not any(tensor.name in feeds for tensor in (*model.graph.initializer, *sparse)):
         return model, feeds
     baked, feeds = onnx.ModelProto(), dict(feeds)
     baked.CopyFrom(model)
+    for index, values in reversed(list(enumerate(sparse))):
+        if values.name in feeds:
+            del baked.graph.sparse_initializer[index]
+            baked.graph.initializer.add(name=values.name)
     for tensor in baked.graph.initializer:
         if tensor.name in feeds:
             tensor.CopyFrom(onnx.numpy_helper.from_array(feeds.pop(tensor.name), tensor.name))

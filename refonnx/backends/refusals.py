@@ -18,6 +18,8 @@ _SLIPS = re.compile(
     r"|ufunc '\w+' not supported for the input types"
     r"|loop of ufunc does not support"
     r"|numpy boolean \w+, the `.` operator, is not supported"
+    r"|\[Errno \d+\] [^:\n]*"  # the system's words, such as "Operation not supported"
+    r"|(unexpected keyword argument|cannot import name) '\w+'"
     r"|has no attribute '\w+'|name '\w+' is not defined"
 )
 _PLAIN_WORDS = (

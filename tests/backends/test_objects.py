@@ -1,10 +1,13 @@
 """Backends that run in the caller's process, and the strings that name the others."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from onnx.backend.test.runner import BackendIsNotSupposedToImplementIt
+from onnx.helper import make_sparse_tensor
+from onnx.numpy_helper import from_array
 
 import refonnx
 from refonnx.backends import open_backend
@@ -136,3 +139,24 @@ def test_bad_usage_raises(backend, keywords, cause):
 def test_options_survive_the_string(value):
     options = {"a": value, "b": "3d"}
     assert parse_spec(format_spec("m:f", options)) == ("m:f", options)
+
+
+def test_a_feed_replaces_a_sparse_default():
+    model = parse("g (float[2] x, float[2] v, float[2] w) => (float[2] y) { y = Sum(x, v, w) }")
+    for name in "vw":
+        parts = from_array(np.float32([5]), name), from_array(np.int64([0]))
+        model.graph.sparse_initializer.append(make_sparse_tensor(*parts, [2]))
+    (y,) = open_backend(Backend).run(model, {"x": X, "v": X}).outputs
+    assert_same(y, np.float32([7, 4]))
+
+
+def test_a_prepare_without_a_signature_is_not_blamed():
+    class Compiled:
+        @property
+        def __signature__(self):
+            raise ValueError("no signature found for builtin")
+
+        def __call__(self, model):
+            return Backend.prepare(model)
+
+    assert run(SimpleNamespace(prepare=Compiled())).status == "ok"

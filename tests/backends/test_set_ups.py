@@ -160,6 +160,9 @@ def test_nor_do_names_or_words_that_only_look_like_one():
         "unsupported type in /unsupported/Neg": True,
         "the plan must be constructed first": False,
         "it has only 2 inputs. Ask support": False,
+        "OSError: [Errno 95] Operation not supported: 'lib.so'": False,
+        "OSError: [Errno 38] Function not implemented": False,
+        "f() got an unexpected keyword argument 'unsupported'": False,
         "the axes must be constant": True,
     }.items():
         assert refusals.states_a_limit(refusals.TRACT, message, model) == is_limit

@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 import refonnx
-from refonnx.backends import open_backend
+from refonnx.backends import AdapterError, open_backend
+from refonnx.backends.loaded import load_target
 from tests.support import node_model, parse
 
 X = np.float32([1, 2, 3])
@@ -116,3 +117,13 @@ def test_the_reference_may_state_a_limit():
         node_model("Pow", np.int64([2]), np.int64([-1])),
     ):
         assert refonnx.diff(*case, "onnx.reference").verdict in ("unsupported", "match")
+
+
+@pytest.mark.parametrize("kind", [KeyError, OSError, ImportError])
+def test_a_slip_of_our_adapter_is_no_limit_whatever_it_says(monkeypatch, kind):
+    def slip(*_):
+        raise kind("unsupported")
+
+    monkeypatch.setattr("refonnx.backends.adapters.reference.runtime_run", slip)
+    with pytest.raises(AdapterError):
+        load_target("onnx.reference").run(*node_model("Neg", X), {})
