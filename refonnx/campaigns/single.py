@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from refonnx.campaigns.results import Results, finding_from
+from refonnx.campaigns.results import Results, diff_command, finding_from
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.output.explain import as_document
 from refonnx.graph.walk import nodes_of, operator_of
@@ -26,5 +26,8 @@ def results_of(
         results.details["passed"] = as_document(report)
     else:
         replay = () if saved else command
+        if saved and report.verdict in fail_on:
+            spec = runner.spec if runner else None
+            replay = *diff_command(str(saved), spec), "--fail-on", str(report.verdict)
         results.findings.append(finding_from(report, name, reproducer=saved, command=replay))
     return results

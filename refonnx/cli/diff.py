@@ -107,6 +107,8 @@ def main(args: argparse.Namespace) -> int:
 
 def _check_usage(args: argparse.Namespace, runs_backend: bool) -> None:
     """Before the work, so that no result is computed and then lost."""
+    if args.backend == "":  # An unset shell variable must not test the default instead.
+        raise RefOnnxError("--backend is empty: name one, or leave the flag out")
     for flag in ("shrink", "option", "timeout"):
         if getattr(args, flag) and not runs_backend:
             raise RefOnnxError(f"--{flag} needs a backend, not recorded outputs or another model")

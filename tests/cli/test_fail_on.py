@@ -35,6 +35,7 @@ def test_diff(command, body, verdict, other):
     assert done.code == 1
     assert f"because of --fail-on {verdict}\n\nsaved to bug" in done.out
     assert ">1 failure<" in Path("page").read_text("utf-8")
+    assert f"diff bug {' '.join(BACKEND)} --fail-on {verdict}" in Path("page").read_text("utf-8")
 
 
 @pytest.mark.parametrize("words", CAMPAIGNS, ids=lambda words: words[0])
@@ -56,3 +57,9 @@ def test_a_bad_name_gets_a_suggestion(command):
     done = command("fuzz", "--fail-on", "unsuported")
     assert done.code == 2
     assert "did you mean 'unsupported'" in done.err.lower()
+
+
+def test_an_empty_backend_is_not_the_default(command):
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), "m.onnx")
+    done = command("diff", "m.onnx", "--backend", "")
+    assert (done.code, done.out) == (2, "")
