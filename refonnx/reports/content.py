@@ -118,7 +118,8 @@ def conclusion(results: Results, standing: Standing | None) -> str:
 def doubt_about(results: Results) -> str:
     """Why the run must not look like a pass, even if nothing failed."""
     met = {trial.verdict for trial in results.trials}.union(*results.totals.values())
-    is_empty = not results.failures and met <= {"unsupported", "inconclusive", "unjudged"}
+    silent = {"unsupported", "inconclusive", "unjudged", "random"}
+    is_empty = not results.failures and met <= silent
     return results.void or "nothing was judged" * is_empty
 
 

@@ -18,9 +18,9 @@ def as_junit(results: Results, standing: Standing | None = None) -> str:
         for package, version in versions.items():
             _add(properties, "property", name=package, value=version)
         _add_cases(suite, results, backend, [x for x in findings if x[0].backend == backend])
-        if results.void:
+        if why := results.void or "the run was interrupted" * results.interrupted:
             case = _add(suite, "testcase", classname=f"{results.kind}.{backend}", name="the run")
-            _add(case, "error", type="void", message=results.void)
+            _add(case, "error", type="void", message=why)
         _tally(suite)
     _tally(root)
     del root.attrib["skipped"]  # Jenkins's schema refuses it here.

@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 
 from refonnx.campaigns.baseline import read_baseline, standing_of
 from refonnx.campaigns.diagram import diagram_of
+from refonnx.campaigns.results import Results, Trial
 from refonnx.reports.content import shell_line
 from refonnx.reports.junit import as_junit
 from refonnx.reports.layout import lay_out
@@ -68,3 +69,15 @@ def test_a_large_graph_is_drawn_up_to_its_culprit_with_no_overlap():
     for a, b in ((a, b) for a in boxes for b in boxes if a is not b and a.row == b.row):
         assert abs(a.x - b.x) > (a.width + b.width) / 2
     assert all(boxes[edge.source].row < boxes[edge.target].row for edge in graph.edges)
+
+
+def test_junit_of_an_interrupted_run_is_no_pass():
+    results = Results("conformance", backends={"acme": {}}, trials=[Trial("a", "acme", "match")])
+    for results.interrupted in (False, True):
+        errors = ElementTree.fromstring(as_junit(results).encode()).get("errors")
+        assert int(errors) == results.interrupted
+
+
+def test_random_cases_alone_are_no_pass():
+    results = Results("conformance", backends={"acme": {}}, trials=[Trial("a", "acme", "random")])
+    assert as_text(results).endswith("not a pass: nothing was judged")
