@@ -27,6 +27,8 @@ def run(model, feeds, *, bugs="", control=""):
             time.sleep(600)
     if control and Path(control, "raises").exists():
         raise RuntimeError("a new version cannot lower anything")
+    if control and Path(control, "refuses").exists():
+        raise NotImplementedError("a new version has dropped it")
     if "refuses" in bugs and "Floor" in operators:
         raise NotImplementedError("no rounding")
     if "raises" in bugs and "Ceil" in operators:

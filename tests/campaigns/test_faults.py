@@ -232,3 +232,32 @@ def test_a_fault_of_an_adapter_is_no_verdict_and_no_pass(tmp_path, monkeypatch, 
     capsys.readouterr()
     assert main([*words, "--name", "test_neg", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["totals"][BACKEND] == {"match": 1, "unjudged": 1}
+
+
+def test_a_known_finding_that_was_not_run_again_is_no_pass(tmp_path, found, monkeypatch, capsys):
+    known = "--baseline", tmp_path / "known.json"
+    with monkeypatch.context() as patch:
+        patch.setattr(tasks.Recheck, "run", None)
+        assert found(*known) == 2
+    assert "yet to be run again" in capsys.readouterr().err
+    assert found(*known) == 0
+
+
+def test_fail_on_covers_a_stored_finding_that_is_now_refused(tmp_path, found, monkeypatch):
+    (tmp_path / "refuses").touch()
+    monkeypatch.setattr(campaign._Campaign, "_begin_round", lambda *_: False)
+    assert found("--baseline", tmp_path / "known.json") == 0
+    assert found("--baseline", tmp_path / "known.json", "--fail-on", "unsupported") == 1
+
+
+def test_an_older_folder_of_refusals_is_no_pass(tmp_path):
+    assert fuzz(tmp_path, "refuses", "Floor") == 2
+    state = json.loads((tmp_path / "state.json").read_text())
+    del state["judged"]
+    (tmp_path / "state.json").write_text(json.dumps(state))
+    assert fuzz(tmp_path, "refuses", "Floor") == 2
+
+
+def test_a_failure_that_was_not_confirmed_is_no_pass_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "diagnose", lambda *_: None)
+    assert fuzz(tmp_path, "raises", "Ceil") == 2

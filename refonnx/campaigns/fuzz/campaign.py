@@ -123,10 +123,16 @@ class _Campaign:
         steady = [key for key, record in self._folder.records.items() if not record.flaky]
         if versions != state.versions:  # Stored with them, so that a short run forgets nothing.
             state.versions, state.rechecks, state.judged = versions, steady, 0
+        if state.judged is None:  # An earlier release did not count them.
+            state.judged = sum(state.totals.get(x, 0) for x in (Verdict.MATCH, *FAULTS))
         state.rechecks = [key for key in state.rechecks if key in steady]
+        if self._effort.recheck and not state.rechecks:
+            state.rechecks = steady
         for number in self._folder.pending():
             self._diagnose_later(number)
-        for key, record in self._folder.records.items():
+        # What an earlier run left goes first, so that short runs get through them all.
+        for key in dict.fromkeys([*state.rechecks, *self._folder.records]):
+            record = self._folder.records[key]
             if key in state.rechecks or (self._effort.recheck and not record.flaky):
                 self._recheck_later(key)
             elif not record.shrunk and not record.now:
@@ -164,9 +170,10 @@ class _Campaign:
         if not self._verdicts:
             return "nothing was judged: no case of this run reached a verdict"
         if self._state.judged == 0:
-            return "nothing was judged: every case was refused or inconclusive"
+            return "nothing was judged: every case was refused, inconclusive or not confirmed"
         if due := self._state.rechecks:
-            return f"{len(due)} of the stored findings have not been run on this version: resume"
+            first = self._folder.place_of(self._folder.records[due[0]])
+            return f"{len(due)} stored findings, such as {first}, have yet to be run again: resume"
         return ""
 
     def _status(self) -> Status:
@@ -300,6 +307,7 @@ class _Campaign:
         if reply.cause is None:
             if not reply.own_faults:  # Otherwise it is not cleared, and stays a failure.
                 self._folder.set_aside(number)
+                self._state.judged = max((self._state.judged or 0) - 1, 0)
             return
         key = reply.cause.key
         if record := self._folder.records.get(key):

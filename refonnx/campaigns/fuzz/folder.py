@@ -49,7 +49,7 @@ class CampaignState:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)  # by operator and verdict
     own_faults: dict[str, OwnFault] = field(default_factory=dict)
     tallies: dict[str, list[int]] = field(default_factory=dict)
-    rechecks: list[str] = field(default_factory=list)  # findings not yet run on these versions
+    rechecks: list[str] = field(default_factory=list)  # findings that are due to be run again
     judged: int | None = None  # passes and failures on these versions, if they were counted
 
     def __post_init__(self) -> None:

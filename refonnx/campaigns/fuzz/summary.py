@@ -67,6 +67,10 @@ def add_failing_verdicts(results: Results, verdicts: Collection[str]) -> None:
     for verdict in results.fail_on:
         seen = {operator: results.cell(operator, backend)[verdict] for operator in results.counts}
         seen[WHOLE_GRAPH] = results.totals[backend].get(verdict, 0) - sum(seen.values())
+        # A stored finding that now has this verdict is in no count.
+        for trial in (trial for trial in results.trials if trial.verdict == verdict):
+            operator = trial.operators[0] if len(trial.operators) == 1 else WHOLE_GRAPH
+            seen[operator] = max(seen.get(operator, 0), 0) + 1
         for operator, times in seen.items():
             if times > 0:
                 summary = f"a failure, because of --fail-on {verdict}"
