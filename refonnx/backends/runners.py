@@ -13,7 +13,8 @@ from refonnx.backends.catalog import BUILT_IN, backend_names
 from refonnx.backends.loaded import load_object, unknown
 from refonnx.backends.outcome import Outcome, Runner
 from refonnx.backends.pool import borrow
-from refonnx.backends.spec import format_spec, parse_spec
+from refonnx.backends.rewriters.runner import PassRunner
+from refonnx.backends.spec import PASS, format_spec, parse_spec
 from refonnx.backends.worker import Launch, WorkerDied
 from refonnx.errors import LimitError, RefOnnxError
 from refonnx.values.dtypes import Value
@@ -33,7 +34,8 @@ def open_backend(
         raise RefOnnxError(f"the time limit must be positive, not {timeout!r}")
     if isinstance(backend, str):
         target, written = parse_spec(backend)
-        return WorkerRunner(target, written | dict(options or {}), timeout)
+        worker = WorkerRunner(target, written | dict(options or {}), timeout)
+        return PassRunner(worker, timeout) if target.startswith(PASS) else worker
     if not all(hasattr(backend, member) for member in _RUNNER_MEMBERS):
         return ObjectRunner(backend, dict(options or {}))
     if options:

@@ -27,6 +27,19 @@ def standalone_source(path: str, options: Mapping[str, Any], *, inline: bool) ->
         arguments = f", **{dict(options)!r}" if options else ""
         call = f"call_backend(import_object({path!r}), model, feeds{arguments})"
         blocks.append(f"def run(model, feeds):\n    return {call}")
+    return _joined(imports, blocks)
+
+
+def with_copies(code: str, wanted: Mapping[str, Collection[str]]) -> str:
+    """`code`, after the definitions that it takes from each of refonnx's modules."""
+    imports: list[str] = []
+    blocks: list[str] = []
+    for module, names in wanted.items():
+        _copy(module, names, imports, blocks)
+    return _joined(imports, [*blocks, code.strip()])
+
+
+def _joined(imports: list[str], blocks: list[str]) -> str:
     return "\n\n\n".join(["\n".join(dict.fromkeys(imports)), *dict.fromkeys(blocks)]) + "\n"
 
 

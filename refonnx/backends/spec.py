@@ -7,6 +7,8 @@ from typing import Any
 
 from refonnx.errors import RefOnnxError
 
+PASS = "pass:"  # before the `module:function` of an optimiser. No module has this name.
+
 _SPEC = re.compile(r"([^\[\]]+)(?:\[(.*)\])?", re.DOTALL)
 _KEY = re.compile(r"\s*(\w+)\s*=\s*")
 _END = re.compile(r"\s*(,|\Z)")
@@ -32,6 +34,11 @@ def names_code(spec: str) -> bool:
     """Whether it is a `module:attribute`, or has an option that may name a library or a file."""
     target, options = parse_spec(spec)
     return ":" in target or not _UNTRUSTED_OPTIONS.isdisjoint(options)
+
+
+def flag_for(spec: str) -> tuple[str, str]:
+    """How a command line names it."""
+    return ("--pass", spec.removeprefix(PASS)) if spec.startswith(PASS) else ("--backend", spec)
 
 
 def _take_value(text: str) -> tuple[Any, str]:

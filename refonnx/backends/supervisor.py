@@ -20,6 +20,8 @@ import onnx
 from refonnx.backends import channel, confinement
 from refonnx.backends.catalog import BUILT_IN
 from refonnx.backends.loaded import Loaded, load_target
+from refonnx.backends.rewriters.loaded import load_pass
+from refonnx.backends.spec import PASS
 from refonnx.errors import RefOnnxError
 
 
@@ -105,7 +107,7 @@ def _watch(child: int, control: socket.socket, caller: int) -> int:
 def _serve(target: str, requests: socket.socket) -> None:
     """Every reply comes with whether this process should now be replaced."""
     try:
-        loaded = load_target(target)
+        loaded = load_pass(target) if target.startswith(PASS) else load_target(target)
     except RefOnnxError as error:
         channel.send(requests, (error, True))
         return

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from refonnx.backends.spec import names_code
+from refonnx.backends.spec import flag_for, names_code
 from refonnx.campaigns.diagram import Diagram, diagram_of
 from refonnx.differential.comparison import FAULTS, Comparison
 from refonnx.differential.output.explain import as_document, summary_of
@@ -83,7 +83,7 @@ def finding_from(
 
 def diff_command(folder: str, spec: str | None) -> tuple[str, ...]:
     """What replays a reproducer. A folder alone may not name code to import."""
-    trust = ("--backend", spec) if spec and names_code(spec) else ()
+    trust = flag_for(spec) if spec and names_code(spec) else ()
     return "refonnx", "diff", as_argument(folder), *trust
 
 

@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what is judged")
     one = group.add_mutually_exclusive_group().add_argument
     one("--backend", metavar="NAME", help=f"{flags.BACKENDS} (default: onnxruntime)")
+    flags.configure_pass(one)
     one("--outputs", action="append", metavar="[NAME=]PATH", help="outputs recorded elsewhere")
     one("--against", type=Path, metavar="MODEL", help="another model, run on the oracle")
     add = group.add_argument

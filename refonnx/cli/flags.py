@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from refonnx.backends.catalog import BUILT_IN
-from refonnx.backends.spec import parse_spec
+from refonnx.backends.spec import PASS, parse_spec
 from refonnx.errors import RefOnnxError
 from refonnx.values.text import suggestion
 
@@ -57,8 +57,18 @@ def _verdicts(text: str) -> list[str]:
     return given
 
 
+def configure_pass(add: Callable[..., object]) -> None:
+    """Another way to give `--backend`, so the two belong in one exclusive group."""
+    about = "an optimiser, from model to model; both models run on the oracle"
+    add("--pass", dest="backend", type=_pass, metavar="MODULE:FUNCTION", help=about)
+
+
+def _pass(text: str) -> str:
+    return PASS + text.strip()
+
+
 def configure_option(add: Callable[..., object]) -> None:
-    about = "of the backend, such as optimization=none; may be repeated"
+    about = "of the backend or pass, such as optimization=none; may be repeated"
     add("--option", action="append", default=[], type=_option, metavar="KEY=VALUE", help=about)
 
 

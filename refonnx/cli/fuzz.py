@@ -27,8 +27,10 @@ LONGEST_TIMEOUT = 1e6
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the backend", "By default, onnxruntime.").add_argument
-    add("--backend", default="onnxruntime", metavar="NAME", help=flags.BACKENDS)
+    group = parser.add_argument_group("the backend", "By default, onnxruntime.")
+    add, one = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    one("--backend", default="onnxruntime", metavar="NAME", help=flags.BACKENDS)
+    flags.configure_pass(one)
     flags.configure_option(add)
     add("--timeout", type=positive(float), default=20.0, metavar="S", help="for each run (20)")
     add = parser.add_argument_group("what is drawn").add_argument

@@ -3,7 +3,7 @@
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
@@ -36,6 +36,7 @@ _CONSTANT_FORMS = {
 
 _MOST_LISTED = 5
 _MUTED = ContextVar("muted", default=False)
+_COLLECTED: ContextVar[dict[str, None] | None] = ContextVar("collected", default=None)
 
 
 @contextmanager
@@ -46,6 +47,17 @@ def without_model_warnings() -> Iterator[None]:
         yield
     finally:
         _MUTED.reset(token)
+
+
+@contextmanager
+def collected_violations() -> Iterator[Collection[str]]:
+    """All that this thread's sessions tolerate, in place of a warning about the first few."""
+    collected: dict[str, None] = {}
+    token = _COLLECTED.set(collected)
+    try:
+        yield collected
+    finally:
+        _COLLECTED.reset(token)
 
 
 class Violations:
@@ -60,7 +72,9 @@ class Violations:
     def tolerate(self, violation: str) -> None:
         if self._strict and not self._loading:
             raise ModelError(violation)
-        if not self._told.locked():
+        if (collected := _COLLECTED.get()) is not None and not self._strict:
+            collected[violation] = None
+        elif not self._told.locked():
             self.pending[violation] = None
 
     def loaded(self) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
-from refonnx.backends.spec import names_code
+from refonnx.backends.spec import flag_for, names_code
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.elements import as_tensor
 from refonnx.differential.examiner import Subject
@@ -197,9 +197,9 @@ class Reproducer:
         if self.backend is None:
             raise RefOnnxError("the folder names no backend that can be opened: give --backend")
         if names_code(self.backend):
+            flag, code = flag_for(self.backend)
             raise RefOnnxError(
-                f"the folder asks to import and run {self.backend!r}: "
-                "if you trust it, name it with --backend"
+                f"the folder asks to import and run {code!r}: if you trust it, name it with {flag}"
             )
         return self.backend
 
