@@ -63,8 +63,10 @@ def worst_case(count: Array | float, total: Array, f: FloatFormat) -> Error:
 def _likely(count: float, y: Array, root: Array, half: Any, bias: Any, f: FloatFormat) -> Error:
     """`root` is that of the terms' squares, and `half` the largest sum of half of them."""
     ordered = np.maximum(half - 3 * root, 0.0)
-    wander = root * math.sqrt(1 / 5 + min(1, 16 / count))
-    partial = np.hypot(np.hypot(y * math.sqrt(1 / 2), wander), ordered)
+    # Partial sums are a random walk that ends at y: their mean square is y²/3 + root²/6. Where the
+    # sum is short, one walk strays further from that mean than the threshold allows for.
+    to_end, astray = (1 / 3, 1 / 6) if count > 2**15 else (1 / 2, 1 / 5 + min(1, 16 / count))
+    partial = np.hypot(np.hypot(y * math.sqrt(to_end), root * math.sqrt(astray)), ordered)
     scatter = math.sqrt(count + 3) * (ROUNDING * f.eps * partial + (root > 0) * f.underflow / 3)
     bias = np.minimum(bias, MOST_BIAS * np.maximum(y, half))
     vanishing = (root > 0) & (root < 4 * math.sqrt(count) * f.underflow)
