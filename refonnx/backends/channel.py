@@ -12,15 +12,21 @@ START, KILL = b"s", b"k"
 
 
 def send(channel: socket.socket, message: Any) -> None:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    channel.sendall(_LENGTH.pack(len(data)))
-    channel.sendall(data)
+    """Arrays and models go as they lie in memory, and are not copied into the pickle."""
+    buffers: list[pickle.PickleBuffer] = []
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
+    parts = [memoryview(data), *(buffer.raw() for buffer in buffers)]
+    channel.sendall(b"".join(map(_LENGTH.pack, [len(parts), *map(len, parts)])))
+    for part in filter(len, parts):
+        channel.sendall(part)
 
 
 def receive(channel: socket.socket) -> Any:
     """Raises `EOFError` if the other side has gone."""
-    (length,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
-    return pickle.loads(_read(channel, length))
+    (count,) = _LENGTH.unpack(_read(channel, _LENGTH.size))
+    lengths = _LENGTH.iter_unpack(_read(channel, count * _LENGTH.size))
+    data, *buffers = [_read(channel, length) for (length,) in lengths]
+    return pickle.loads(data, buffers=buffers)
 
 
 def _read(channel: socket.socket, length: int) -> bytearray:
