@@ -1,6 +1,6 @@
 """The backends that have a name."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 
 from refonnx.backends import refusals
@@ -15,17 +15,10 @@ class BuiltIn:
     package: str  # what pip calls it
     refusal: str | None = None  # a pattern for the messages that mean "unsupported"
     forks_when_warm: bool = False  # whether a first run leaves no thread behind
-    unoptimised: dict[str, str] = field(default_factory=dict)  # the options for no graph rewriting
 
 
 BUILT_IN = {
-    "onnxruntime": BuiltIn(
-        "onnxruntime",
-        "onnxruntime",
-        "onnxruntime",
-        refusals.ONNXRUNTIME,
-        unoptimised={"optimization": "none"},
-    ),
+    "onnxruntime": BuiltIn("onnxruntime", "onnxruntime", "onnxruntime", refusals.ONNXRUNTIME),
     "tvm": BuiltIn("tvm", "tvm", "apache-tvm", refusals.TVM, forks_when_warm=True),
     "tract": BuiltIn("tract", "tract", "tract", refusals.TRACT),
     "openvino": BuiltIn("openvino", "openvino", "openvino", refusals.OPENVINO),

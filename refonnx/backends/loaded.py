@@ -7,8 +7,8 @@ import sys
 import traceback
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from types import NoneType, UnionType
@@ -22,7 +22,7 @@ from refonnx.backends import source
 from refonnx.backends.adapters.conversion import simplest_model
 from refonnx.backends.catalog import BUILT_IN, ENTRY_POINT_GROUP, BuiltIn
 from refonnx.backends.outcome import AdapterError, Outcome
-from refonnx.backends.portable import call_backend, import_object
+from refonnx.backends.portable import as_names, call_backend, import_object
 from refonnx.backends.refusals import states_a_limit
 from refonnx.errors import RefOnnxError, UnsupportedError
 from refonnx.values.dtypes import Value
@@ -31,6 +31,8 @@ from refonnx.values.text import suggestion
 # BackendIsNotSupposedToImplementIt is a SkipTest, in a module that is slow to import.
 _REFUSALS = (NotImplementedError, UnsupportedError, SkipTest)
 _MESSAGE_LENGTH = 4000
+# The keywords of a backend that has passes: those to leave out, and a list for those that fired.
+DISABLED, FIRED = "disabled_optimizers", "fired_optimizers"
 _ADAPTERS = Path(__file__).with_name("adapters")
 # Raised by an adapter's own line, these mean that it calls the runtime in a way that it cannot.
 _MISUSES = (AttributeError, ImportError, NameError, TypeError)
@@ -49,7 +51,17 @@ class Loaded:
         self, model: onnx.ModelProto, feeds: Mapping[str, Value], options: Mapping[str, Any]
     ) -> Outcome:
         """The backend may change the model. It gets its own copy of the feeds."""
-        feeds = {name: _own(value) for name, value in feeds.items()}
+        options, fired = dict(options), list[str]()
+        if options.pop(FIRED, None) is not None and FIRED in self._parameters:
+            options[FIRED] = fired
+        if DISABLED in options:
+            options[DISABLED] = as_names(options[DISABLED])
+        outcome = self._call(model, {name: _own(x) for name, x in feeds.items()}, options)
+        return replace(outcome, fired=tuple(dict.fromkeys(map(str, fired)))) if fired else outcome
+
+    def _call(
+        self, model: onnx.ModelProto, feeds: Mapping[str, Value], options: Mapping[str, Any]
+    ) -> Outcome:
         try:
             if not self.built_in:
                 return Outcome("ok", call_backend(self.backend, model, feeds, **options))
@@ -79,14 +91,37 @@ class Loaded:
     def _release(self) -> str:
         return " ".join(next(iter(self.versions().items())))
 
+    @cached_property
+    def _signature(self) -> inspect.Signature | None:
+        try:
+            return inspect.signature(getattr(self.backend, "prepare", self.backend))
+        except ValueError:  # Compiled functions have none.
+            return None
+
+    @property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return self._signature.parameters if self._signature else {}
+
+    def optimizers(self, options: Mapping[str, Any]) -> tuple[str, ...]:
+        """The passes that run with these options, and can be switched off."""
+        holder = inspect.getmodule(self.backend) if self.built_in else self.backend
+        offered = getattr(holder, "optimizers", ())
+        if DISABLED not in self._parameters:
+            return ()
+        disabled = as_names(options.get(DISABLED))
+        try:
+            names = list(offered(**options) if callable(offered) else as_names(offered))
+        except Exception as error:
+            cause = describe_error(error)
+            raise RefOnnxError(f"cannot list the optimizers of {self.name!r}: {cause}") from error
+        return tuple(name for name in dict.fromkeys(map(str, names)) if name not in disabled)
+
     def check_options(self, options: Mapping[str, Any]) -> None:
         """Also that it can be called at all: a wrong signature is no fault of a runtime."""
-        prepares = hasattr(self.backend, "prepare")
-        try:
-            signature = inspect.signature(self.backend.prepare if prepares else self.backend)
-        except ValueError:  # Compiled functions have none.
+        prepares, signature = hasattr(self.backend, "prepare"), self._signature
+        if signature is None:
             return
-        parameters = list(signature.parameters.values())
+        parameters = [x for x in signature.parameters.values() if x.name != FIRED]
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             known = {parameter.name: parameter for parameter in parameters[1 if prepares else 2 :]}
             for key, value in options.items():

@@ -1,8 +1,8 @@
 """What the rest of refonnx sees of a backend."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from onnx import ModelProto
 
@@ -22,6 +22,7 @@ class Outcome:
         ""  # the cause; for a crash it names the signal; for a result, what ran elsewhere
     )
     log: str = ""  # the tail of what the backend printed
+    fired: tuple[str, ...] = ()  # the passes that changed the graph, if asked for and told
 
 
 class Runner(Protocol):
@@ -36,3 +37,14 @@ class Runner(Protocol):
 
     def standalone_source(self) -> str | None:
         """Python that defines `run(model, feeds) -> list` with onnx, numpy and the backend."""
+
+
+@runtime_checkable
+class Optimizing(Protocol):
+    """A runner that can switch passes of its backend's optimiser off."""
+
+    optimizers: tuple[str, ...]  # in the order in which they run; none if the backend names none
+
+    def run_without(
+        self, model: ModelProto, feeds: Mapping[str, Value], passes: Sequence[str]
+    ) -> Outcome: ...

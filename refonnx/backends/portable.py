@@ -25,6 +25,11 @@ def threads_for(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> int:
     return 3 if max(sizes, default=0) >= 8192 else 1
 
 
+def as_names(option: Any) -> list[str]:
+    """An option that takes one name, or a list of them."""
+    return [option] if isinstance(option, str) else list(option or ())
+
+
 def call_backend(
     backend: Any, model: onnx.ModelProto, feeds: Mapping[str, Any], /, **options: Any
 ) -> list[Any]:

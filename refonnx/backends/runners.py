@@ -1,18 +1,21 @@
 """Opening a backend: strings run in a worker process, objects in the caller's."""
 
 import os
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from pickle import PickleBuffer
 from typing import Any
 
 from google.protobuf.message import EncodeError
 from onnx import ModelProto
 
 from refonnx.backends.catalog import BUILT_IN, backend_names
-from refonnx.backends.loaded import load_object, unknown
+from refonnx.backends.loaded import DISABLED, FIRED, load_object, unknown
 from refonnx.backends.outcome import Outcome, Runner
 from refonnx.backends.pool import borrow
+from refonnx.backends.portable import as_names
 from refonnx.backends.rewriters.runner import PassRunner
 from refonnx.backends.spec import PASS, format_spec, parse_spec
 from refonnx.backends.worker import Launch, WorkerDied
@@ -43,17 +46,48 @@ def open_backend(
     return backend
 
 
-class ObjectRunner:
+class BaseRunner(ABC):
+    """What both kinds of runner do about an optimiser."""
+
+    optimizers: tuple[str, ...]
+    _options: dict[str, Any]
+    traces = False  # whether outcomes say which passes fired
+
+    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        outcome = self._run(model, feeds, self._options | ({FIRED: []} if self.traces else {}))
+        # A node that the optimiser made and has no kernel for is a bug, and no limit.
+        is_doubtful = outcome.status == "unsupported" and self.optimizers
+        if is_doubtful and self.run_without(model, feeds, self.optimizers).status == "ok":
+            message = f"it runs only without the optimiser: {outcome.message}"
+            return replace(outcome, status="error", message=message)
+        return outcome
+
+    def run_without(
+        self, model: ModelProto, feeds: Mapping[str, Value], passes: Sequence[str]
+    ) -> Outcome:
+        disabled = [*as_names(self._options.get(DISABLED)), *passes]
+        return self._run(model, feeds, self._options | ({DISABLED: disabled} if passes else {}))
+
+    @abstractmethod
+    def _run(
+        self, model: ModelProto, feeds: Mapping[str, Value], options: dict[str, Any]
+    ) -> Outcome: ...
+
+
+class ObjectRunner(BaseRunner):
     def __init__(self, backend: Any, options: dict[str, Any]) -> None:
         self._loaded, self._options = load_object(backend), options
         self._loaded.check_options(options)
         self.name = self._loaded.name
         self.spec: str | None = None
+        self.optimizers = self._loaded.optimizers(options)
 
-    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+    def _run(
+        self, model: ModelProto, feeds: Mapping[str, Value], options: dict[str, Any]
+    ) -> Outcome:
         own = ModelProto()
         own.CopyFrom(model)
-        return self._loaded.run(own, feeds, self._options)
+        return self._loaded.run(own, feeds, options)
 
     def versions(self) -> dict[str, str]:
         return self._loaded.versions()
@@ -62,7 +96,7 @@ class ObjectRunner:
         return self._loaded.standalone_source(self._options)
 
 
-class WorkerRunner:
+class WorkerRunner(BaseRunner):
     """Holds no process of its own, so it needs no closing and can be pickled."""
 
     def __init__(self, target: str, options: dict[str, Any], timeout: float | None) -> None:
@@ -71,31 +105,17 @@ class WorkerRunner:
         # Read back, so that a replay from the string gets the very same options.
         self._options, self.timeout = parse_spec(self.name)[1], timeout
         self._launch = Launch.from_here(self.name)
-        self._versions, self._source = _describe(self._launch, self.name)
+        self._versions, self._source, self.optimizers = _describe(self._launch, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another machine opens it afresh, with its own paths and environment."""
         return type(self), (self._launch.target, self._options, self.timeout)
 
-    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
-        outcome, built_in = (
-            self._run(model, feeds, self._options),
-            BUILT_IN.get(self._launch.target),
-        )
-        plain = self._options | (built_in.unoptimised if built_in else {})
-        # A node that the optimiser made and has no kernel for is a bug, and no limit.
-        is_doubtful = outcome.status == "unsupported" and plain != self._options
-        is_doubtful &= not outcome.message.startswith("NotImplementedError")  # the adapter's
-        if is_doubtful and self._run(model, feeds, plain).status == "ok":
-            message = f"it runs only without the optimiser: {outcome.message}"
-            return replace(outcome, status="error", message=message)
-        return outcome
-
     def _run(
         self, model: ModelProto, feeds: Mapping[str, Value], options: dict[str, Any]
     ) -> Outcome:
         try:
-            request = "run", options, model.SerializeToString(), dict(feeds)
+            request = "run", options, PickleBuffer(model.SerializeToString()), dict(feeds)
         except (EncodeError, ValueError) as error:
             raise LimitError(f"a model over 2 GB cannot be sent to a worker: {error}") from error
         with borrow(self._launch) as worker:
@@ -118,8 +138,8 @@ class WorkerRunner:
 
 
 @lru_cache(maxsize=256)
-def _describe(launch: Launch, spec: str) -> tuple[dict[str, str], str | None]:
-    """Versions and source. Asking for them proves that the backend loads and takes the options."""
+def _describe(launch: Launch, spec: str) -> tuple[dict[str, str], str | None, tuple[str, ...]]:
+    """Versions, source and passes. Asking proves that the backend loads and takes the options."""
     target, options = parse_spec(spec)
     if target not in BUILT_IN and ":" not in target and target not in backend_names():
         raise unknown("backend", target, [*backend_names(), "module:attribute"])

@@ -123,7 +123,8 @@ def _serve(target: str, requests: socket.socket) -> None:
                     reply = loaded.run(onnx.ModelProto.FromString(model), feeds, options)
                 case "describe", options:
                     loaded.check_options(options)
-                    reply = loaded.versions(), loaded.standalone_source(options)
+                    source = loaded.standalone_source(options)
+                    reply = loaded.versions(), source, loaded.optimizers(options)
         except RefOnnxError as error:
             reply = error
         channel.send(requests, (reply, memory.has_grown()))

@@ -92,6 +92,7 @@ class Evidence:
     region: tuple[NodeProto, ...] = ()  # nodes that fail together, although each passes alone
     inside: "Comparison | None" = None  # the failure of the culprit's body
     is_probe: bool = False  # whether `alone` ran on whole numbers, and not on the oracle's values
+    cure: tuple[str, ...] = ()  # the backend's passes without which the failure goes away
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,6 +110,7 @@ class Comparison:
     culprit: NodeProto | None = None
     conventions: tuple[str, ...] = ()  # that decide the failure
     message: str = ""  # the backend's, if it gave no result
+    optimizer: str | None = None  # the pass of the backend's optimiser that is at fault
 
 
 def evidence_of(report: Comparison) -> Evidence:

@@ -12,6 +12,7 @@ from refonnx.differential.conventions_met import deciding_conventions
 from refonnx.differential.examiner import Examiner, Subject
 from refonnx.differential.formats import EVERY_OPERATOR
 from refonnx.differential.locate import Locator
+from refonnx.differential.optimizer import with_optimizer
 from refonnx.differential.oracle_run import OracleRun, run_oracle
 from refonnx.differential.overflow import judge_either
 from refonnx.runtime.feeds import release
@@ -57,7 +58,7 @@ def examine(
                 (strict, again) if again.verdict == Verdict.MISMATCH else (subject, report)
             )
         if report.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE):
-            return Locator(subject, examine).located(report, replay) if examiner.replays else report
+            return _located(subject, report, replay) if examiner.replays else report
         if not replay or report.actual is None or examiner.settings.is_fixed:
             return report
         rows = evidence_of(report).rows
@@ -66,11 +67,18 @@ def examine(
             is_large or bool(examiner.settings.waive) or any(row.error for row in rows)
         )
         if is_blunt or is_far or oracle.work.has_long_halves:
-            locator = Locator(subject, examine)
-            return locator.sharpened(
+            report = Locator(subject, examine).sharpened(
                 report, regions=is_blunt or is_far, sums=oracle.work.has_long_halves
             )
-        return report
+        return with_optimizer(report, examine)
+
+
+def _located(subject: Subject, report: Comparison, replay: bool) -> Comparison:
+    report = with_optimizer(report, examine) if replay else report
+    report = Locator(subject, examine).located(report, replay)
+    # A second fault may keep the whole model failing without the pass.
+    is_open = report.optimizer is None and evidence_of(report).alone is not None
+    return with_optimizer(report, examine) if is_open else report
 
 
 def _widening(subject: Subject, operators: frozenset[str]) -> Subject:

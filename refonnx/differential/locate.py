@@ -1,11 +1,12 @@
 """Replaying parts of a model: to find where a failure lies, and one that a pass could hide."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.examiner import Examiner, Subject, no_progress
+from refonnx.differential.optimizer import Examine, is_due_to
 from refonnx.differential.replays import Region, Replays, has_body, overlapping
 from refonnx.differential.tolerance import probes
 from refonnx.differential.tolerance.budgets import rounds_often
@@ -18,7 +19,6 @@ from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.plan import Step
 from refonnx.values.dtypes import Value
 
-Examine: TypeAlias = Callable[..., Comparison]  # `examine`, which is built on this module
 SHARPENED_CALLS = 2  # of each body, where nothing is known to be wrong
 
 
@@ -107,7 +107,7 @@ class Locator:
         for done, ((step,), values) in enumerate(alone_each):
             self._progress("checking node by node", done, len(steps))
             alone = self._replay([step], values)
-            if _fails_as(alone, report):
+            if self._fails_as(alone, report):
                 return self._blame(report, step, values, alone)
             if alone and (found := evidence_of(alone).discrepancy) and not found.worst:
                 misshapen = misshapen or self._blame(report, step, values, alone)
@@ -116,7 +116,7 @@ class Locator:
     def _by_region(self, report: Comparison, regions: Sequence[Region]) -> Comparison | None:
         for done, (region, values) in enumerate(self._replays.values(regions)):
             self._progress("checking region by region", done, len(regions))
-            if _fails_as(alone := self._replay(region, values), report):
+            if self._fails_as(alone := self._replay(region, values), report):
                 assert alone is not None
                 searched = evidence_of(report).node_by_node
                 blamed = None if searched else self._by_node(report, region)
@@ -134,14 +134,14 @@ class Locator:
             size = len(shortest) // 2
             while size:
                 shorter = shortest[:-size] if from_end else shortest[size:]
-                if len(shorter) > 1 and _fails_as(replayed(shorter, hasty), report):
+                if len(shorter) > 1 and self._fails_as(replayed(shorter, hasty), report):
                     shortest, size = shorter, min(size, len(shorter) // 2)
                 else:
                     size //= 2
         if (
             shortest is not region
             and (found := replayed(shortest, self._quiet))
-            and _fails_as(found, report)
+            and self._fails_as(found, report)
         ):
             region, alone = shortest, found
         nodes = [step.node for step in region]
@@ -161,7 +161,7 @@ class Locator:
             for part in [region[:1], region][: len(region)]:
                 case = self._replays.case(part, values)
                 for probe in probes.probes_of(case, part[0], values) if case else ():
-                    if (alone := self._try(probe)) and _fails_as(alone, report):
+                    if (alone := self._try(probe)) and self._fails_as(alone, report):
                         return self._blame_probe(report, part, alone)
         return None
 
@@ -185,7 +185,7 @@ class Locator:
     ) -> Comparison | None:
         """The first call of the node's body that fails as a model of its own."""
         for count, case in enumerate(self._replays.calls(step, values), 1):
-            if _fails_as(found := self._try(case, locate=True), report):
+            if self._fails_as(found := self._try(case, locate=True), report):
                 return found
             if count == calls:
                 break
@@ -211,15 +211,16 @@ class Locator:
             inside=inside,
         )
 
-
-def _fails_as(part: Comparison | None, whole: Comparison) -> bool:
-    if part is None or part.verdict != whole.verdict:
-        return False
-    # A zero that a part only moves is computed in the whole, where its sign is open.
-    found, is_known = evidence_of(part).discrepancy, evidence_of(whole).discrepancy is not None
-    return is_known or not (
-        found and found.worst and found.worst[0].expected == found.worst[0].actual
-    )
+    def _fails_as(self, part: Comparison | None, whole: Comparison) -> bool:
+        if part is None or part.verdict != whole.verdict:
+            return False
+        if cure := evidence_of(whole).cure:  # A piece of a pattern may set off another pass.
+            return is_due_to(part, cure, self._examine)
+        # A zero that a part only moves is computed in the whole, where its sign is open.
+        found, is_known = evidence_of(part).discrepancy, evidence_of(whole).discrepancy is not None
+        return is_known or not (
+            found and found.worst and found.worst[0].expected == found.worst[0].actual
+        )
 
 
 def _with_evidence(report: Comparison, **changes: Any) -> Comparison:

@@ -37,7 +37,7 @@ def test_a_provider_that_does_not_load_is_refused(adapter, monkeypatch):
     """As the GPU build does on a machine without one."""
     load = adapter.runtime_load
     monkeypatch.setattr(adapter.onnxruntime, "get_available_providers", lambda: ["GPU"])
-    monkeypatch.setattr(adapter, "runtime_load", lambda *given: load(*given[:2], [adapter.CPU]))
+    monkeypatch.setattr(adapter, "runtime_load", lambda *given: load(*given[:2], [adapter.CPU], []))
     with pytest.raises(refonnx.RefOnnxError, match="could not load GPU"):
         load_target("onnxruntime").check_options({"provider": "GPU"})
 

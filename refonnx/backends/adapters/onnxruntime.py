@@ -1,11 +1,12 @@
 """ONNX Runtime."""
 
+import contextlib
 import ctypes
 import os
 import re
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -15,7 +16,7 @@ import onnx
 import onnxruntime
 
 from refonnx.backends.adapters.conversion import from_bytes, simplest_model, to_bytes
-from refonnx.backends.portable import bake_overrides, in_graph_order, threads_for
+from refonnx.backends.portable import as_names, bake_overrides, in_graph_order, threads_for
 from refonnx.values.dtypes import is_numpy_type
 
 CPU = "CPUExecutionProvider"
@@ -27,6 +28,17 @@ LEVELS = {
     "extended": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+# The rules inside its rule-based transformers, which neither its interface nor its log names.
+RULES = {
+    "Level1_RuleBasedTransformer": """
+        EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination
+        CastElimination CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion
+        FuseReluClip GemmSumFusion GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion
+        ConvBNFusion Pad_Fusion MatMul_BatchNormalization_Fusion LabelEncoderFusion""",
+    "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite",
+}
+# It repeats its passes, so these prepare the graph even for those that run before them.
+PREPARING = ("ConstantSharing", "CommonSubexpressionElimination", "ConstantFolding")
 
 
 def run(
@@ -39,18 +51,27 @@ def run(
     session: dict[str, Any] | None = None,
     libraries: str | list[str] | None = None,
     threads: int | None = None,
+    disabled_optimizers: str | list[str] | None = None,
+    fired_optimizers: list[str] | None = None,
 ) -> list[Any]:
     if model.ir_version < 4:  # Here it takes every initializer for a constant.
         model, feeds = bake_overrides(model, feeds)
     feeds = {name: to_binding(value) for name, value in feeds.items()}
     threads = threads_for(model, feeds) if threads is None else threads
     options = session_options(session or {}, libraries, optimization, threads)
+
+    def loaded_session() -> Any:
+        if fired_optimizers is None:
+            return load(model, options, provider, provider_options, disabled_optimizers)
+        with logged_passes(options, fired_optimizers, "1"):
+            return load(model, options, provider, provider_options, disabled_optimizers)
+
     if provider == CPU:
-        return results_of(load(model, options, provider, provider_options), model, feeds)
+        return results_of(loaded_session(), model, feeds)
     # What a provider declines goes to the CPU without a word. Only a profile tells.
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        loaded = load(model, options, provider, provider_options)
+        loaded = loaded_session()
         results = results_of(loaded, model, feeds)
         with open(loaded.end_profiling(), encoding="utf-8", errors="replace") as profile:
             check_placement(profile.read(), provider)
@@ -72,7 +93,7 @@ def session_options(
             setattr(options, key, choices.get(value, value))
         else:
             raise ValueError(f"onnxruntime has no session setting {key!r}")
-    for library in [libraries] if isinstance(libraries, str) else libraries or ():
+    for library in as_names(libraries):
         options.register_custom_ops_library(library)
     return options
 
@@ -82,18 +103,64 @@ def as_setting(value: Any) -> str:
 
 
 def load(
-    model: onnx.ModelProto, options: Any, provider: str, settings: dict[str, Any] | None
+    model: onnx.ModelProto,
+    options: Any,
+    provider: str,
+    settings: dict[str, Any] | None,
+    disabled: Any = None,
 ) -> Any:
     texts = {key: as_setting(value) for key, value in (settings or {}).items()}
-    loaded = runtime_load(model.SerializeToString(), options, [(provider, texts)])
+    loaded = runtime_load(
+        model.SerializeToString(), options, [(provider, texts)], as_names(disabled)
+    )
     loaded.disable_fallback()  # Older versions ignore `enable_fallback`.
     if provider not in loaded.get_providers():
         raise ValueError(f"onnxruntime could not load {provider}, and would run on the CPU instead")
     return loaded
 
 
-def runtime_load(model: bytes, options: Any, providers: list[Any]) -> Any:
-    return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
+def runtime_load(model: bytes, options: Any, providers: list[Any], disabled: list[str]) -> Any:
+    return onnxruntime.InferenceSession(
+        model,
+        options,
+        providers=providers,
+        enable_fallback=False,
+        disabled_optimizers=set(disabled),
+    )
+
+
+@contextlib.contextmanager
+def logged_passes(options: Any, names: list[str], modified: str) -> Iterator[None]:
+    """Adds to `names` the transformers of a load, which only its log on standard error tells."""
+    options.log_severity_level, original = 1, os.dup(2)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+            file.seek(0)
+            log = file.read().decode(errors="replace")
+            names += re.findall(rf"GraphTransformer (\S+) modified: {modified}", log)
+
+
+def optimizers(
+    optimization: str = "all",
+    provider: str = CPU,
+    provider_options: dict[str, Any] | None = None,
+    session: dict[str, Any] | None = None,
+    libraries: str | list[str] | None = None,
+    **others: Any,
+) -> list[str]:
+    if optimization == "none":
+        return []
+    settings = (session or {}) | {"session.disable_cpu_ep_fallback": 0}
+    options, ran = session_options(settings, libraries, optimization, 1), list[str]()
+    with logged_passes(options, ran, "[01]"):
+        load(simplest_model(), options, provider, provider_options)
+    ran.sort(key=lambda name: name not in PREPARING)
+    return [each for name in ran for each in (name, *RULES.get(name, "").split())]
 
 
 def runtime_run(call: Any, model: onnx.ModelProto, values: Mapping[str, Any]) -> Any:

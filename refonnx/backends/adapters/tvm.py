@@ -11,7 +11,17 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 from refonnx.backends.adapters.conversion import require_tensors, with_fed_shapes
-from refonnx.backends.portable import bake_overrides, fed_inputs
+from refonnx.backends.portable import as_names, bake_overrides, fed_inputs
+
+# The passes that a model compiles without, in their order. The others lower it.
+FUSING = ("FoldConstant", "FuseOps", "FuseTIR")
+OPTIMIZING = """
+    RewriteDataflowReshape StaticPlanBlockMemory KillAfterLastUse
+    s_tir.PlanAndUpdateBufferAllocationLocation s_tir.CompactBufferAllocation s_tir.StmtSimplify
+    tirx.NarrowDataType s_tir.LoopPartition tirx.VectorizeLoop tirx.StorageRewrite
+    s_tir.HoistIfThenElse tirx.RemoveNoOp tirx.UnrollLoop s_tir.RenormalizeSplitPattern
+    tirx.StmtSimplify s_tir.RewriteUnsafeSelect tirx.CommonSubexprElim
+"""
 
 
 def run(
@@ -20,6 +30,8 @@ def run(
     *,
     target: str | dict[str, Any] = "llvm",
     shapes: Literal["fed", "declared"] = "fed",
+    fuse: bool = False,
+    disabled_optimizers: str | list[str] | None = None,
 ) -> list[Any]:
     require_tensors(list(model.graph.input), "TVM")
     if shapes == "fed":
@@ -29,14 +41,33 @@ def run(
         name = onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type).lower()
         if name in ("string", "int4", "uint4", "int2", "uint2"):
             raise NotImplementedError(f"TVM's Python binding cannot carry {name}")
-    results = runtime_run(
-        model, tvm.target.Target(target), [feeds[x.name] for x in fed_inputs(model)]
-    )
+    values = [feeds[info.name] for info in fed_inputs(model)]
+    with skipping(as_names(disabled_optimizers)):
+        results = runtime_run(model, tvm.target.Target(target), values, fuse)
     return [from_tvm(value) for value in ([results] if len(model.graph.output) == 1 else results)]
 
 
-def runtime_run(model: onnx.ModelProto, target: Any, values: list[Any]) -> Any:
+def optimizers(fuse: bool = False, **others: Any) -> list[str]:
+    return [*FUSING * fuse, *OPTIMIZING.split()]
+
+
+def skipping(passes: list[str]) -> Any:
+    """`disabled_pass` would miss those that are called outside a `Sequential`."""
+
+    class Skip:
+        def should_run(self, module: Any, info: Any) -> bool:
+            return info.name not in passes
+
+    instruments = [tvm.instrument.pass_instrument(Skip)()] if passes else []
+    return tvm.transform.PassContext(instruments=instruments)
+
+
+def runtime_run(model: onnx.ModelProto, target: Any, values: list[Any], fuse: bool) -> Any:
     module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
+    if fuse:
+        with target:
+            dispatch = [relax.backend.DispatchSampling(), relax.backend.DispatchSortScan()]
+            module = tvm.transform.Sequential([*dispatch, relax.get_pipeline("zero")])(module)
     device = tvm.device(target.get_target_device_type())
     machine = relax.VirtualMachine(tvm.compile(module, target=target), device)
     return machine["main"](*(tvm.runtime.tensor(value, device) for value in values))

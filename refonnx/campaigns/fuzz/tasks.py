@@ -9,7 +9,7 @@ import re
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -257,13 +257,22 @@ class _DeadlineRunner:
         self._runner, self.timeout = runner, settings.timeout
         self.name, self.spec = runner.name, runner.spec
         self.versions, self.standalone_source = runner.versions, runner.standalone_source
+        self.optimizers = getattr(runner, "optimizers", ())
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        return self._in_time(lambda: self._runner.run(model, feeds))
+
+    def run_without(
+        self, model: ModelProto, feeds: Mapping[str, Value], passes: Sequence[str]
+    ) -> Outcome:
+        return self._in_time(lambda: self._runner.run_without(model, feeds, passes))
+
+    def _in_time(self, call: Callable[[], Outcome]) -> Outcome:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise OutOfTime
         self._runner.timeout = min(self.timeout, left)
         try:
-            outcome = self._runner.run(model, feeds)
+            outcome = call()
         except AdapterError:
             raise
         except RefOnnxError as error:

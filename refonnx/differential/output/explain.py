@@ -19,6 +19,7 @@ from refonnx.differential.examine import output_rows
 from refonnx.differential.executed import is_float_tensor
 from refonnx.differential.formats import format_of
 from refonnx.differential.open_points import BY_NAME
+from refonnx.differential.optimizer import blaming
 from refonnx.graph.walk import node_label, operator_of
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.documents import DocumentFormat
@@ -38,7 +39,8 @@ _FOLLOWED = {"declared": "the one with it", "wide": "the one without it", "neith
 
 def decisive(report: Comparison) -> Comparison:
     """The report whose elements tell most: the culprit's own, if it failed alone."""
-    return evidence_of(report).alone or report
+    evidence = evidence_of(report)
+    return blaming(evidence.alone, evidence.cure) if evidence.alone else report
 
 
 def _inner_culprits(report: Comparison) -> list[Comparison]:
@@ -64,6 +66,8 @@ def as_document(report: Comparison) -> dict[str, Any]:
         "discrepancy": evidence.discrepancy and asdict(evidence.discrepancy),
         "culprit": report.culprit and _culprit_document(report, report.culprit),
         "region": _region_document(report),
+        "optimizer": report.optimizer,
+        "passes_without": evidence.cure,
         "probe": evidence.is_probe,
         "widened": sorted(evidence.examiner.widened),
         "overflow": evidence.overflow
@@ -156,8 +160,12 @@ def as_text(report: Comparison) -> str:
         rows += [("operand", _operand_text(facts)) for facts in operands[:SHOWN_OPERANDS]]
         rows += [("in its body", _place(inside)) for inside in _inner_culprits(report)]
     elif evidence.node_by_node:
-        rows.append(("culprit", "every node passes alone, so suspect a fusion or folding"))
+        suspicion = "" if report.optimizer else ", so suspect a fusion or folding"
+        rows.append(("culprit", f"every node passes alone{suspicion}"))
         rows.append(("region", _place(report)))
+    if report.optimizer:
+        cure = " and ".join(["it", *evidence.cure[1:]])
+        rows.append(("optimizer", f"{report.optimizer}: the failure goes away without {cure}"))
     if evidence.is_probe:
         rows.append(("probe", "replayed on operands whose sums are the same in any order"))
     rows += _discrepancy_rows(decisive(report))

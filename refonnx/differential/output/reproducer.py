@@ -19,6 +19,7 @@ from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.elements import as_tensor
 from refonnx.differential.examiner import Subject
 from refonnx.differential.judge import tolerances
+from refonnx.differential.optimizer import blaming
 from refonnx.differential.oracle_run import run_oracle
 from refonnx.differential.output import standalone
 from refonnx.differential.output.explain import FORMAT, as_document, as_text
@@ -76,7 +77,7 @@ def save(report: Comparison, folder: Path) -> Path:
     shown = as_text(report)
     # Where only a part showed the fault, the whole model would pass the saved test.
     while (part := evidence_of(report).alone) and not _fails_itself(report):
-        report = part
+        report = blaming(part, evidence_of(report).cure)
     examiner, model = evidence_of(report).examiner, report.model
     runner = examiner.runner
     seconds = getattr(runner, "timeout", None)

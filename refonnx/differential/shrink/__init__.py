@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
+from refonnx.differential.optimizer import blaming
 from refonnx.differential.shrink import bodies, nodes, numbers, shapes
 from refonnx.differential.shrink.failure import Failure, cause_of
 from refonnx.differential.shrink.search import LimitReached, Search, ShrinkLimits
@@ -54,7 +55,9 @@ def shrink(report: Comparison, limits: ShrinkLimits | None = None) -> Comparison
 
 def _located(report: Comparison) -> Comparison:
     again = examine(evidence_of(report).examiner, report.model, report.feeds)
-    return again if again.verdict == report.verdict else report
+    if again.verdict != report.verdict:
+        return report
+    return blaming(again, evidence_of(report).cure) if report.optimizer else again
 
 
 def _reduce(search: Search, report: Comparison) -> None:

@@ -13,6 +13,7 @@ from onnx import ModelProto
 from refonnx.differential.comparison import Comparison, evidence_of
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import no_progress
+from refonnx.differential.optimizer import blaming, is_due_to
 from refonnx.differential.shrink.failure import Failure
 from refonnx.differential.shrink.validity import is_valid
 from refonnx.errors import RefOnnxError
@@ -65,6 +66,7 @@ class Search:
     def __init__(self, report: Comparison, limits: ShrinkLimits) -> None:
         self._original, self._effort = report, limits
         self._examiner = evidence_of(report).examiner
+        self._cure = evidence_of(report).cure
         self._deadline = time.monotonic() + limits.seconds
         self._calls = self._drafts = 0
         self._must_be_valid = is_valid(report.model, report.feeds, self._examiner.limits)
@@ -78,7 +80,8 @@ class Search:
         """Whether the failure survives being rebuilt, with as few declarations as will do."""
         self._failure = failure
         if not self._must_be_valid or is_valid(report.model, report.feeds, self._examiner.limits):
-            self._best = report if self._best is self._original else self._best
+            is_first = self._best is self._original and report is not self._original
+            self._best = blaming(report, self._cure) if is_first else self._best
         draft = EditableModel.of(report.model, report.feeds)
         for symbolic, sized in ((False, False), (True, False), (False, True), (True, True)):
             if self._attempt("nodes", replace(draft, symbolic=symbolic, sized=sized)):
@@ -126,6 +129,10 @@ class Search:
             return False
         if not self._failure.recurs_in(report):
             return False
+        if self._cure:  # Or it could slip to a fault of another pass, or of a kernel.
+            if not is_due_to(report, self._cure, examine):
+                return False
+            report = blaming(report, self._cure)
         self._state, self._best = State(draft, report, self._limits), report
         return True
 
