@@ -51,7 +51,7 @@ def distilgpt2():
 
 
 def flan_t5_encoder():
-    """All of it in float16, where its feed-forward layers overflow."""
+    """In float16, its layer norms and feed-forward layers overflow."""
     from transformers import T5EncoderModel
 
     name = "google/flan-t5-small"
@@ -62,6 +62,7 @@ def flan_t5_encoder():
 MODELS = {
     "whisper-tiny-encoder": whisper_encoder,
     "distilgpt2": distilgpt2,
+    "flan-t5-small-encoder": flan_t5_encoder,
     "flan-t5-small-encoder-float16": flan_t5_encoder,
 }
 

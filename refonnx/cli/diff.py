@@ -9,6 +9,7 @@ from refonnx.cli import flags, inputs, reporting
 from refonnx.cli.console import BACKEND_AT_FAULT, BAD_INPUT, FINE, print_json, say
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.session import Session
+from refonnx.runtime.stored import record_reader
 from refonnx.values.dtypes import Value
 from refonnx.values.plain import to_plain
 from refonnx.values.saving import require_vacant
@@ -142,7 +143,7 @@ def _judge(
     session = Session(case.model)
     recorded = None if examiner.runner else case.recorded
     if args.outputs:
-        given = inputs.read_sources(args.outputs, "output", session.outputs, len(session.outputs))
+        given = inputs.read_sources(args.outputs, record_reader(session))
         recorded = in_order(given, case.model)
     data_sets = _data_sets(args, case, session)
     judged = []

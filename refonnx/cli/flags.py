@@ -67,6 +67,11 @@ def _pass(text: str) -> str:
     return PASS + text.strip()
 
 
+def configure_limits(add: Callable[..., object]) -> None:
+    add("--max-memory", type=positive(int), metavar="BYTES", help="for one tensor on the oracle")
+    add("--max-seconds", type=positive(float), metavar="S", help="give up after so long")
+
+
 def configure_option(add: Callable[..., object]) -> None:
     about = "of the backend or pass, such as optimization=none; may be repeated"
     add("--option", action="append", default=[], type=_option, metavar="KEY=VALUE", help=about)

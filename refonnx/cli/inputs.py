@@ -2,19 +2,23 @@
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from refonnx.cli.files import read_values
-from refonnx.errors import FeedError
+from refonnx.errors import ExecutionError
 from refonnx.runtime.feeds import unknown_name
 from refonnx.runtime.sample import Sampling, sample_feeds
 from refonnx.runtime.session import Session, graph_of, session_scope
+from refonnx.runtime.sizes import names_in
+from refonnx.runtime.stored import as_feeds, feed_reader, feedable
 from refonnx.values.dtypes import Value
-from refonnx.values.types import ValueInfo
+from refonnx.values.reading import ValueReader, add_values
+from refonnx.values.types import ValueInfo, describe
 
 T = TypeVar("T")
+SHOWN_INPUTS = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]PATH",
-        help=".npy, .npz, .pb, .json or a test_data_set_N folder; may be repeated",
+        help=".npy, .npz, .safetensors, .bin, .raw, .pb, .json or a folder; may be repeated",
     )
     group.add_argument(
         "--seed", type=int, help="for generated inputs and random operators (default: 0)"
@@ -74,24 +78,39 @@ def _range(text: str) -> tuple[float, float]:
 
 def gather_feeds(args: argparse.Namespace, session: Session) -> tuple[dict[str, Value], set[str]]:
     """The feeds, and the names of those that were generated."""
-    graph = graph_of(session)
-    # Inputs that have an initializer come last, so that files by position go to the others.
-    inputs = [*session.inputs, *(info for info in graph.inputs if info.name in graph.constants)]
     sampling = Sampling(args.seed or 0, dict(args.dim), dict(args.shape), dict(args.range))
-    _check_names(sampling, inputs)
-    feeds = read_sources(args.input, "input", inputs, len(session.inputs))
+    _check_names(sampling, feedable(session))
+    given = read_sources(args.input, feed_reader(session))
+    feeds = as_feeds(session, given, sampling.shapes, sampling.dims)
     if args.input and args.seed is None:
         return feeds, set()
     with session_scope(session):
-        generated = sample_feeds(graph, feeds, sampling)
+        generated = sample_feeds(graph_of(session), feeds, sampling)
     return feeds | generated, set(generated)
+
+
+@contextmanager
+def advising(feeds: Mapping[str, Value], generated: Collection[str]) -> Iterator[None]:
+    """If the model fails on generated inputs, say how to choose others."""
+    try:
+        yield
+    except ExecutionError as error:
+        if not generated:
+            raise
+        shown = [f"{name} {describe(x)}" for name, x in feeds.items() if name in generated]
+        listed = ", ".join([*shown[:SHOWN_INPUTS], *["..."] * (len(shown) > SHOWN_INPUTS)])
+        raise ExecutionError(
+            f"{error}\n  these inputs were generated, and may not suit the model: {listed}\n"
+            "  set sizes with --dim NAME=SIZE or --shape INPUT=D,D,..., set values with "
+            "--range INPUT=LOW:HIGH, or give real inputs with --input"
+        ) from error
 
 
 def _check_names(sampling: Sampling, inputs: Sequence[ValueInfo]) -> None:
     names = [info.name for info in inputs]
     dims = {dim for info in inputs for dim in info.shape or () if isinstance(dim, str)}
     for what, used, known in (
-        ("dimension", sampling.dims, dims),
+        ("dimension", sampling.dims, dims.union(*map(names_in, dims))),
         ("input", sampling.shapes | sampling.ranges, names),
     ):
         for name in used:
@@ -99,27 +118,20 @@ def _check_names(sampling: Sampling, inputs: Sequence[ValueInfo]) -> None:
                 raise unknown_name(what, name, known)
 
 
-def read_sources(
-    sources: Sequence[str], role: str, infos: Sequence[ValueInfo], required: int
-) -> dict[str, Value]:
-    """The values in `[NAME=]PATH` arguments, for a model's inputs or outputs."""
+def read_sources(sources: Sequence[str], reader: ValueReader) -> dict[str, Value]:
+    """The values in `[NAME=]PATH` arguments."""
     values: dict[str, Value] = {}
     for source in sources:
-        target, path = _split_source(source, role, infos)
-        for name, value in read_values(path, role, infos, target, required).items():
-            if name in values:
-                raise FeedError(f"{role} {name!r} is given twice, the second time in {path}")
-            values[name] = value
+        target, path = _split_source(source, reader)
+        add_values(values, reader.read(path, target), reader.role, path)
     return values
 
 
-def _split_source(
-    source: str, role: str, infos: Sequence[ValueInfo]
-) -> tuple[ValueInfo | None, Path]:
+def _split_source(source: str, reader: ValueReader) -> tuple[ValueInfo | None, Path]:
     """Both a name and a path may hold "=", so the model's names decide."""
-    for info in sorted(infos, key=lambda info: -len(info.name)):
-        if source.startswith(f"{info.name}="):
-            return info, Path(os.path.expanduser(source[len(info.name) + 1 :]))
+    for at in reversed(range(len(source))):
+        if source[at] == "=" and source[:at] in reader.known:
+            return reader.known[source[:at]], Path(os.path.expanduser(source[at + 1 :]))
     if "=" in source and not Path(source).exists():
-        raise unknown_name(role, source.partition("=")[0], [info.name for info in infos])
+        raise unknown_name(reader.role, source.partition("=")[0], reader.known)
     return None, Path(source)

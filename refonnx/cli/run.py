@@ -14,7 +14,7 @@ import numpy as np
 from refonnx.cli import inputs
 from refonnx.cli.console import FINE, print_json, print_table, say
 from refonnx.cli.files import WRITERS
-from refonnx.cli.flags import positive
+from refonnx.cli.flags import configure_limits, positive
 from refonnx.errors import FeedError
 from refonnx.ops.core.registry import qualified_name
 from refonnx.runtime.execute import Event
@@ -51,8 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-kernels", dest="kernels", action="store_false", help="run on numpy alone")
     add("--threads", type=positive(int), metavar="N")
     add("--strict", action="store_true", help="refuse even harmless violations")
-    add("--max-memory", type=positive(int), metavar="BYTES", help="for one tensor")
-    add("--max-seconds", type=positive(float), metavar="S")
+    configure_limits(add)
 
 
 def _destination(text: str) -> Path:
@@ -82,7 +81,8 @@ def main(args: argparse.Namespace) -> int:
     feeds = accept_feeds(feeds, {info.name: info for info in graph_of(session).inputs}, ())
     profile = Profile(session)
     started = time.perf_counter()
-    outputs = run_with_hook(session, feeds, args.output, profile.add if args.profile else None)
+    with inputs.advising(feeds, generated):
+        outputs = run_with_hook(session, feeds, args.output, profile.add if args.profile else None)
     document = {
         "model": str(args.model),
         "seconds": time.perf_counter() - started,

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,7 @@ from refonnx.errors import FeedError
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.registry import facts_of
 from refonnx.runtime.plan import Graph
+from refonnx.runtime.sizes import OPEN_SIZE, Sizes
 from refonnx.values.dtypes import (
     BOOL,
     FLOAT32,
@@ -22,11 +23,9 @@ from refonnx.values.dtypes import (
     is_integer,
 )
 from refonnx.values.rounding import round_to
-from refonnx.values.types import ValueInfo, ValueType
+from refonnx.values.types import ValueType
 
 MAX_RANK = 64  # numpy's
-BATCH_SIZE = 1  # for an open first dimension
-OPEN_SIZE = 16  # for every other open dimension
 
 _WORDS = np.array(["the", "quick", "brown", "fox", "", "Ünï"], STRING)
 
@@ -46,7 +45,7 @@ def sample_feeds(
     sampling = sampling or Sampling()
     rng = np.random.default_rng(sampling.seed % 2**64)
     shapes = {name: x.shape for name, x in given.items() if isinstance(x, np.ndarray)}
-    dims = _bound_dims(graph.inputs, shapes | sampling.shapes) | sampling.dims
+    sizes = Sizes(graph.inputs, shapes | sampling.shapes, sampling.dims)
 
     def sample(name: str, declared: ValueType) -> Value:
         item = declared.item or ValueType()
@@ -58,39 +57,17 @@ def sample_feeds(
             case "map":
                 keys = _WORDS[:3].tolist() if declared.dtype == STRING else range(3)
                 return {key: sample(name, ValueType("tensor", item.dtype, ())) for key in keys}
-        shape = sampling.shapes[name] if name in sampling.shapes else _shape(name, declared, dims)
+        shape = sampling.shapes[name] if name in sampling.shapes else sizes.shape(name, declared)
         reserve(shape)
         if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > sys.maxsize // 16:
             raise FeedError(f"input {name!r} cannot have shape {list(shape)}: numpy cannot hold it")
         dtype = declared.dtype or FLOAT32
         if name in sampling.ranges:
             return _uniform(rng, name, shape, dtype, *sampling.ranges[name])
-        return _usable(rng, name, shape, dtype, graph)
+        return _usable(rng, name, shape, dtype, graph, sizes)
 
     wanted = [i for i in graph.inputs if i.name not in given and i.name not in graph.constants]
     return {info.name: sample(info.name, info.declared) for info in wanted}
-
-
-def _bound_dims(inputs: Sequence[ValueInfo], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
-    return {
-        dim: size
-        for info in inputs
-        for dim, size in zip(info.shape or (), shapes.get(info.name, ()), strict=False)
-        if isinstance(dim, str)
-    }
-
-
-def _shape(name: str, declared: ValueType, dims: dict[str, int]) -> tuple[int, ...]:
-    if declared.shape is None:
-        raise FeedError(f"input {name!r} declares no shape, so one must be given for it")
-    shape = []
-    for axis, dim in enumerate(declared.shape):
-        default = BATCH_SIZE if axis == 0 and len(declared.shape) > 1 else OPEN_SIZE
-        if isinstance(dim, str):
-            shape.append(dims.setdefault(dim, BATCH_SIZE if "batch" in dim.lower() else default))
-        else:
-            shape.append(default if dim is None or dim < 0 else dim)
-    return tuple(shape)
 
 
 def _uniform(
@@ -114,7 +91,12 @@ def _uniform(
 
 
 def _usable(
-    rng: "np.random.Generator", name: str, shape: tuple[int, ...], dtype: DType, graph: Graph
+    rng: "np.random.Generator",
+    name: str,
+    shape: tuple[int, ...],
+    dtype: DType,
+    graph: Graph,
+    sizes: Sizes,
 ) -> Array:
     """What a model is likely to accept: masks hide nothing and ids are inside their table."""
     lowered = name.lower()
@@ -122,6 +104,8 @@ def _usable(
         return np.asarray(_WORDS[rng.integers(len(_WORDS), size=shape)], STRING)
     if "mask" in lowered:
         return np.ones(shape, dtype)
+    if lowered == "use_cache_branch":
+        return np.full(shape, sizes.past > 0, dtype)
     if dtype == BOOL:
         return _uniform(rng, name, shape, dtype, 0, 1)
     if not is_integer(dtype):
@@ -129,11 +113,19 @@ def _usable(
     if "token_type" in lowered or "segment" in lowered:
         return np.zeros(shape, dtype)
     if "position" in lowered and shape:
-        return round_to(np.broadcast_to(np.arange(shape[-1]), shape).copy(), dtype)
-    if "length" in lowered:
-        return round_to(np.full(shape, OPEN_SIZE), dtype)
+        return round_to(np.broadcast_to(sizes.past + np.arange(shape[-1]), shape).copy(), dtype)
+    if "length" in lowered or "seq_len" in lowered or "seqlens" in lowered:
+        return round_to(np.full(shape, _length(lowered, sizes)), dtype)
     rows = table_size(name, graph) or 10
     return _uniform(rng, name, shape, dtype, 0, min(rows - 1, finite_range(dtype)[1]))
+
+
+def _length(name: str, sizes: Sizes) -> int:
+    if "past" in name:
+        return sizes.past
+    if "total" in name or "seqlens_k" in name:  # The second is the index of the last token.
+        return sizes.past + sizes.new - ("seqlens_k" in name)
+    return OPEN_SIZE
 
 
 def table_size(name: str, graph: Graph) -> int | None:
