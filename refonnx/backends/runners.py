@@ -38,7 +38,7 @@ def open_backend(
     if isinstance(backend, str):
         target, written = parse_spec(backend)
         worker = WorkerRunner(target, written | dict(options or {}), timeout)
-        return PassRunner(worker, timeout) if target.startswith(PASS) else worker
+        return PassRunner(worker) if target.startswith(PASS) else worker
     if not all(hasattr(backend, member) for member in _RUNNER_MEMBERS):
         return ObjectRunner(backend, dict(options or {}))
     if options:

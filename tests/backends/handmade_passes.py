@@ -61,4 +61,6 @@ def misbehave(model, how):
         os.abort()
     if how == "hang":
         time.sleep(60)
+    if how == "wrap":
+        raise RuntimeError("a pass failed") from NotImplementedError("no maps")
     raise {"refuse": NotImplementedError, "raise": KeyError}[how]("no luck")

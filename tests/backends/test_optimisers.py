@@ -150,13 +150,25 @@ def test_a_result_that_is_no_model_is_an_error():
 
 @pytest.mark.parametrize(
     ("how", "verdict"),
-    [("raise", "error"), ("refuse", "unsupported"), ("abort", "crash"), ("hang", "timeout")],
+    [
+        ("raise", "error"),
+        ("refuse", "unsupported"),
+        ("wrap", "unsupported"),
+        ("abort", "crash"),
+        ("hang", "timeout"),
+    ],
 )
 def test_a_pass_that_gives_no_result(how, verdict):
     runner = open_backend(
         f"pass:{MODULE}:call[name=misbehave,how={how}]", timeout=0.5 if how == "hang" else 60
     )
     assert pickle.loads(pickle.dumps(runner)).run(MODEL, FEEDS).status == verdict
+
+
+def test_a_new_time_limit_reaches_the_pass():
+    runner = open_backend(f"pass:{MODULE}:call[name=misbehave,how=hang]", timeout=30)
+    runner.timeout = 0.2
+    assert runner.run(MODEL, FEEDS).message == "no result after 0.2 s"
 
 
 @pytest.fixture

@@ -39,9 +39,9 @@ class LoadedPass(Loaded):
         """Its one output is the rewritten model, as bytes."""
         try:
             rewritten, fault = rewrite(self.backend, model, options)
-        except (NotImplementedError, UnsupportedError) as error:
-            return Outcome("unsupported", message=describe_error(error))
         except (Exception, SystemExit) as error:
+            if _is_refusal(error):
+                return Outcome("unsupported", message=describe_error(error))
             frames = traceback.format_tb(error.__traceback__, limit=-5)
             return Outcome("error", message=describe_error(error), log="".join(frames))
         if fault:
@@ -71,6 +71,16 @@ class LoadedPass(Loaded):
         }
         run = _RUN.format(path=self.path, spec=self.name, options=dict(options))
         return source.with_copies(run, copied)
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Also if it is wrapped, as a pass manager wraps whatever one of its passes raises."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__
+    return any(isinstance(link, NotImplementedError | UnsupportedError) for link in chain)
 
 
 def load_pass(target: str) -> LoadedPass:

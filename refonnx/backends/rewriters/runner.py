@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Protocol
 
 from onnx import ModelProto
 
@@ -22,10 +23,23 @@ _LEFTOVERS = re.compile(r"stale value_info: the graph has no value|the unknown d
 _DETAILS = re.compile(r"'.*?'|\".*?\"|\[.*?\]|-?\d+")
 
 
+class TimedRunner(Runner, Protocol):
+    timeout: float | None
+
+
 class PassRunner:
-    def __init__(self, worker: Runner, timeout: float | None) -> None:
-        self._worker, self.timeout = worker, timeout
+    def __init__(self, worker: TimedRunner) -> None:
+        self._worker = worker
         self.name, self.spec = worker.name, worker.spec
+
+    @property
+    def timeout(self) -> float | None:
+        """The worker holds it, so that a new limit stops the pass as well as the oracle."""
+        return self._worker.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float | None) -> None:
+        self._worker.timeout = seconds
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
         outcome = self._worker.run(model, {})
