@@ -37,6 +37,23 @@ def test_same_padding_of_minus_one_names_its_convention():
     assert refonnx.compare(*case, [x[..., 1:]]).conventions == ("spare-element",)
 
 
+@pytest.mark.parametrize(
+    ("x", "kernel", "conventions"),
+    [
+        ([[[1, 1], [2, 3]]], 2, ("pool-first-index",)),
+        ([[[1, 2], [1, 2]]], 2, ()),
+        ([[[1, 1], [1, 1]]], 1, ()),
+    ],
+)
+def test_a_wrong_index_names_a_convention_only_if_maxima_can_tie(x, kernel, conventions):
+    model = parse(
+        f"""g (float[1, 2, 2] x) => (int64[1, 2, ?] i)
+        {{ y, i = MaxPool <kernel_shape=[{kernel}]> (x) }}"""
+    )
+    report = refonnx.compare(model, {"x": np.float32(x)}, [np.ones((1, 2, 3 - kernel), np.int64)])
+    assert (report.verdict, report.conventions) == ("mismatch", conventions)
+
+
 def test_a_map_as_a_vector_names_its_convention():
     model = parse(
         "g (map(string, float) x) => (float[1, 1] y)"

@@ -117,7 +117,11 @@ def _spare_element(node: ExecutedNode) -> Any:
 @open_point("pool-first-index", "convention", "MaxPool")
 def _pool_first_index(node: ExecutedNode) -> Any:
     """Of equal maxima, MaxPool gives the index of the first in row-major order."""
-    return len(node.outputs) > 1 and np.unique(as_float64(node.x)).size < node.x.size
+    if len(node.outputs) < 2 or not node.x.size or max(node.attribute("kernel_shape")) == 1:
+        return False
+    # A window never leaves its channel, so only values of one channel can tie.
+    channels = np.sort(as_float64(node.x).reshape(node.x.shape[0] * node.x.shape[1], -1))
+    return bool((channels[:, 1:] == channels[:, :-1]).any())
 
 
 @open_point("pad-crops-first", "convention", "Pad")
