@@ -115,3 +115,10 @@ REFERENCE = _any_of(
     r"activation_\w+ must have the same size as num_directions",
     r"Integers to negative integer powers are not allowed",
 )
+OPTIMISER = _any_of(
+    r"\bno support(ed)? (data|hash) type",
+    # onnx's version converter, where the target opset has no such node.
+    r"No Previous Version of \w+ exists",
+    r"No Adapter (For|From Version|To Version)",
+    r"is unallowed for Opset Version",
+)

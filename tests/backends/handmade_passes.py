@@ -56,6 +56,10 @@ def check_first(model):
     onnx.checker.check_model(model, full_check=True)
 
 
+def complain(model, words):
+    raise RuntimeError(words)
+
+
 def misbehave(model, how):
     if how == "abort":
         os.abort()

@@ -165,6 +165,25 @@ def test_a_pass_that_gives_no_result(how, verdict):
     assert pickle.loads(pickle.dumps(runner)).run(MODEL, FEEDS).status == verdict
 
 
+@pytest.mark.parametrize(
+    ("words", "verdict"),
+    [
+        ("Sparse tensors not supported.", "unsupported"),
+        ("no supported data type: 22", "unsupported"),
+        ("Assertion `false` failed: required undefined attribute 'perm'", "error"),
+        ("[ShapeInferenceError] input typestr: T, has unsupported type: tensor(int64)", "error"),
+    ],
+)
+def test_a_limit_in_plain_words_is_a_refusal(words, verdict):
+    assert through("complain", words=words).verdict == verdict
+
+
+def test_an_operator_that_the_target_opset_lacks_is_refused():
+    model = parse("g (float[3] x) => (float[3] y) { y = Mish(x) }")
+    converter = "pass:onnx.version_converter:convert_version[target_version=17]"
+    assert refonnx.diff(model, {"x": X}, converter).verdict == "unsupported"
+
+
 def test_a_new_time_limit_reaches_the_pass():
     runner = open_backend(f"pass:{MODULE}:call[name=misbehave,how=hang]", timeout=30)
     runner.timeout = 0.2

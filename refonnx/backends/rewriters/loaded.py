@@ -1,6 +1,7 @@
 """An optimiser in a worker: finding it, checking its options and calling it."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Mapping
 from typing import Any
@@ -12,11 +13,14 @@ from refonnx.backends import source
 from refonnx.backends.loaded import Loaded, describe_error, unknown
 from refonnx.backends.outcome import Outcome
 from refonnx.backends.portable import import_object
+from refonnx.backends.refusals import OPTIMISER, states_a_limit
 from refonnx.backends.rewriters.rewrite import rewrite
 from refonnx.backends.spec import PASS
 from refonnx.errors import RefOnnxError, UnsupportedError
 from refonnx.values.dtypes import Value
 
+# A pass that checks its own result quotes onnx's checker, whose "unsupported type" is no limit.
+_CHECKER = re.compile(r"InferenceError|ValidationError|Bad node spec")
 _RUN = """def run(model, feeds):
     rewritten, fault = rewrite(import_object({path!r}), model, {options!r})
     assert not fault, fault
@@ -40,7 +44,7 @@ class LoadedPass(Loaded):
         try:
             rewritten, fault = rewrite(self.backend, model, options)
         except (Exception, SystemExit) as error:
-            if _is_refusal(error):
+            if _is_refusal(error, model):
                 return Outcome("unsupported", message=describe_error(error))
             frames = traceback.format_tb(error.__traceback__, limit=-5)
             return Outcome("error", message=describe_error(error), log="".join(frames))
@@ -73,14 +77,17 @@ class LoadedPass(Loaded):
         return source.with_copies(run, copied)
 
 
-def _is_refusal(error: BaseException) -> bool:
+def _is_refusal(error: BaseException, model: onnx.ModelProto) -> bool:
     """Also if it is wrapped, as a pass manager wraps whatever one of its passes raises."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and link not in chain:
         chain.append(link)
         link = link.__cause__
-    return any(isinstance(link, NotImplementedError | UnsupportedError) for link in chain)
+    if any(isinstance(link, NotImplementedError | UnsupportedError) for link in chain):
+        return True
+    message = describe_error(error)
+    return not _CHECKER.search(message) and states_a_limit(OPTIMISER, message, model)
 
 
 def load_pass(target: str) -> LoadedPass:
