@@ -80,5 +80,7 @@ def static_int8(model, calibration, **extra_options):
     )
 
 
-def dynamic_int8(model):
-    return _quantised(quantization.quantize_dynamic, model, op_types_to_quantize=["MatMul", "LSTM"])
+def dynamic_int8(model, **options):
+    return _quantised(
+        quantization.quantize_dynamic, model, op_types_to_quantize=["MatMul", "LSTM"], **options
+    )

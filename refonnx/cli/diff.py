@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from refonnx.cli import flags, inputs, reporting
 from refonnx.cli.console import BACKEND_AT_FAULT, BAD_INPUT, FINE, print_json, say
 from refonnx.errors import RefOnnxError
+from refonnx.runtime.limits import Limits
 from refonnx.runtime.session import Session
-from refonnx.runtime.stored import record_reader
+from refonnx.runtime.stored import as_feeds, as_recorded, record_reader
 from refonnx.values.dtypes import Value
 from refonnx.values.plain import to_plain
 from refonnx.values.saving import require_vacant
@@ -37,12 +38,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     one = group.add_mutually_exclusive_group().add_argument
     one("--backend", metavar="NAME", help=f"{flags.BACKENDS} (default: onnxruntime)")
     flags.configure_pass(one)
-    one("--outputs", action="append", metavar="[NAME=]PATH", help="outputs recorded elsewhere")
+    one("--outputs", action="append", metavar="[NAME=]PATH", help="any values, recorded elsewhere")
     one("--against", type=Path, metavar="MODEL", help="another model, run on the oracle")
     add = group.add_argument
     flags.configure_option(add)
     add("--timeout", type=flags.positive(float), metavar="S", help="for each run (default: 60)")
     flags.configure_fail_on(add)
+    flags.configure_limits(add)
     inputs.configure(parser)
     flags.configure_tolerances(parser)
     add = parser.add_argument_group("reproducers").add_argument
@@ -56,7 +58,7 @@ def main(args: argparse.Namespace) -> int:
     from refonnx.differential.comparison import FAULTS, Verdict
     from refonnx.differential.examiner import Examiner
     from refonnx.differential.output import reproducer
-    from refonnx.differential.progress import progress_bar
+    from refonnx.differential.progress import deadline, progress_bar
     from refonnx.differential.report import Report
     from refonnx.runtime.load import self_contained
 
@@ -72,13 +74,15 @@ def main(args: argparse.Namespace) -> int:
     if runs_backend:
         backend = args.backend or case.trusted_backend()
         timeout = args.timeout or case.timeout or reproducer.DEFAULT_SECONDS
+        timeout = min(timeout, args.max_seconds or timeout)
         runner = open_backend(backend, options=dict(args.option), timeout=timeout)
     # What was measured of one backend says nothing of another.
     widened = case.widened if args.backend in (None, case.backend) else frozenset()
     with progress_bar(True) as bar:
-        judged, facts = _judge(
-            args, case, Examiner(runner, settings, progress=bar, widened=widened)
-        )
+        with deadline(bar, args.max_seconds) as timed:
+            limits = Limits(args.max_memory, args.max_seconds)
+            examiner = Examiner(runner, settings, limits, progress=timed, widened=widened)
+            judged, facts = _judge(args, case, examiner)
         found = Report._of(judged)
         failed = found.verdict not in (Verdict.MATCH, Verdict.INCONCLUSIVE)
         promoted = found.verdict in args.fail_on
@@ -134,27 +138,31 @@ def _judge(
     args: argparse.Namespace, case: "Reproducer", examiner: "Examiner"
 ) -> tuple["Comparison", dict[str, Any]]:
     """The gravest report over the data sets, and what else there is to say."""
-    from refonnx.differential.against import against
-    from refonnx.differential.api import in_order
-    from refonnx.differential.comparison import FAULTS, Verdict
+    from refonnx.differential.comparison import FAULTS, Verdict, evidence_of
     from refonnx.differential.examine import examine
+    from refonnx.differential.layers.two_models import compare_models
+    from refonnx.differential.recorded import examine_recorded
     from refonnx.runtime.load import self_contained
 
-    session = Session(case.model)
-    recorded = None if examiner.runner else case.recorded
-    if args.outputs:
-        given = inputs.read_sources(args.outputs, record_reader(session))
-        recorded = in_order(given, case.model)
-    data_sets = _data_sets(args, case, session)
+    session = Session(case.model, limits=examiner.limits)
+    given = inputs.read_sources(args.outputs or (), record_reader(session))
+    other = self_contained(args.against) if args.against else None
+    data_sets, generated = _data_sets(args, case, session, given)
     judged = []
     for name, feeds in data_sets.items():
         facts: dict[str, Any] = {"data_set": name} if len(data_sets) > 1 else {}
-        if args.against:
-            other = self_contained(args.against)
-            report, first = against(examiner, case.model, other, str(args.against), feeds)
-            facts["first_difference"] = first and to_plain(asdict(first))
-        else:
-            report = examine(examiner, case.model, feeds, recorded)
+        with inputs.advising(feeds, generated):
+            if other is not None:
+                report = compare_models(examiner, case.model, other, str(args.against), feeds)
+                first = (alone := evidence_of(report).alone) and evidence_of(alone).discrepancy
+                facts["first_difference"] = first and to_plain(asdict(first))
+            elif args.outputs:
+                recorded = as_recorded(session, feeds, given, examiner.settings.narrow)
+                report = examine_recorded(examiner, case.model, feeds, recorded)
+            else:
+                report = examine(
+                    examiner, case.model, feeds, None if examiner.runner else case.recorded
+                )
         if report.verdict in FAULTS:
             return report, facts
         judged.append((report, facts))
@@ -162,18 +170,21 @@ def _judge(
 
 
 def _data_sets(
-    args: argparse.Namespace, case: "Reproducer", session: Session
-) -> dict[str, dict[str, Value]]:
-    asked = args.input or args.dim or args.shape or args.range or args.seed is not None
-    if case.data_sets and not asked:
+    args: argparse.Namespace, case: "Reproducer", session: Session, dump: dict[str, Value]
+) -> tuple[dict[str, dict[str, Value]], set[str]]:
+    """The feeds by the name of their set, and the inputs that were generated."""
+    asked = args.input or args.seed is not None
+    if not asked and dump and session.inputs and all(x.name in dump for x in session.inputs):
+        return {"": as_feeds(session, dump, dict(args.shape), dict(args.dim))}, set()
+    if case.data_sets and not (asked or args.dim or args.shape or args.range):
         # Recorded outputs belong to one set of inputs.
-        return dict(list(case.data_sets.items())[: 1 if args.outputs else None])
+        return dict(list(case.data_sets.items())[: 1 if args.outputs else None]), set()
     if case.recorded is not None and not (args.backend or args.outputs or args.against):
         raise RefOnnxError("the folder's outputs were recorded for its own inputs: give --backend")
     feeds, generated = inputs.gather_feeds(args, session)
     if args.outputs and generated and args.seed is None:
         raise RefOnnxError("--outputs needs the inputs that they were recorded for: give --input")
-    return {"": feeds}
+    return {"": feeds}, generated
 
 
 def _print(found: "Report", report: "Report", facts: dict[str, Any]) -> None:
@@ -182,9 +193,6 @@ def _print(found: "Report", report: "Report", facts: dict[str, Any]) -> None:
     say(str(found))
     if facts.get("data_set"):
         say(f"  {'inputs':13}{facts['data_set']}")
-    if first := facts.get("first_difference"):
-        share = f"{first['wrong']} of {first['size']} elements"
-        say(f"  {'starts at':13}{first['output']!r}, the first shared value that differs ({share})")
     if report is found:
         return
     say(f"\nshrunk from {len(found.model.graph.node)} to {len(report.model.graph.node)} nodes:\n")

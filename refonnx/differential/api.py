@@ -1,19 +1,17 @@
-"""`refonnx.diff` and `refonnx.compare`."""
+"""`refonnx.diff`, `refonnx.compare` and `refonnx.diff_models`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import ModelProto
-
 from refonnx.backends import open_backend
-from refonnx.backends.portable import as_list, as_value
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
+from refonnx.differential.layers.two_models import compare_models
 from refonnx.differential.progress import progress_bar
+from refonnx.differential.recorded import examine_recorded
 from refonnx.differential.report import Report
 from refonnx.differential.settings import settings_from
-from refonnx.errors import FeedError
-from refonnx.runtime.feeds import unknown_name
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.load import ModelSource, self_contained
 from refonnx.runtime.session import Feeds
@@ -56,34 +54,34 @@ def compare(
     progress: bool = False,
     **tolerances: Any,
 ) -> Report:
-    """Judge outputs that were recorded elsewhere: a list, a dict by name, or one array.
+    """Judge values that were recorded elsewhere: the outputs as a list or one array, or a dict.
 
-    Takes the tolerances of `diff`.
+    A dict may hold any of the main graph's values, and each is then judged on the nearest ones
+    before it. Takes the tolerances of `diff`.
     """
     settings, proto = settings_from(**tolerances), self_contained(model)
     with progress_bar(progress) as bar:
         examiner = Examiner(None, settings, limits, progress=bar)
-        recorded = in_order(outputs, proto)
-        return Report._of(examine(examiner, proto, {} if feeds is None else feeds, recorded))
+        return Report._of(
+            examine_recorded(examiner, proto, {} if feeds is None else feeds, outputs)
+        )
 
 
-def in_order(outputs: Any, model: ModelProto) -> list[Value]:
-    """Recorded outputs, read as a backend's are. Too many or too few are the judge's business."""
-    names = [output.name for output in model.graph.output]
-    if isinstance(outputs, Mapping):
-        known = set(names)
-        for name in outputs:
-            if name not in known:
-                raise unknown_name("output", name, names)
-        if missing := [name for name in names if name not in outputs]:
-            raise FeedError(f"no value is given for output {', '.join(map(repr, missing))}")
-        outputs = [outputs[name] for name in names]
-    elif outputs is None:
-        raise FeedError("the recorded outputs are None: give a list, a dict by name or one array")
-    values = as_list(outputs)
-    for index, declared in enumerate(model.graph.output[: len(values)]):
-        try:
-            values[index] = as_value(values[index], declared.type)
-        except (TypeError, ValueError) as error:
-            raise FeedError(f"cannot read the recorded {declared.name!r}: {error}") from error
-    return values
+def diff_models(
+    model: ModelSource,
+    other: ModelSource,
+    feeds: Feeds | None = None,
+    *,
+    limits: Limits | None = None,
+    progress: bool = False,
+    **tolerances: Any,
+) -> Report:
+    """Run both models on the oracle, and judge `other` against `model`, layer by layer.
+
+    Takes the tolerances of `diff`.
+    """
+    settings, protos = settings_from(**tolerances), (self_contained(model), self_contained(other))
+    name = os.fsdecode(other) if isinstance(other, str | os.PathLike) else "the other model"
+    with progress_bar(progress) as bar:
+        examiner = Examiner(None, settings, limits, progress=bar)
+        return Report._of(compare_models(examiner, *protos, name, {} if feeds is None else feeds))

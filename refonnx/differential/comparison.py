@@ -1,5 +1,6 @@
 """What a comparison found."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -24,6 +25,7 @@ class Verdict(StrEnum):
 
 # The verdicts that put the backend at fault.
 FAULTS = frozenset({Verdict.MISMATCH, Verdict.ERROR, Verdict.CRASH, Verdict.TIMEOUT})
+QUANTISED = "quantised"  # the note of a layer that only one of two models quantises
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,32 @@ class OutputRow:
 
 
 @dataclass(frozen=True, slots=True)
+class LayerRow(OutputRow):
+    """One value of the graph. Its `error` is what its layer made, and not what that was handed."""
+
+    node: str = ""
+    operator: str = ""
+    module: str = ""  # PyTorch's, if the export names it
+    total: float | None = None  # the error with all that came before
+    effect: float | None = None  # the worst output's error, if only this layer erred
+    note: str = ""
+
+    @property
+    def decibels(self) -> float | None:
+        """The signal over the noise that the layer adds."""
+        return -20 * math.log10(self.error) if self.error and self.error < math.inf else None
+
+
+@dataclass(frozen=True, slots=True)
+class Layers:
+    rows: tuple[LayerRow, ...]  # in graph order
+    missing: tuple[str, ...] = ()  # the values that a dump lacks
+    first: str = ""  # the first wrong value,
+    stretch: tuple[NodeProto, ...] = ()  # the nodes that may be to blame for it,
+    edge: tuple[str, ...] = ()  # and the compared values that they start from
+
+
+@dataclass(frozen=True, slots=True)
 class Overflow:
     """A declared type overflows where a wider one would not, and that changes an output."""
 
@@ -93,6 +121,7 @@ class Evidence:
     inside: "Comparison | None" = None  # the failure of the culprit's body
     is_probe: bool = False  # whether `alone` ran on whole numbers, and not on the oracle's values
     cure: tuple[str, ...] = ()  # the backend's passes without which the failure goes away
+    layers: Layers | None = None  # from a dump or a second model
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -33,27 +33,25 @@ def examine(
     recorded: Sequence[Value] | None = None,
     *,
     locate: bool = True,
+    measure: bool = False,
 ) -> Comparison:
     """Judge the runner, or `recorded` outputs. Without `locate` the backend runs only once.
 
-    If the oracle itself refuses the model or the feeds, that error is raised.
+    With `measure`, a pass has its figures too. If the oracle itself refuses the model or the
+    feeds, that error is raised.
     """
-    session = Session(model, limits=examiner.limits)
-    with session_scope(session):
-        accepted = accepted_feeds(session, feeds)
-        own = dict(zip(accepted, release(list(accepted.values())), strict=True))
-    subject = Subject(examiner, model, session, own)
+    subject = subject_of(examiner, model, feeds)
     with without_model_warnings():  # The model's first load has said it.
         examiner.progress("running the oracle", 0, None)
-        oracle = run_oracle(session, own, examiner.settings.waive)
+        oracle = run_oracle(subject.session, subject.feeds, examiner.settings.waive)
         replay = locate and examiner.runner is not None and examiner.replays
         is_large = oracle.work.elements > SMALL_RUN
         if replay and is_large and oracle.work.has_halves and not examiner.settings.is_fixed:
             subject = _widening(subject, Locator(subject, examine).widened_operators())
-        report = _end_to_end(subject, oracle, recorded, measure=replay and is_large)
+        report = _end_to_end(subject, oracle, recorded, measure=measure or (replay and is_large))
         if oracle.work.largest >= REAL_SIZE and oracle.work.has_halves and _is_useless(report):
             strict = _widening(subject, EVERY_OPERATOR)
-            again = _end_to_end(strict, oracle, report.actual, measure=False)
+            again = _end_to_end(strict, oracle, report.actual, measure=measure)
             subject, report = (
                 (strict, again) if again.verdict == Verdict.MISMATCH else (subject, report)
             )
@@ -71,6 +69,17 @@ def examine(
                 report, regions=is_blunt or is_far, sums=oracle.work.has_long_halves
             )
         return with_optimizer(report, examine)
+
+
+def subject_of(
+    examiner: Examiner, model: ModelProto, feeds: Mapping[str, Any], session: Session | None = None
+) -> Subject:
+    """With feeds of its own, which the caller cannot change afterwards."""
+    session = session or Session(model, limits=examiner.limits)
+    with session_scope(session):
+        accepted = accepted_feeds(session, feeds)
+        own = dict(zip(accepted, release(list(accepted.values())), strict=True))
+    return Subject(examiner, model, session, own)
 
 
 def _located(subject: Subject, report: Comparison, replay: bool) -> Comparison:
@@ -129,7 +138,7 @@ def output_rows(report: Comparison) -> list[OutputRow]:
     if not evidence.rows:
         return [OutputRow(name, report.verdict) for name, _ in report.expected.items()]
     is_unmeasured = (row.allowed is None and (row.checked or row.error) for row in evidence.rows)
-    if report.actual is not None and any(is_unmeasured):
+    if report.actual is not None and evidence.layers is None and any(is_unmeasured):
         with without_model_warnings():
             session = Session(report.model, limits=evidence.examiner.limits)
             subject = Subject(evidence.examiner, report.model, session, report.feeds)

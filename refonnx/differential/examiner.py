@@ -1,6 +1,6 @@
 """Who judges, and what is judged."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -28,15 +28,13 @@ class Examiner:
     limits: Limits | None = None  # for the oracle
     replays: bool = True  # whether the runner can be given other models than the first
     progress: Progress = no_progress
-    # As `judge.tolerances` gives it: how far the runner's own outputs may be off, if it is a model.
-    slack: Callable[[], Mapping[str, Any]] = dict
     widened: frozenset[str] = frozenset()  # see `Arithmetic`; replays on the runner have shown it
     is_hasty: bool = False  # Nothing gets a second opinion, so a mismatch is only a lead.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A report may go to another process, and its progress bar stays here."""
         kept = self.runner, self.settings, self.limits, self.replays
-        return type(self), (*kept, no_progress, self.slack, self.widened)
+        return type(self), (*kept, no_progress, self.widened)
 
 
 @dataclass(frozen=True)

@@ -153,10 +153,6 @@ def _derive_tolerances(
             pair.leeway.tighten()
             pair.leeway.admit_error(Error(0.0, FUSED_SLACK / 2 * pair.leeway.scale))
     _admit_twins(subject, twins, deep, measure, exhaust)
-    if failing := _failing(pairs):
-        slack = subject.examiner.slack()
-        for pair in (pair for pair in failing if pair.key in slack):
-            pair.leeway.admit(slack[pair.key])
     if oracle.work.has_halves and (failing := _failing([*direct, *deep])):
         _excuse_stalled_sums(failing, twins.stalled())
     scale = max(subject.examiner.settings.scale, 1)

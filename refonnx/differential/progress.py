@@ -1,9 +1,27 @@
 """A progress bar for one comparison."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from refonnx.differential.examiner import Progress, no_progress
+from refonnx.errors import LimitError
+
+
+@contextmanager
+def deadline(progress: Progress, seconds: float | None) -> Iterator[Progress]:
+    """The same progress, which ends the block's work at its first step after so long."""
+    end = time.monotonic() + (seconds or math.inf)
+
+    def report(stage: str, done: int, total: int | None) -> None:
+        if time.monotonic() > end:
+            raise LimitError(f"the work passed its time limit of {seconds:g} seconds, at: {stage}")
+        progress(stage, done, total)
+
+    yield report
+    report("concluding", 0, None)  # A replay that ran out of time has checked nothing.
+    end = math.inf
 
 
 @contextmanager

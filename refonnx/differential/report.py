@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-from refonnx.differential.comparison import Comparison, OutputRow
+from refonnx.differential.comparison import Comparison, LayerRow, OutputRow, evidence_of
 from refonnx.differential.examine import output_rows
 from refonnx.differential.output import explain, reproducer
 from refonnx.differential.shrink import shrink
@@ -21,6 +21,12 @@ class Report(Comparison):
     def outputs(self) -> list[OutputRow]:
         """For each output its verdict, its error, what was allowed and the share checked."""
         return output_rows(self)
+
+    @property
+    def layers(self) -> list[LayerRow]:
+        """From a dump or a second model, a row for each value compared, in graph order."""
+        layers = evidence_of(self).layers
+        return list(layers.rows) if layers else []
 
     def shrink(self) -> "Report":
         """A report whose model and feeds are minimal, and fail in the same way."""

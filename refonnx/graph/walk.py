@@ -25,6 +25,16 @@ def node_label(node: NodeProto) -> str:
     return f"the node that makes {next(filter(None, node.output), '')!r}"
 
 
+def module_of(node: NodeProto) -> str:
+    """The PyTorch module that a node came from, if its exporter says so."""
+    for entry in node.metadata_props:
+        # Such as ": Net/layers.0: torch.nn.Linear/linear: aten.linear.default".
+        if entry.key == "namespace" and (modules := str(entry.value).split("/")[:-1]):
+            path, _, kind = modules[-1].partition(": ")
+            return f"{path} ({kind.rpartition('.')[2]})".strip() if kind else path
+    return ""
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     return (a.g for a in node.attribute if a.type == AttributeProto.GRAPH)
 

@@ -20,7 +20,8 @@ from refonnx.differential.executed import is_float_tensor
 from refonnx.differential.formats import format_of
 from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.optimizer import blaming
-from refonnx.graph.walk import node_label, operator_of
+from refonnx.differential.output import layer_text
+from refonnx.graph.walk import module_of, node_label, operator_of
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.dtypes import Value
@@ -78,11 +79,14 @@ def as_document(report: Comparison) -> dict[str, Any]:
         },
         "outputs": list(map(asdict, output_rows(report))),
     }
+    if evidence.layers:
+        document |= layer_text.layers_document(evidence.layers)
     return FORMAT.stamp(to_plain(document))
 
 
 def _node_document(node: NodeProto) -> dict[str, Any]:
-    return {"name": node.name, "operator": operator_of(node), "outputs": list(node.output)}
+    document = {"name": node.name, "operator": operator_of(node), "outputs": list(node.output)}
+    return document | ({"module": module} if (module := module_of(node)) else {})
 
 
 def _region_document(report: Comparison) -> dict[str, Any] | None:
@@ -156,6 +160,7 @@ def as_text(report: Comparison) -> str:
         attributes = ", ".join(f"{a.name}={_attribute(a)!r}" for a in node.attribute)
         operator = f"{operator_of(node)}-{evidence.version}" + (attributes and f"<{attributes}>")
         rows.append(("culprit", f"{operator}, {node_label(node)}"))
+        rows += [("module", module)] if (module := module_of(node)) else []
         operands = _operands(report, evidence_of(decisive(report)).discrepancy)
         rows += [("operand", _operand_text(facts)) for facts in operands[:SHOWN_OPERANDS]]
         rows += [("in its body", _place(inside)) for inside in _inner_culprits(report)]
@@ -163,6 +168,11 @@ def as_text(report: Comparison) -> str:
         suspicion = "" if report.optimizer else ", so suspect a fusion or folding"
         rows.append(("culprit", f"every node passes alone{suspicion}"))
         rows.append(("region", _place(report)))
+    elif evidence.region:
+        rows.append(("stretch", _place(report)))
+        modules = dict.fromkeys(filter(None, map(module_of, evidence.region)))
+        rows += [("module", ", ".join(modules))] if modules else []
+    rows += layer_text.layer_facts(evidence.layers) if evidence.layers else []
     if report.optimizer:
         cure = " and ".join(["it", *evidence.cure[1:]])
         rows.append(("optimizer", f"{report.optimizer}: the failure goes away without {cure}"))
@@ -187,6 +197,7 @@ def as_text(report: Comparison) -> str:
         label if label != rows[i - 1][0] or not i else "" for i, (label, _) in enumerate(rows)
     ]
     lines = [f"  {label:13}{_one_line(row[1])}" for label, row in zip(labels, rows, strict=True)]
+    lines += layer_text.layer_table(*layer_text.notable(evidence.layers)) if evidence.layers else []
     return "\n".join([f"{report.verdict}: {_one_line(report.backend)}", *lines])
 
 
@@ -208,12 +219,18 @@ def _output_texts(report: Comparison) -> list[str]:
     """The gravest first, if there are too many to show."""
     rows = output_rows(report)
     gravest = sorted(rows, key=lambda row: (row.verdict == Verdict.MATCH, -(row.error or 0)))
-    texts = []
+    texts, layers = [], evidence_of(report).layers
+    missing = set(layers.missing if layers else ())
     for row in rows if len(rows) <= SHOWN_OUTPUTS else gravest[:SHOWN_OUTPUTS]:
         text = f"{row.name!r}: {row.verdict}"
         if row.error is not None and row.allowed is not None:
             text += f", error {row.error:.2g}, allowed {row.allowed:.2g}"
-        texts.append(f"{text}, checked {percent(row.checked)}")
+        is_missing = row.name in missing
+        texts.append(
+            f"{row.name!r}: not recorded"
+            if is_missing
+            else f"{text}, checked {percent(row.checked)}"
+        )
     return texts + [f"and {len(rows) - SHOWN_OUTPUTS} more: see --json"] * (
         len(rows) > SHOWN_OUTPUTS
     )
@@ -306,6 +323,9 @@ def percent(share: float) -> str:
 
 def _coverage(report: Comparison) -> str:
     text = f"{percent(report.checked)} of the elements"
-    if report.verdict == Verdict.INCONCLUSIVE:
+    layers = evidence_of(report).layers
+    if report.verdict == Verdict.INCONCLUSIVE and layers and layer_text.quantised(layers):
+        return "quantising has no right answer: give --rtol or --atol to set a bound of your own"
+    if report.verdict == Verdict.INCONCLUSIVE and report.checked < 1:
         return f"{text}: the rest are open, or are too far off to be called right"
     return text

@@ -28,7 +28,8 @@ from refonnx.differential.overflow import lenient_run
 from refonnx.differential.settings import Settings, settings_from
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.load import self_contained
-from refonnx.runtime.session import Session, graph_of
+from refonnx.runtime.session import Session
+from refonnx.runtime.stored import feedable
 from refonnx.runtime.violations import without_model_warnings
 from refonnx.values.datasets import encode_value, read_data_set, read_proto, write_data_set
 from refonnx.values.dtypes import DTYPES_BY_NAME, STRING, Value
@@ -78,6 +79,8 @@ def save(report: Comparison, folder: Path) -> Path:
     # Where only a part showed the fault, the whole model would pass the saved test.
     while (part := evidence_of(report).alone) and not _fails_itself(report):
         report = blaming(part, evidence_of(report).cure)
+    if (layers := evidence_of(report).layers) and set(layers.missing) & {*report.expected.keys()}:
+        raise RefOnnxError("the dump has neither a wrong layer nor all outputs: nothing replays it")
     examiner, model = evidence_of(report).examiner, report.model
     runner = examiner.runner
     seconds = getattr(runner, "timeout", None)
@@ -114,6 +117,8 @@ def save(report: Comparison, folder: Path) -> Path:
 
 
 def _fails_itself(report: Comparison) -> bool:
+    if evidence_of(report).layers:
+        return False
     return report.verdict != Verdict.MISMATCH or evidence_of(report).discrepancy is not None
 
 
@@ -129,7 +134,7 @@ def _own_versions() -> dict[str, str]:
 
 def _write_values(folder: Path, report: Comparison, session: Session) -> dict[str, list[str]]:
     """Returns which protobuf message each file holds, since the files do not say."""
-    inputs = [info for info in _feedable(session) if info.name in report.feeds]
+    inputs = [info for info in feedable(session) if info.name in report.feeds]
     messages = {
         "input": _write(
             folder / "test_data_set_0", "input", inputs, [report.feeds[x.name] for x in inputs]
@@ -142,12 +147,6 @@ def _write_values(folder: Path, report: Comparison, session: Session) -> dict[st
         actual = list(map(_storable, report.actual, expected))
         messages["actual"] = _write(folder / ACTUAL, "output", infos[: len(actual)], actual)
     return messages
-
-
-def _feedable(session: Session) -> list[ValueInfo]:
-    """Inputs that have an initializer come last, so that files by position go to the others."""
-    graph = graph_of(session)
-    return sorted(graph.inputs, key=lambda info: info.name in graph.constants)
 
 
 def _write(
@@ -234,7 +233,7 @@ def load(folder: Path) -> Reproducer:
         for path in folder.iterdir()
         if path.is_dir() and (match := re.fullmatch(r"test_data_set_(\d+)", path.name))
     }
-    inputs = _feedable(session)
+    inputs = feedable(session)
     for at, kind in enumerate((_stored_kinds(document, "input") or [])[: len(inputs)]):
         inputs[at] = ValueInfo(inputs[at].name, kind)
     data_sets = {

@@ -1,5 +1,6 @@
 """Twins: the model run again, with the errors and liberties of a sound backend."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from refonnx.differential.fused import run_parts
 from refonnx.differential.tolerance import rows, sums
 from refonnx.differential.tolerance.budgets import allowance, working_type
 from refonnx.differential.tolerance.noise import Noise
-from refonnx.errors import RefOnnxError
+from refonnx.errors import LimitError, RefOnnxError
 from refonnx.runtime.execute import Event, Hook
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session, run_with_hook
@@ -62,7 +63,7 @@ class Twins:
         yield from (self._noisy("biased", 0, sign) for sign in (-1, 1)[: 2 - self.are_cheap])
         for seed in range(6, 10 if self.are_cheap else 8):
             yield self._noisy("typical", seed, by_element=True)
-        yield Twin("extreme", self._run(partial(_snap, self._subject)))
+        yield Twin("extreme", self._run(partial(_snap, self._subject), is_wild=True))
 
     def third(self) -> Iterator[Twin]:
         """For what needs luck: two equal elements part only in a run that moves them apart."""
@@ -86,15 +87,25 @@ class Twins:
         if kind == "biased" and fits is not None:
             fits = self._fits.setdefault(kind, {})
         style = kind != "typical", kind == "biased", subject.examiner.settings.scale
-        return Twin(
-            kind, self._run(partial(_perturb, Noise(rng, sign, *style, subject.arithmetic, fits)))
-        )
+        hook = partial(_perturb, Noise(rng, sign, *style, subject.arithmetic, fits))
+        return Twin(kind, self._run(hook, is_wild=kind != "typical"))
 
-    def _run(self, hook: Hook | None, session: Session | None = None) -> Outputs | None:
-        subject = self._subject
+    def _run(
+        self, hook: Hook | None, session: Session | None = None, *, is_wild: bool = False
+    ) -> Outputs | None:
+        """A twin that fails allows any result, so one that only lacks time or room is an error.
+
+        A wild one may fail by its own doing, with a size that it has made huge.
+        """
+        subject, started = self._subject, time.monotonic()
         subject.examiner.progress("deriving tolerances", 0, None)
         try:
             return run_with_hook(session or subject.session, subject.feeds, None, hook)
+        except LimitError:
+            seconds = subject.examiner.limits and subject.examiner.limits.seconds
+            if not is_wild or (seconds and time.monotonic() - started > seconds):
+                raise
+            return None
         except RefOnnxError:
             return None
 
