@@ -9,6 +9,8 @@ from onnx import ModelProto
 from refonnx.errors import RefOnnxError
 from refonnx.values.dtypes import Value
 
+ONLY_UNOPTIMIZED = "it runs only without the optimiser: "  # begins the message of such an error
+
 
 class AdapterError(RefOnnxError):
     """Our own code around a runtime failed on one model, which says nothing of the runtime."""

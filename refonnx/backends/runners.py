@@ -13,7 +13,7 @@ from onnx import ModelProto
 
 from refonnx.backends.catalog import BUILT_IN, backend_names
 from refonnx.backends.loaded import DISABLED, FIRED, load_object, unknown
-from refonnx.backends.outcome import Outcome, Runner
+from refonnx.backends.outcome import ONLY_UNOPTIMIZED, Outcome, Runner
 from refonnx.backends.pool import borrow
 from refonnx.backends.portable import as_names
 from refonnx.backends.rewriters.runner import PassRunner
@@ -58,7 +58,7 @@ class BaseRunner(ABC):
         # A node that the optimiser made and has no kernel for is a bug, and no limit.
         is_doubtful = outcome.status == "unsupported" and self.optimizers
         if is_doubtful and self.run_without(model, feeds, self.optimizers).status == "ok":
-            message = f"it runs only without the optimiser: {outcome.message}"
+            message = ONLY_UNOPTIMIZED + outcome.message
             return replace(outcome, status="error", message=message)
         return outcome
 

@@ -25,7 +25,7 @@ class Known:
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    """Results beside a baseline."""
+    """Results beside a baseline. A finding's repeats stand each on their own."""
 
     new: tuple[Finding, ...] = ()
     known: tuple[Finding, ...] = ()
@@ -42,27 +42,35 @@ def standing_of(results: Results, baseline: Sequence[Known]) -> Standing:
     """A known case that fails in another way, such as by crashing, is a new failure."""
     ours = [x for x in baseline if x.kind == results.kind and x.backend in results.backends]
     listed = {(x.backend, x.key, x.verdict) for x in ours}
-    failing = {(x.backend, x.key) for x in results.failures}
-    now = {(x.backend, x.key): x.verdict for x in results.trials}
+    failures = [x for finding in results.failures for x in finding.with_repeats]
+    failing = {(x.backend, key) for x in failures for key in (x.key, x.short_key)}
+    now = verdicts_now(results)
     quiet = [x for x in ours if (x.backend, x.key) not in failing]
 
     def is_known(x: Finding) -> bool:
         if x.provisional:
             return any(may_be(x, y.key, y.verdict) for y in ours if y.backend == x.backend)
-        return (x.backend, x.key, x.verdict) in listed
+        return any((x.backend, key, x.verdict) in listed for key in (x.key, x.short_key) if key)
 
     return Standing(
-        tuple(x for x in results.failures if not is_known(x)),
-        tuple(x for x in results.failures if is_known(x)),
+        tuple(x for x in failures if not is_known(x)),
+        tuple(x for x in failures if is_known(x)),
         tuple(x for x in quiet if _clears(x, now.get((x.backend, x.key)))),
         tuple(x for x in quiet if not _clears(x, now.get((x.backend, x.key)))),
     )
 
 
+def verdicts_now(results: Results) -> dict[tuple[str, str], str]:
+    """Of the cases that were run, by backend and key."""
+    return {
+        (x.backend, key): x.verdict for x in results.trials for key in (x.key, x.short_key) if key
+    }
+
+
 def may_be(provisional: Finding, key: str, verdict: str) -> bool:
     """Whether it has the verdict and all the operators of a fuzz finding, whose key names them."""
     operators = set(key.partition(" ")[0].split("+"))
-    return verdict == provisional.verdict and operators <= set(provisional.operator.split("+"))
+    return verdict == provisional.verdict and operators <= set(provisional.operators)
 
 
 def _clears(known: Known, verdict: str | None) -> bool:

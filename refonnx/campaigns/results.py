@@ -50,6 +50,17 @@ class Finding:
     reproducer: str | None = None  # its folder
     command: tuple[str, ...] = ()  # the words of the command that replays it
     provisional: bool = False  # It awaits diagnosis, so its key will not last.
+    title: str = ""  # what people are shown, if not the key
+    short_key: str = ""  # another key under which a baseline may list it
+    repeats: "tuple[Finding, ...]" = ()  # the same bug, met in other ways
+
+    @property
+    def operators(self) -> list[str]:
+        return self.operator.split("+")
+
+    @property
+    def with_repeats(self) -> "tuple[Finding, ...]":
+        return self, *self.repeats
 
 
 def finding_from(
@@ -102,6 +113,7 @@ class Trial:
     operators: tuple[str, ...] = ()
     note: str = ""
     seconds: float = 0.0
+    short_key: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,7 @@ class StoredReport:
     verdict: str
     message: str = ""
     log: str = ""
+    optimizer: str | None = None
     open_points: list[str] = field(default_factory=list)
     conventions: dict[str, str] = field(default_factory=dict)
     discrepancy: _Discrepancy | None = None

@@ -120,6 +120,7 @@ class Evidence:
     region: tuple[NodeProto, ...] = ()  # nodes that fail together, although each passes alone
     inside: "Comparison | None" = None  # the failure of the culprit's body
     is_probe: bool = False  # whether `alone` ran on whole numbers, and not on the oracle's values
+    fired: tuple[str, ...] = ()  # the backend's passes that changed the graph, if it tells
     cure: tuple[str, ...] = ()  # the backend's passes without which the failure goes away
     layers: Layers | None = None  # from a dump or a second model
 

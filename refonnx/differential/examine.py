@@ -110,7 +110,7 @@ def _end_to_end(
         outcome = runner.run(subject.model, subject.feeds)
     else:
         outcome = Outcome("ok", list(recorded or ()))
-    evidence = Evidence(examiner, log=outcome.log, open_points=tuple(oracle.met))
+    evidence = Evidence(examiner, None, outcome.log, tuple(oracle.met), fired=outcome.fired)
     name = runner.name if runner else "recorded outputs"
     facts = (name, subject.model, subject.feeds, oracle.outputs, outcome.outputs)
     if outcome.outputs is None:

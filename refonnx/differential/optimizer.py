@@ -29,7 +29,7 @@ def with_optimizer(report: Comparison, examine: Examine) -> Comparison:
     passes, part = runner.optimizers, report
     while (alone := evidence_of(part).alone) and alone.verdict == report.verdict:
         part = alone
-    is_cured = _cure_test(part, examine)
+    is_cured = cure_test(part, examine)
     # A failure that comes and goes would be put down to any pass.
     if not passes or not is_cured(passes) or is_cured(()):
         return report
@@ -58,19 +58,19 @@ def blaming(report: Comparison, passes: tuple[str, ...]) -> Comparison:
 
 def is_due_to(report: Comparison, passes: tuple[str, ...], examine: Examine) -> bool:
     """Whether the failure goes away without these passes, and only if the first is among them."""
-    is_cured = _cure_test(report, examine)
+    is_cured = cure_test(report, examine)
     return is_cured(passes) and not (passes[1:] and is_cured(passes[1:]))
 
 
-def _cure_test(report: Comparison, examine: Examine) -> Callable[[tuple[str, ...]], bool]:
+def cure_test(report: Comparison, examine: Examine) -> Callable[[tuple[str, ...]], bool]:
     """A test of whether the failure goes away when some passes are off."""
     examiner = evidence_of(report).examiner
     runner, quiet = examiner.runner, replace(examiner, progress=no_progress)
-    assert isinstance(runner, Optimizing)
     judged = [] if report.actual is None else [(report.actual, False)]
 
     @cache
     def is_cured(passes: tuple[str, ...]) -> bool:
+        assert isinstance(runner, Optimizing)
         examiner.progress("looking for the optimiser's pass", 0, None)
         try:
             outputs = runner.run_without(report.model, report.feeds, passes).outputs

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from refonnx.campaigns.baseline import Standing
+from refonnx.campaigns.baseline import Standing, verdicts_now
 from refonnx.campaigns.results import LABELS, Finding, Results, Table
 
 ALWAYS_SHOWN = 6  # of the labels; the rest are shown where they occur
@@ -82,7 +82,7 @@ def cell_text(cell: Mapping[str, int], *, terse: bool = False) -> str:
 
 
 def fixed_table(results: Results, standing: Standing | None) -> Table:
-    now = {(trial.backend, trial.key): trial.verdict for trial in results.trials}
+    now = verdicts_now(results)
     rows = tuple(
         (known.backend, known.key, label(known.verdict), label(now[known.backend, known.key]))
         for known in (standing.fixed if standing else ())
@@ -93,8 +93,9 @@ def fixed_table(results: Results, standing: Standing | None) -> Table:
 
 def ranked(results: Results, standing: Standing | None) -> list[tuple[Finding, str]]:
     """Each finding with "new", "known" or, without a baseline, "". The most urgent are first."""
-    states = {id(x): "new" for x in (standing.new if standing else ())}
-    states |= {id(x): "known" for x in (standing.known if standing else ())}
+    states = {id(x): "known" for x in (standing.known if standing else ())}
+    new = {id(x) for x in (standing.new if standing else ())}
+    states |= {id(x): "new" for x in results.findings if new & {*map(id, x.with_repeats)}}
     gravity = {verdict: position for position, verdict in enumerate(_GRAVEST_FIRST)}
 
     def urgency(x: Finding) -> tuple[Any, ...]:
@@ -104,11 +105,40 @@ def ranked(results: Results, standing: Standing | None) -> list[tuple[Finding, s
     return [(x, states.get(id(x), "")) for x in sorted(results.findings, key=urgency)]
 
 
+def title_of(finding: Finding) -> str:
+    return finding.title or finding.key
+
+
+def summary_of(finding: Finding) -> str:
+    """Nothing, where the title has said it."""
+    return (
+        ""
+        if finding.title and finding.summary.removesuffix("...") in finding.title
+        else finding.summary
+    )
+
+
+def times_seen(finding: Finding) -> str:
+    times = sum(x.seen for x in finding.with_repeats)
+    return f"seen {times} times" if times > 1 else ""
+
+
+def operators_of(finding: Finding) -> list[str]:
+    return list(dict.fromkeys(name for x in finding.with_repeats for name in x.operators))
+
+
+def repeats_of(finding: Finding, standing: Standing | None) -> list[tuple[Finding, bool]]:
+    """Each with whether it is new, and those first."""
+    new = {id(x) for x in (standing.new if standing else ())}
+    return sorted(((x, id(x) in new) for x in finding.repeats), key=lambda pair: not pair[1])
+
+
 def conclusion(results: Results, standing: Standing | None) -> str:
     text = counted(len(results.failures), "failure")
     if standing is not None:
-        text = counted(len(standing.new), "new failure")
-        text += f", {len(standing.known)} known, {len(standing.fixed)} fixed"
+        states = Counter(state for _, state in ranked(results, standing))
+        text = counted(states["new"], "new failure")
+        text += f", {states['known']} known, {len(standing.fixed)} fixed"
         text += f", {len(standing.untried)} not tried again" if standing.untried else ""
     if doubt := doubt_about(results):
         text = f"{text}; {doubt}" if results.failures or standing else f"not a pass: {doubt}"

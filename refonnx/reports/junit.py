@@ -40,7 +40,7 @@ def _add_cases(
 
     for finding, state in findings:
         _add_finding(case(finding.key), finding, state, results.fails(finding.verdict))
-    reported = {finding.key for finding, _ in findings}
+    reported = {x.key for finding, _ in findings for x in finding.with_repeats}
     for trial in (trial for trial in trials.values() if trial.key not in reported):
         element = case(trial.key)
         if trial.verdict != "match":
@@ -59,7 +59,8 @@ def _add_finding(case: Element, finding: Finding, state: str, fails: bool) -> No
         return
     tag = "error" if finding.verdict in ("error", "crash", "timeout") else "failure"
     parts = finding.report.get("message"), content.shell_line(finding.command), finding.model_text
-    body = "\n\n".join(filter(None, [message, *parts]))
+    repeats = (f"also: {x.key}\n{content.shell_line(x.command)}" for x in finding.repeats)
+    body = "\n\n".join(filter(None, [message, *parts, *repeats]))
     _add(case, tag, type=finding.verdict, message=message).text = printable(body)
 
 

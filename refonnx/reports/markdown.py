@@ -23,7 +23,7 @@ def as_markdown(results: Results, standing: Standing | None = None) -> str:
         table_text(content.totals_table(results)),
         table_text(content.fixed_table(results, standing)),
         "## Findings" if findings else "",
-        *(_finding(*pair) for pair in findings[:SHOWN_FINDINGS]),
+        *(_finding(*pair, standing) for pair in findings[:SHOWN_FINDINGS]),
         f"The page and the JSON list {hidden} more." if hidden > 0 else "",
         table_text(content.matrix_table(results)),
         *map(table_text, results.tables),
@@ -49,13 +49,15 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _finding(finding: Finding, state: str) -> str:
+def _finding(finding: Finding, state: str, standing: Standing | None) -> str:
     title = f"{content.label(finding.verdict)}: {finding.operator} on {finding.backend}"
-    seen = f", seen {finding.seen} times" if finding.seen > 1 else ""
+    case = ", ".join(filter(None, [content.title_of(finding), content.times_seen(finding)]))
+    repeats = content.repeats_of(finding, standing)
     blocks = (
         f"### {escape(title)}" + (state and f" ({state})"),
-        f"Case {escape(finding.key)}{seen}: {escape(finding.summary)}",
+        "Case " + ": ".join(map(escape, filter(None, [case, content.summary_of(finding)]))),
         _command(finding.command),
+        "\n".join(f"- Also{' (new)' * new}: {escape(content.title_of(x))}" for x, new in repeats),
     )
     return "\n\n".join(filter(None, blocks))
 

@@ -1,5 +1,7 @@
 """Results for a terminal."""
 
+from dataclasses import replace
+
 from rich.cells import cell_len
 
 from refonnx.campaigns.baseline import Standing
@@ -9,20 +11,32 @@ from refonnx.values.text import one_line
 
 SHOWN_FINDINGS = 20
 SHOWN_ROWS = 15  # of a campaign's own tables
+SHOWN_OPERATORS = 40
+SHOWN_REPEATS = 4
 WIDEST_CELL = 80
 
 
 def as_text(results: Results, standing: Standing | None = None) -> str:
-    """What matters most comes last, where the terminal stops."""
     blocks = [
-        _table(content.matrix_table(results, terse=True)),
-        *(_table(table, SHOWN_ROWS) for table in results.tables),
         _findings(results, standing),
+        _table(_operators(results)),
+        *(_table(table, SHOWN_ROWS) for table in results.tables),
         _table(content.fixed_table(results, standing)),
         _table(content.totals_table(results)),
         content.conclusion(results, standing),
     ]
     return "\n\n".join(filter(None, blocks))
+
+
+def _operators(results: Results) -> Table:
+    """A campaign's long table keeps only the rows that fail, so the findings stay in sight."""
+    table = content.matrix_table(results, terse=True)
+    if results.kind != "fuzz" or len(table.rows) <= SHOWN_OPERATORS:
+        return table
+    verdicts = {name: set().union(*row.values()) for name, row in results.counts.items()}
+    rows = tuple(row for row in table.rows if any(map(results.fails, verdicts[row[0]])))
+    note = f"--html and --json also list {len(table.rows) - len(rows)} operators with no failure."
+    return replace(table, rows=rows, note=note) if len(rows) < len(table.rows) else table
 
 
 def _table(table: Table, most: int | None = None) -> str:
@@ -49,9 +63,17 @@ def _findings(results: Results, standing: Standing | None) -> str:
     findings = [x for x, state in content.ranked(results, standing) if state != "known"]
     lines = ["New failures" if standing else "Findings"] if findings else []
     for x in findings[:SHOWN_FINDINGS]:
-        seen = f", seen {x.seen} times" if x.seen > 1 else ""
-        lines.append(f"  {content.label(x.verdict)}: {x.operator} on {x.backend}, {x.key}{seen}")
-        lines += [f"    {text}" for text in (x.summary, content.shell_line(x.command)) if text]
+        what = f"{content.label(x.verdict)}: {x.operator} on {x.backend}"
+        lines.append(
+            f"  {', '.join(filter(None, [what, content.title_of(x), content.times_seen(x)]))}"
+        )
+        texts = [content.summary_of(x), content.shell_line(x.command)]
+        repeats = content.repeats_of(x, standing)
+        texts += [
+            f"also{' (new)' * new}: {content.title_of(y)}" for y, new in repeats[:SHOWN_REPEATS]
+        ]
+        texts += [text.strip() for text in _more(len(repeats) - SHOWN_REPEATS)]
+        lines += [f"    {text}" for text in texts if text]
     return "\n".join(map(one_line, [*lines, *_more(len(findings) - SHOWN_FINDINGS)]))
 
 

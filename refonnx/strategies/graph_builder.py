@@ -72,6 +72,7 @@ class Model:
     values: dict[str, Value] = field(default_factory=lambda: {"": None})
     types: dict[str, TypeKey | None] = field(default_factory=lambda: {"": NOTHING})
     counts: dict[str, int] = field(default_factory=dict)
+    patterns: list[str] = field(default_factory=list)  # the names of those that it was built from
 
     def name(self, stem: str) -> str:
         count = self.counts[stem] = self.counts.get(stem, -1) + 1

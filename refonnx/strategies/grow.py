@@ -40,7 +40,8 @@ def generate(options: Options, seed: int) -> Case:
 
 def draw_case(options: Options, choices: Choices) -> Labelled:
     patterned = options.max_nodes > 1 and choices.chance(PATTERN_SHARE)
-    return (patterned and draw_around_pattern(options, choices)) or draw_by_rules(options, choices)
+    drawn = draw_around_pattern(options, choices) if patterned else None
+    return drawn[:2] if drawn else draw_by_rules(options, choices)
 
 
 def draw_by_rules(options: Options, choices: Choices) -> Labelled:
@@ -56,11 +57,11 @@ def draw_by_rules(options: Options, choices: Choices) -> Labelled:
 
 def draw_around_pattern(
     options: Options, choices: Choices, *, large: bool = False
-) -> Labelled | None:
-    """None if the options allow no pattern. With `large`, it has the sizes of a real model."""
+) -> tuple[Case, dict[str, Combination], tuple[str, ...]] | None:
+    """With its patterns' names, or None if the options allow none. `large` is of a real size."""
     with _trying():
         graph = _around_pattern(options, choices, large)
-    return _finish(graph) if graph else None
+    return (*_finish(graph), tuple(graph.model.patterns)) if graph else None
 
 
 def can_draw(options: Options, region: Region) -> bool:

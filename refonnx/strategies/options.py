@@ -163,6 +163,7 @@ class Options:
         return options
 
     def _steer(self, weights: dict[Combination, float]) -> None:
+        self.pattern_odds: dict[str, float] = {}  # factors, by name
         self._weights = weights
         self._types: dict[Schema, Odds[DType]] = {}
         self._shares: dict[Schema, float] = {}

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from onnx import numpy_helper
 
 import refonnx
 
@@ -34,6 +35,10 @@ def run(model, feeds, *, bugs="", control=""):
     if "raises" in bugs and "Ceil" in operators:
         name = nodes[operators.index("Ceil")].name
         raise RuntimeError(f"cannot lower {name} after {next(_calls)} passes")
+    if "hangs" in bugs and operators == ["Neg"]:
+        time.sleep(600)
+    if "hangs" in bugs and "Neg" in operators:
+        raise RuntimeError("cannot fuse a negation")
     for node in nodes:
         if "neg" in bugs and node.op_type == "Neg":
             node.op_type = "Abs"
@@ -47,6 +52,11 @@ def run(model, feeds, *, bugs="", control=""):
     outputs = list(refonnx.run(model, feeds))
     if "nan" in bugs and "Trilu" in operators:
         outputs = [np.where(np.isnan(y), y.dtype.type(0), y) for y in outputs]
+    tensors = [*feeds.values(), *map(numpy_helper.to_array, model.graph.initializer)]
+    if "double" in bugs and "Reduce" in operators[0] and all(map(np.size, tensors)):
+        outputs = [
+            y - y % 1024 * (np.abs(y) > 2**53) if y.dtype == np.int64 else y for y in outputs
+        ]
     if "raw" in bugs:
         outputs = [y.view(f"V{y.itemsize}") for y in outputs]
     if "narrow" in bugs:

@@ -41,7 +41,7 @@ def test_each_bug_is_one_finding_whatever_the_seed(tmp_path, seed):
     settings = settings_for("upper+nan+raises", ("Ceil", "Relu", "Trilu"), max_nodes=1, seed=seed)
     results = fuzz(settings, Effort(count=120), tmp_path)
     assert keys(results) == [
-        "Ceil error; RuntimeError cannot lower after passes",
+        "Ceil error; RuntimeError: cannot lower # after # passes",
         "Trilu mismatch; value; needs NaN",
         "Trilu mismatch; value; needs upper",
     ]

@@ -9,11 +9,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from refonnx.campaigns.fuzz.causes import Cause
 from refonnx.campaigns.fuzz.executors import Executor, open_executor
 from refonnx.campaigns.fuzz.folder import FindingRecord, Folder, check_usable, open_folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
+from refonnx.campaigns.fuzz.repeats import first_of_its_kind
 from refonnx.campaigns.fuzz.settings import CampaignSettings
-from refonnx.campaigns.fuzz.summary import results_of
+from refonnx.campaigns.fuzz.summary import headline_of, results_of
 from refonnx.campaigns.fuzz.tasks import (
     Describe,
     Diagnose,
@@ -35,6 +37,7 @@ GRACE_SECONDS = 2.0  # past the end, to finish with a failure that came at the l
 SAVE_SECONDS = 5.0
 SHRINK_CALLS, SHRINK_TIMEOUTS = 300, 3
 SHRINK_SHARE = 0.2  # of a timed campaign, beyond which shrinking is kept short
+LEAST_SHRINK = 0.5  # seconds
 MOST_OWN_FAULTS = 50
 MOST_LOSSES = 10  # in a row
 
@@ -55,7 +58,7 @@ class Status:
     seconds: float  # These two are of this run.
     cases: int
     findings: int
-    news: tuple[str, ...]  # the keys of findings since the last status
+    news: tuple[str, ...]  # the findings since the last status
 
 
 def fuzz(
@@ -178,11 +181,14 @@ class _Campaign:
 
     def _status(self) -> Status:
         news, self._news = tuple(self._news), []
-        seconds, findings = time.monotonic() - self._start, len(self._failing())
+        seconds, findings = time.monotonic() - self._start, len(self._distinct())
         return Status(seconds, self.cases, findings, news)
 
     def _failing(self) -> dict[str, FindingRecord]:
         return {key: record for key, record in self._folder.records.items() if not record.now}
+
+    def _distinct(self) -> list[Cause]:
+        return [record.cause for record in self._failing().values() if not record.repeat]
 
     # Handing out
 
@@ -244,7 +250,7 @@ class _Campaign:
         if self._effort.count is None and self._effort.seconds:
             # A slow backend with many bugs must still get to most of its operators.
             earned = SHRINK_SHARE * (now - self._start) + 4 - self._shrinking_seconds
-            seconds = min(max(earned / 2, 0.5), 10)
+            seconds = LEAST_SHRINK if record.repeat else min(max(earned / 2, LEAST_SHRINK), 10)
         left = self._deadline + GRACE_SECONDS / 2 - now
         return ShrinkLimits(calls, max(min(seconds, left), 0.01))
 
@@ -310,7 +316,7 @@ class _Campaign:
                 self._state.judged = max((self._state.judged or 0) - 1, 0)
             return
         key = reply.cause.key
-        if record := self._folder.records.get(key):
+        if record := self._record_of(reply.cause):
             record.seen += 1
             record.diagnosed += 1
             record.common |= reply.common
@@ -321,10 +327,18 @@ class _Campaign:
             assert reply.finding and reply.files
             record = FindingRecord(reply.cause, reply.finding, number)
             record.flaky, record.common = reply.flaky, reply.common
+            record.repeat = bool(first_of_its_kind(record.cause, self._distinct()))
             self._folder.add(record, reply.files)
-            self._news.append(key)
+            self._news += [] if record.repeat else [headline_of(record)]
             self._shrink_later(key)
         self._folder.drop_pending(number)
+
+    def _record_of(self, cause: Cause) -> FindingRecord | None:
+        """A record of an earlier release has neither wording nor pass, and stands for any."""
+        records = self._folder.records
+        old = records.get(cause.short_key)
+        is_old = old is not None and "optimizer" not in old.finding.report
+        return records.get(cause.key, old if is_old else None)
 
     def _shrunk(self, task: Shrink, reply: Reply) -> None:
         old = self._folder.records[task.cause.key]

@@ -8,17 +8,22 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto
 
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
+from refonnx.differential.output.sentence import MOST_CHARACTERS, cause_lines, sentence_of
 from refonnx.differential.shrink import cause_of
+from refonnx.differential.shrink.failure import names_in
 from refonnx.graph.walk import all_nodes, operator_of
 
 SHOWN_WORDS, MOST_WORDS = 16, 100
-MOST_CHARACTERS = 4000
+LONGEST_WORDING, CUT = 120, " ... "
 _WORD = re.compile(r"[A-Za-z_][\w:]*\w")
 # Paths, and the names that a runtime numbers for itself.
 _LOCAL = re.compile(r"\S*/\S*|\b[A-Z]\w*_(?!\w)")
 # Operands, shapes and types come in brackets. The condition of a failed check tells causes apart.
 _ASIDE = re.compile(r"(?<!failed: )\([^()]*\)|# Metadata omitted.*?show it\.")
 _TYPE_WORD = re.compile(r"(tensor_?)?(u?int|b?float|double|half|bool|string|fn|fnuz)(_t)?", re.I)
+_QUOTED_OR_WORD = re.compile(r"""(?<!\w)(?:'[^' ]*'|"[^" ]*")|-?[\w/]+(?:[.+-]\d\w*)*""")
+_LIST = re.compile(r"\[(?!\w+Error)[^][]*\]|\{[^{}]*\}|(?<=\w)\([^()]*\)|\([^()a-zA-Z]*\)")
+_BLANKS = re.compile(r"#(?:[\s,.]*#)+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,16 +33,24 @@ class Cause:
     symptom: str
     conventions: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # the traits without which the failure goes away
+    wording: str = ""  # of an error: its sentence, with a `#` for what belongs to the case
+    optimizer: str = ""
 
     @property
     def key(self) -> str:
         parts = (
             f"{'+'.join(self.operators)} {self.verdict}",
-            _abridged(self.symptom),
+            self.wording or _abridged(self.symptom),
             self.needs and f"needs {', '.join(self.needs)}",
             self.conventions and f"convention {', '.join(self.conventions)}",
+            self.optimizer and f"pass {self.optimizer}",
         )
         return "; ".join(part for part in parts if part)
+
+    @property
+    def short_key(self) -> str:
+        """Without the wording and the pass. Stored baselines and folders may name it so."""
+        return replace(self, wording="", optimizer="").key
 
     @property
     def file_name(self) -> str:
@@ -49,14 +62,22 @@ class Cause:
     def may_explain(self, failure: "Cause") -> bool:
         """`failure` is undiagnosed: it lists all the operators and traits of its case."""
         return (
-            (self.verdict, self.symptom) == (failure.verdict, failure.symptom)
+            self.verdict == failure.verdict
+            and self.shows_as(failure)
             and self.conventions == failure.conventions
             and set(self.operators) <= set(failure.operators)
             and set(self.needs) <= set(failure.needs)
         )
 
+    def shows_as(self, other: "Cause") -> bool:
+        if self.wording and other.wording:
+            return self.wording == other.wording
+        return self.symptom == other.symptom
+
     def surely_explains(self, failure: "Cause") -> bool:
-        return self == failure or (self.verdict == Verdict.ERROR and self.may_explain(failure))
+        """If the pass is the same, which `failure` does not tell."""
+        is_same = replace(self, optimizer="") == failure
+        return is_same or (self.verdict == Verdict.ERROR and self.may_explain(failure))
 
 
 def _digest(text: str) -> str:
@@ -77,8 +98,38 @@ def operators_in(model: ModelProto) -> tuple[str, ...]:
 
 
 def cause_in(report: Comparison, needs: Collection[str] = ()) -> Cause:
-    operators, symptom = operators_in(report.model), symptom_of(report)
-    return Cause(str(report.verdict), operators, symptom, report.conventions, tuple(sorted(needs)))
+    is_error = report.verdict == Verdict.ERROR
+    return Cause(
+        str(report.verdict),
+        operators_in(report.model),
+        symptom_of(report),
+        report.conventions,
+        tuple(sorted(needs)),
+        _wording_of(report) if is_error else "",
+        report.optimizer or "",
+    )
+
+
+def _wording_of(report: Comparison) -> str:
+    """The message's sentence with a `#` for each number, type, list and name of the model."""
+    names = names_in(report.model)
+
+    def blanked(found: re.Match[str]) -> str:
+        parts = [found[0].strip("'\""), *re.split(r"[\W_]+", found[0])]
+        is_local = any(x in names or _TYPE_WORD.fullmatch(x) or x in ("inf", "nan") for x in parts)
+        return "#" if is_local or re.search(r"[\d/]", found[0]) else found[0]
+
+    text, count = sentence_of(report.message), 1
+    for name in sorted((x for x in names if re.search(r"\W", x)), key=lambda x: (-len(x), x)):
+        text = text.replace(name, "#")
+    text = _QUOTED_OR_WORD.sub(blanked, text).replace("tensor(#)", "#")
+    while count:
+        text, count = _LIST.subn(lambda found: "" if found[0][0] == "(" else "#", text)
+    text = " ".join(_BLANKS.sub("#", text).split()).rstrip(". ")
+    if len(text) <= LONGEST_WORDING and len(cause_lines(report.message)) <= 1:
+        return text
+    # What is left out may be all that tells two causes apart.
+    return f"{text[:LONGEST_WORDING]}{CUT}{_digest(symptom_of(report))[:6]}"
 
 
 def symptom_of(report: Comparison) -> str:

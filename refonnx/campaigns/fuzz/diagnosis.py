@@ -23,6 +23,7 @@ from refonnx.campaigns.fuzz.traits import (
 from refonnx.differential.comparison import FAULTS, Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
+from refonnx.differential.optimizer import blaming, is_due_to
 from refonnx.differential.output.explain import decisive
 from refonnx.differential.shrink import ShrinkLimits, shrink
 from refonnx.differential.shrink.failure import is_vaguer
@@ -60,7 +61,7 @@ def diagnose(
         if attempt:  # Experiments mean nothing if the failure comes and goes.
             return Diagnosis(decisive(report), cause_in(decisive(report)), flaky=True)
         report, cause = _with_needs(_failing_constant(report) or _least_pattern(report))
-        common = _common_cause(report, cause, controls)
+        common = None if report.optimizer else _common_cause(report, cause, controls)
         return Diagnosis(*common, common=True) if common else Diagnosis(report, cause)
     return None
 
@@ -107,9 +108,10 @@ def _with_needs(report: Comparison) -> tuple[Comparison, Cause]:
     needs, tried = [], set()
     while trait := next((t for t in traits_in(report) if t not in tried), None):
         tried.add(trait)
-        plainer = _run_without(report, trait)
+        plainer, cure = _run_without(report, trait), evidence_of(report).cure
         if plainer is not None and _alike(plainer, report):
-            report = plainer
+            if not cure or is_due_to(plainer, cure, examine):
+                report = blaming(plainer, cure)
         elif (plainer and plainer.verdict == Verdict.MATCH) or trait == EMPTY or "=" in trait:
             # Where the experiment tells nothing, only these two are likely to matter.
             needs.append(trait)

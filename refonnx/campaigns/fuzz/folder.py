@@ -32,6 +32,7 @@ _FORMATS = {
     "state.json": DocumentFormat("refonnx-fuzz-state", 1),
     "finding.json": DocumentFormat("refonnx-fuzz-finding", 1),
 }
+_SHELVES = ("findings", "repeats")
 _LOCK = "refonnx.lock"
 _FINDING = re.compile(r"[A-Za-z0-9-]*-[0-9a-f]{10}(-unshrunk)?")
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.partial")
@@ -76,6 +77,7 @@ class FindingRecord:
     shrunk: bool = False
     flaky: bool = False
     common: bool = False  # whether other operators have shown it too
+    repeat: bool = False  # whether it seemed to be an earlier finding's bug when it was found
     now: str = ""  # the verdict, if it is no longer that of its cause
 
     def __post_init__(self) -> None:
@@ -97,14 +99,16 @@ class Folder:
     def load(self) -> None:
         if (path := self.path / "state.json").exists():
             self.state = _read(path, CampaignState)
-        found = [(_read_record(x), x.parent) for x in self.path.glob("findings/[!.]*/finding.json")]
+        places = sorted(x for shelf in _SHELVES for x in self.path.glob(f"{shelf}/[!.]*"))
+        paths = (place / "finding.json" for place in places)
+        found = [(_read_record(path), path.parent) for path in paths if path.exists()]
         for record, place in sorted(found, key=lambda item: (item[0].number, item[0].shrunk)):
             if place == self.place_of(record):  # and is not a user's copy
                 self._supersede(record)
         numbers = [*self.pending(), *(record.number for record in self.records.values())]
         self.state.next_number = max([self.state.next_number, *(n + 1 for n in numbers)])
         ours = {self.place_of(record) for record in self.records.values()}
-        for place in sorted(set(self.path.glob("findings/*")) - ours):
+        for place in sorted(set(places) - ours):
             if _FINDING.fullmatch(place.name) and place.is_dir():
                 self._recover(place)
 
@@ -133,7 +137,8 @@ class Folder:
     # Findings
 
     def place_of(self, record: FindingRecord) -> Path:
-        return self.path / "findings" / (record.cause.file_name + "-unshrunk" * (not record.shrunk))
+        name = record.cause.file_name + "-unshrunk" * (not record.shrunk)
+        return self.path / _SHELVES[record.repeat] / name
 
     def files_of(self, record: FindingRecord) -> Files:
         files = read_files(self.place_of(record))
@@ -249,7 +254,7 @@ def _is_litter(path: Path) -> bool:
 
 
 def _sweep(path: Path) -> None:
-    for pattern in (".*", "pending/.*", "findings/.*", "findings/*/.*"):
+    for pattern in (".*", "pending/.*", *(f"{x}/{y}.*" for x in _SHELVES for y in ("", "*/"))):
         for scratch in [x for x in path.glob(pattern) if _SCRATCH.fullmatch(x.name)]:
             if scratch.is_dir():
                 shutil.rmtree(scratch)

@@ -12,6 +12,8 @@ from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.strategies.options import Combination
 
 LEAST_ODDS = 0.002  # Never none: a refusal may have been put down to the wrong thing.
+RARE_SHARE = 0.004  # of the cases with a pattern: a pass that fires in fewer is rare
+FAVOUR = 2  # A pattern is drawn at most this many times more, on top of its own share.
 _ABOUT_CONSTANTS = re.compile(r"const|dynamic|static|variable|\bknown|determined", re.I)
 _ABOUT_OPSET = re.compile(r"\bopset\b|IR version", re.I)
 _USUAL_TYPES = ("float32", "int64", "bool", "string", "uint8")
@@ -50,6 +52,28 @@ class Knowledge:
                 subjects += [node.operator, _versioned(node)]
         counts = (0, 0, 1) if refused else (1, int(verdict in FAULTS), 0)
         self.add(dict.fromkeys(subjects, counts))
+
+    def learn_passes(self, patterns: Sequence[str], fired: Sequence[str]) -> None:
+        subjects = [f"pass {name}" for name in fired]
+        for pattern in patterns:
+            subjects += ["patterns", f"pattern {pattern}"]
+            subjects += [f"pattern {pattern} sets off {name}" for name in fired]
+        self.add(dict.fromkeys(subjects, (1, 0, 0)))
+
+    def pattern_odds(self, patterns: Iterable[str]) -> dict[str, float]:
+        """Toward the passes that have not fired, or seldom. Empty if the backend does not tell.
+
+        Nothing says which pattern a silent pass waits for, so those that were tried least go first.
+        """
+        rarity: dict[str, float] = {}
+        rare = RARE_SHARE * self._of("patterns")[0]
+        for subject in self.tallies:
+            pattern, found, name = subject.removeprefix("pattern ").partition(" sets off ")
+            if found:
+                times = max(self._of(f"pass {name}")[0], 1)
+                rarity[pattern] = max(rarity.get(pattern, 0), min(rare / times, 1))
+        tries = {name: self._of(f"pattern {name}")[0] for name in patterns if rarity}
+        return {x: 1 + FAVOUR * max(rarity.get(x, 0), 1 / (1 + n)) for x, n in tries.items()}
 
     def _of(self, subject: str) -> Sequence[int]:
         return self.tallies.get(subject, _NOTHING)

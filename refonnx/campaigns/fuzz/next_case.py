@@ -19,6 +19,7 @@ from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Odds, SeededChoices
 from refonnx.strategies.grow import draw_around_pattern, draw_by_rules
 from refonnx.strategies.options import Combination, Options
+from refonnx.strategies.patterns.library import shelves
 
 T = TypeVar("T")
 
@@ -35,6 +36,7 @@ class FuzzCase:
     case: Case
     nodes: tuple[Combination, ...]
     traits: tuple[str, ...] = ()  # of a case that was drawn as a single node
+    patterns: tuple[str, ...] = ()
 
     @property
     def opset(self) -> int:
@@ -81,6 +83,10 @@ class CaseSource:
         options, nodes = _unsteered(self._scope, self._scope.max_nodes)
         return options.steered({node: self._knowledge.odds_in_a_graph(node) for node in nodes})
 
+    @cached_property
+    def _pattern_odds(self) -> dict[str, float]:
+        return self._knowledge.pattern_odds(x.name for shelf in shelves().values() for x in shelf)
+
     def draw(self, seed: int, known: Sequence[Cause]) -> FuzzCase:
         for attempt in range(4):
             fuzzed = self._draw(seed + (attempt << 38), known)
@@ -116,15 +122,16 @@ class CaseSource:
         return max(candidates, key=lambda fuzzed: self._promise(fuzzed, known) * chance())
 
     def _with_pattern(self, seed: int, chance: Callable[[], float]) -> FuzzCase | None:
-        """Patterns are not steered, but one with a node that the backend refuses is drawn anew."""
+        """One with a node that the backend refuses is drawn anew."""
         options = copy.copy(_unsteered(self._scope, self._scope.max_nodes)[0])
         options.constant_shapes = self._knowledge.wants_constants and chance() < 0.7
+        options.pattern_odds = self._pattern_odds
         large, fuzzed = chance() < LARGE_SHARE, None
         for variant in range(CANDIDATES):
             choices = SeededChoices(seed + (variant << 36))
             if not (drawn := draw_around_pattern(options, choices, large=large)):
                 break
-            fuzzed = FuzzCase(drawn[0], tuple(drawn[1].values()))
+            fuzzed = FuzzCase(drawn[0], tuple(drawn[1].values()), patterns=drawn[2])
             if chance() < 4 * min(map(self._knowledge.odds_alone, fuzzed.nodes)):
                 break
         return fuzzed

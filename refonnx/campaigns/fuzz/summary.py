@@ -1,18 +1,23 @@
 """A campaign's folder as results, from which every report is made."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 
 from refonnx.campaigns.baseline import may_be
-from refonnx.campaigns.fuzz.causes import operators_in
+from refonnx.campaigns.fuzz.causes import Cause, operators_in
 from refonnx.campaigns.fuzz.folder import FindingRecord, Folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
+from refonnx.campaigns.fuzz.repeats import first_of_its_kind
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import WHOLE_GRAPH, Finding, Results, Table, Trial, diff_command
-from refonnx.differential.comparison import FAULTS
+from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.differential.output.explain import FORMAT
+from refonnx.differential.output.sentence import sentence_of
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.load import self_contained
+
+LONGEST_SENTENCE = 300
 
 
 def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[str]) -> Results:
@@ -21,9 +26,13 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
     records = [record for _, record in sorted(folder.records.items())]
     failing = [record for record in records if not record.now]
     unsupported = Knowledge(state.tallies).unsupported(sorted(state.counts))
-    findings = [_finding(settings, folder, record) for record in failing]
+    apart = {record.cause: _finding(settings, folder, record) for record in failing}
     pending = [_provisional(settings, folder, number) for number in folder.pending()]
-    findings += [x for x in pending if not any(may_be(x, y.key, y.verdict) for y in findings)]
+    unknown = [x for x in pending if not any(may_be(x, y.key, y.verdict) for y in apart.values())]
+    findings = [
+        replace(apart[first], repeats=tuple(apart[cause] for cause in rest))
+        for first, rest in _grouped(failing).items()
+    ]
     faults = state.own_faults.values()
     tables = [
         Table(
@@ -36,11 +45,13 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
     return Results(
         "fuzz",
         backends={backend: state.versions},
-        counts={name: {backend: cell} for name, cell in sorted(state.counts.items())},
+        counts={
+            name: {backend: cell} for name, cell in _rows(state.counts, [*apart.values(), *unknown])
+        },
         totals={backend: state.totals},
-        findings=findings,
+        findings=sorted(findings, key=lambda x: x.key) + unknown,
         trials=[
-            Trial(x.cause.key, backend, x.now, x.cause.operators)
+            Trial(x.cause.key, backend, x.now, x.cause.operators, short_key=x.cause.short_key)
             for x in records
             if x.now and x.cause.key in cleared
         ],
@@ -59,6 +70,39 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
         },
         seconds=state.seconds,
     )
+
+
+def _grouped(records: Sequence[FindingRecord]) -> dict[Cause, list[Cause]]:
+    """Each distinct cause with its repeats."""
+    groups: dict[Cause, list[Cause]] = {}
+    for record in sorted(records, key=lambda x: (x.repeat, x.number)):
+        if first := first_of_its_kind(record.cause, groups):
+            groups[first].append(record.cause)
+        else:
+            groups[record.cause] = []
+    return groups
+
+
+def _rows(
+    counts: dict[str, dict[str, int]], findings: Sequence[Finding]
+) -> list[tuple[str, dict[str, int]]]:
+    """A failing graph is counted for no operator until its diagnosis tells which."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for finding in findings:
+        seen.update({(name, finding.verdict): finding.seen for name in finding.operators})
+    rows = {name: dict(row) for name, row in counts.items()}
+    for (name, verdict), times in seen.items():
+        row = rows.setdefault(name, {})
+        row[verdict] = max(row.get(verdict, 0), times)
+    return sorted(rows.items())
+
+
+def headline_of(record: FindingRecord) -> str:
+    """An error goes by the backend's own sentence."""
+    cause, message = record.cause, record.finding.report.get("message", "")
+    if cause.verdict != Verdict.ERROR or not message:
+        return cause.key
+    return replace(cause, wording=sentence_of(message)[:LONGEST_SENTENCE]).key
 
 
 def add_failing_verdicts(results: Results, verdicts: Collection[str]) -> None:
@@ -100,6 +144,8 @@ def _finding(settings: CampaignSettings, folder: Folder, record: FindingRecord) 
         record.finding,
         summary=f"{'flaky: ' * record.flaky}{record.finding.summary}{needs}",
         seen=record.seen,
+        title=headline_of(record),
+        short_key=record.cause.short_key,
         reproducer=place,
         command=diff_command(place, settings.backend),
     )

@@ -9,44 +9,35 @@ import re
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from onnx import ModelProto
-
-from refonnx.backends import AdapterError, Outcome, open_backend
 from refonnx.backends.worker import StillStarting, starting_by
 from refonnx.campaigns.fuzz.causes import Cause, cause_in, symptom_of
+from refonnx.campaigns.fuzz.deadline import BackendUnusable, DeadlineRunner, OutOfTime
 from refonnx.campaigns.fuzz.diagnosis import Diagnosis, diagnose, shrunk, traits_in
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import FuzzCase, case_source_for
 from refonnx.campaigns.fuzz.packing import Files, packed, packed_bare, unpacked
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.results import Finding, finding_from
-from refonnx.differential.comparison import FAULTS, Comparison, Verdict
+from refonnx.differential.comparison import FAULTS, Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
+from refonnx.differential.optimizer import cure_test
 from refonnx.differential.settings import settings_from
 from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.violations import without_model_warnings
 from refonnx.strategies.options import Combination
-from refonnx.values.dtypes import Value
 
 BATCH_SECONDS = 1.0  # after which the rest of a batch is handed back
+WHOLE_ELEMENTS = 2**14  # A larger case is stored without tolerances until it is cut down.
 ORACLE_LIMITS = Limits(memory=1 << 28, seconds=30)
-
-
-class OutOfTime(Exception):
-    pass
-
-
-class BackendUnusable(Exception):
-    """Not a `RefOnnxError`, which the shrinker would take for the oracle refusing a model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,22 +113,35 @@ class Explore:
         if report.verdict in FAULTS:
             key = None
             with _noting_faults(reply, seed, fuzzed):
-                key = self._known_as(cause_in(report, traits_in(report)), seed)
+                key = self._known_as(report, seed)
             if key:
                 reply.duplicates[key] += 1
             else:
-                reply.files = _packed(report, seed, reply)
+                is_large = (
+                    sum(getattr(x, "size", 1) for x in report.feeds.values()) > WHOLE_ELEMENTS
+                )
+                is_large = is_large or report.model.ByteSize() > 4 * WHOLE_ELEMENTS
+                reply.files = packed_bare(report) if is_large else _packed(report, seed, reply)
         nodes = _answerable(fuzzed, report)
+        reply.knowledge.learn_passes(fuzzed.patterns, evidence_of(report).fired)
         traits = fuzzed.traits if len(fuzzed.nodes) == 1 else ()
         reply.knowledge.learn(report.verdict, report.message, fuzzed.opset, nodes, traits)
         reply.verdicts[str(report.verdict), tuple(sorted({n.operator for n in nodes}))] += 1
 
-    def _known_as(self, failure: Cause, seed: int) -> str | None:
+    def _known_as(self, report: Comparison, seed: int) -> str | None:
         """A likely duplicate is still diagnosed, ever more rarely: it may be a second bug."""
+        failure, is_cured = cause_in(report, traits_in(report)), cure_test(report, examine)
+        passes = getattr(evidence_of(report).examiner.runner, "optimizers", ())
+
+        def has_its_pass(cause: Cause) -> bool:
+            if not passes or report.verdict in (Verdict.ERROR, Verdict.TIMEOUT):
+                return True
+            return is_cured((cause.optimizer,)) if cause.optimizer else not is_cured(passes)
+
         signs = [sign for sign in self.signs if sign.cause.may_explain(failure)]
-        if not signs:
+        signs.sort(key=lambda s: (-s.cause.surely_explains(failure), -len(s.cause.needs)))
+        if not (best := next((sign for sign in signs if has_its_pass(sign.cause)), None)):
             return None
-        best = max(signs, key=lambda s: (s.cause.surely_explains(failure), len(s.cause.needs)))
         doubt = 0 if best.cause.surely_explains(failure) else 1 / (1 + best.diagnosed)
         return None if random.Random(f"doubt {seed}").random() < doubt else best.key
 
@@ -221,7 +225,7 @@ def perform(settings: CampaignSettings, task: Task, seconds: float = math.inf) -
     deadline, reply = time.monotonic() + seconds, Reply()
     try:
         with starting_by(deadline), without_model_warnings():
-            runner = _DeadlineRunner(settings, deadline)
+            runner = DeadlineRunner(settings, deadline, explores=isinstance(task, Explore))
             examiner = Examiner(runner, settings_from(**settings.tolerances), ORACLE_LIMITS)
             if isinstance(task, Describe | Explore):
                 task.run(examiner, settings, reply)
@@ -246,40 +250,6 @@ def _noting_faults(reply: Reply, seed: int, fuzzed: FuzzCase | None = None) -> I
         raise
     except Exception as error:
         reply.own_faults.append(_own_fault(error, seed, fuzzed))
-
-
-class _DeadlineRunner:
-    """A runner whose calls end by a deadline. One that is cut short is no timeout."""
-
-    def __init__(self, settings: CampaignSettings, deadline: float) -> None:
-        self._deadline = deadline
-        runner: Any = open_backend(settings.backend, timeout=settings.timeout)
-        self._runner, self.timeout = runner, settings.timeout
-        self.name, self.spec = runner.name, runner.spec
-        self.versions, self.standalone_source = runner.versions, runner.standalone_source
-        self.optimizers = getattr(runner, "optimizers", ())
-
-    def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
-        return self._in_time(lambda: self._runner.run(model, feeds))
-
-    def run_without(
-        self, model: ModelProto, feeds: Mapping[str, Value], passes: Sequence[str]
-    ) -> Outcome:
-        return self._in_time(lambda: self._runner.run_without(model, feeds, passes))
-
-    def _in_time(self, call: Callable[[], Outcome]) -> Outcome:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise OutOfTime
-        self._runner.timeout = min(self.timeout, left)
-        try:
-            outcome = call()
-        except AdapterError:
-            raise
-        except RefOnnxError as error:
-            raise BackendUnusable(str(error)) from error
-        if outcome.status == "timeout" and left < self.timeout:
-            raise OutOfTime
-        return outcome
 
 
 def _own_fault(error: Exception, seed: int, fuzzed: FuzzCase | None) -> OwnFault:

@@ -21,6 +21,7 @@ from refonnx.differential.formats import format_of
 from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.optimizer import blaming
 from refonnx.differential.output import layer_text
+from refonnx.differential.output.sentence import sentence_of
 from refonnx.graph.walk import module_of, node_label, operator_of
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.documents import DocumentFormat
@@ -251,7 +252,7 @@ def summary_of(report: Comparison) -> str:
     """What went wrong, in one line."""
     rows = dict(_discrepancy_rows(decisive(report)))
     if not rows:
-        return _one_line(" ".join(report.message.split()) or str(report.verdict))
+        return _one_line(sentence_of(report.message) or str(report.verdict))
     return _one_line(f"{rows['wrong']}: expected {rows['expected']}, got {rows['actual']}")
 
 

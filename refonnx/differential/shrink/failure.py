@@ -38,7 +38,7 @@ class Failure:
         culprits = [] if report.culprit is None else [report.culprit]
         inside = through_functions(culprits, index_functions(report.model.functions))
         operators = frozenset(operator_of(node) for node, _ in inside)
-        return cls(report, _names(report.model), operators, min(CLEAR, SLACK * _excess(report)))
+        return cls(report, names_in(report.model), operators, min(CLEAR, SLACK * _excess(report)))
 
     def may_lie_in(self, model: ModelProto) -> bool:
         present = map(operator_of, all_nodes(model.graph.node))
@@ -46,7 +46,7 @@ class Failure:
 
     def recurs_in(self, other: Comparison) -> bool:
         # Both lose the same words, since a name such as "input" is also a word of the message.
-        names = self.names | _names(other.model)
+        names = self.names | names_in(other.model)
         same = _cause(other, names) == _cause(self.report, names)
         return same and _excess(other) >= self.least_excess and not is_vaguer(other, self.report)
 
@@ -58,7 +58,7 @@ def is_vaguer(report: Comparison, than: Comparison) -> bool:
 
 def cause_of(report: Comparison) -> tuple[str, str]:
     """The verdict and what sets the failure apart, without its numbers and names."""
-    return _cause(report, _names(report.model))
+    return _cause(report, names_in(report.model))
 
 
 def _cause(report: Comparison, names: frozenset[str]) -> tuple[str, str]:
@@ -98,7 +98,7 @@ def _excess(report: Comparison) -> float:
     return discrepancy.worst[0].distance / discrepancy.worst[0].allowed
 
 
-def _names(model: ModelProto) -> frozenset[str]:
+def names_in(model: ModelProto) -> frozenset[str]:
     names = (
         name for node in stored_nodes(model) for name in (node.name, *node.input, *node.output)
     )

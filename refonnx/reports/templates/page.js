@@ -6,6 +6,7 @@ const findings = all(".finding").map((element) => ({
   element,
   text: element.textContent.toLowerCase(),
   ...element.dataset,
+  operators: element.dataset.operators.split("+"),
 }));
 
 function applyFilters() {
@@ -17,7 +18,7 @@ function applyFilters() {
   const shown = findings.filter((finding) => {
     finding.element.hidden = !(
       says(finding.text) &&
-      fits(operator, finding.operator) &&
+      finding.operators.some((name) => fits(operator, name)) &&
       fits(backend, finding.backend) &&
       fits(verdict, finding.verdict) &&
       (!fresh.checked || finding.state === "new")
@@ -25,7 +26,7 @@ function applyFilters() {
     return !finding.element.hidden;
   });
   for (const cell of all("#matrix [data-backend]")) cell.hidden = !fits(backend, cell.dataset.backend);
-  const withFindings = new Set(shown.map((finding) => finding.operator));
+  const withFindings = new Set(shown.flatMap((finding) => finding.operators));
   for (const row of rows) {
     const name = row.dataset.operator;
     const verdicts = all("td:not([hidden])", row).flatMap((cell) => cell.dataset.verdicts.match(/\S+/g) ?? []);
@@ -56,7 +57,7 @@ document.getElementById("matrix").addEventListener("click", (event) => {
   applyFilters();
   const first = findings.find((finding) => !finding.element.hidden);
   if (first) first.element.open = true;
-  document.getElementById("operators").scrollIntoView();
+  document.getElementById("findings").scrollIntoView();
 });
 
 for (const button of all(".command button")) {

@@ -49,7 +49,8 @@ def add_pattern(
         undo = graph.checkpoint()
         try:
             draft = _new_draft(graph, dtype, large=large, given=pattern is not None)
-            _begin(draft, graph.choices.weighted(menu), afresh=attempt >= ATTEMPTS - 2)
+            chosen = _chosen(graph, menu)
+            _begin(draft, chosen, afresh=attempt >= ATTEMPTS - 2)
             _check(draft, room)
             for frame in (node_before, node_after):
                 if graph.choices.chance(0.3):
@@ -60,8 +61,19 @@ def add_pattern(
         except (Misfit, RefOnnxError):
             undo()
         else:
+            graph.model.patterns.append(chosen.name)
             return True
     return False
+
+
+def _chosen(graph: GraphBuilder, menu: Odds[Pattern]) -> Pattern:
+    """By rejection, since menus are shared and a campaign's odds keep changing."""
+    odds = graph.options.pattern_odds
+    most = max(odds.values(), default=1)
+    while True:
+        pattern = graph.choices.weighted(menu)
+        if not odds or graph.choices.chance(odds.get(pattern.name, 1) / most):
+            return pattern
 
 
 def is_valid(graph: GraphBuilder, dtype: DType, pattern: Pattern) -> bool:

@@ -1,0 +1,66 @@
+"""Which causes are one bug of the backend, met through several operators or attributes.
+
+A repeat keeps its own reproducer and key, so a wrong guess here hides nothing.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+
+from refonnx.campaigns.fuzz.causes import CUT, Cause
+from refonnx.differential.comparison import Verdict
+from refonnx.ops import load_operators
+from refonnx.ops.core.registry import BUILT_IN, entries
+
+TELLING_WORDS = 8  # A shorter message, such as "list index out of range", can come from anywhere.
+
+
+def first_of_its_kind(cause: Cause, earlier: Iterable[Cause]) -> Cause | None:
+    """The earlier cause that this one repeats."""
+    return next((other for other in earlier if _is_one_bug(cause, other)), None)
+
+
+def _is_one_bug(a: Cause, b: Cause) -> bool:
+    if (a.verdict, a.optimizer, a.conventions) != (b.verdict, b.optimizer, b.conventions):
+        return False
+    if a.verdict == Verdict.ERROR:
+        return _is_one_error(a, b)
+    if a.symptom != b.symptom:
+        return False
+    ours, theirs = _kinds_of(a.needs), _kinds_of(b.needs)
+    is_nested, is_shared = ours <= theirs or theirs <= ours, bool(ours & theirs)
+    if a.optimizer:  # One pass has many rules, and each can lack a check of its own.
+        return (ours == theirs or (is_nested and is_shared)) and _is_part(a.operators, b.operators)
+    if a.operators == b.operators:
+        return is_nested
+    # That two operators are both wrong in float16, say, does not make them one bug.
+    types = {need for need in ours | theirs if need.startswith("type ")}
+    is_specific = types < ours & theirs
+    is_related = _families(a.operators) == _families(b.operators)
+    return is_nested and (bool(a.conventions) or (is_specific and is_related))
+
+
+def _is_one_error(a: Cause, b: Cause) -> bool:
+    wording, other = (x.wording.partition(CUT)[0] for x in (a, b))
+    if a.symptom != b.symptom and not (wording and wording == other):
+        return False
+    return len(wording.split()) >= TELLING_WORDS or _is_part(a.operators, b.operators)
+
+
+def _kinds_of(needs: Iterable[str]) -> set[str]:
+    """Scatter's reductions share their indexing, but each mode of Resize or Pad has its code."""
+    return {need if need.startswith("mode=") else need.partition("=")[0] for need in needs}
+
+
+def _is_part(a: tuple[str, ...], b: tuple[str, ...]) -> bool:
+    return set(a) <= set(b) or set(b) <= set(a) or _families(a) == _families(b)
+
+
+def _families(operators: tuple[str, ...]) -> set[str]:
+    return {_modules().get(name, name) for name in operators}
+
+
+@cache
+def _modules() -> dict[str, str]:
+    """Operators that share a module here are likely to share code in a runtime too."""
+    load_operators()
+    return {f"{x.domain}.{x.name}".lstrip("."): x.function.__module__ for x in entries(BUILT_IN)}

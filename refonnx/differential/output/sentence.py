@@ -1,0 +1,41 @@
+"""The sentence in a backend's message that says what went wrong, without what wraps it."""
+
+import re
+
+from refonnx.backends.outcome import ONLY_UNOPTIMIZED
+
+MOST_CHARACTERS = 4000  # of a message that are read
+
+# The cause follows the last of these.
+_WRAPPER = re.compile(
+    r"Status Message: |Exception during initialization: |\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|This is an invalid model\. |In Node, .*? , Error |Caused by:\s*|^    \d+: |with a message:\n"
+    r"|Exception from \S+:\n|While validating .*?':\s|FrontEnd API failed with \w+:\n",
+    re.MULTILINE,
+)
+_PLACE = r"\S+\.(?:cc|cpp|h|hpp):\d+"
+_CHECK_BEFORE_TEXT = re.compile(rf"Check '.*' failed at {_PLACE}:\n(?=\S)")
+# A place in C++ source, and then the function, by its signature or by its name.
+_FUNCTION = re.compile(
+    rf"{_PLACE} (?:[^()]*?::[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?:::<lambda\(.*?\)>)?"
+    r"(?: \[with (?:[^][]|\[[^]]*\])*\])? |\w+ )"
+)
+_CONDITION_BEFORE_TEXT = re.compile(r"^.* was false\. (?=\S)")
+_WHERE = re.compile(rf" at {_PLACE}:?")
+
+
+def cause_lines(message: str) -> list[str]:
+    """The innermost cause, which may go on after its first line."""
+    text = _CHECK_BEFORE_TEXT.sub("\n", message[:MOST_CHARACTERS].removeprefix(ONLY_UNOPTIMIZED))
+    text = _WRAPPER.split(text)[-1].partition("\n\nSummary:")[0]
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def sentence_of(message: str) -> str:
+    """Runtimes put status codes, places in their source and C++ signatures around it."""
+    preface = ONLY_UNOPTIMIZED * message.startswith(ONLY_UNOPTIMIZED)
+    if not (lines := cause_lines(message)):
+        return " ".join(message[:MOST_CHARACTERS].split())
+    line = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
+    line = _CONDITION_BEFORE_TEXT.sub("", _FUNCTION.split(line)[-1])
+    return preface + " ".join(_WHERE.sub("", line).split())

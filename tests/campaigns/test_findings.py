@@ -1,0 +1,161 @@
+"""Findings as a person reads them: one for each bug, with its pass and in its operators' rows."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import onnx.parser
+import pytest
+
+from refonnx.backends import open_backend
+from refonnx.campaigns.baseline import Known, standing_of, updated
+from refonnx.campaigns.fuzz.campaign import Effort, fuzz
+from refonnx.campaigns.fuzz.causes import Cause, cause_in
+from refonnx.campaigns.fuzz.deadline import DeadlineRunner
+from refonnx.campaigns.fuzz.knowledge import Knowledge
+from refonnx.campaigns.fuzz.next_case import CaseSource
+from refonnx.campaigns.fuzz.repeats import first_of_its_kind
+from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
+from refonnx.differential.examine import examine
+from refonnx.differential.examiner import Examiner
+from refonnx.differential.settings import Settings
+from refonnx.reports.junit import as_junit
+from refonnx.reports.markdown import as_markdown
+from refonnx.reports.page import as_page
+from refonnx.reports.text import as_text
+from refonnx.runtime.limits import Limits
+from tests.campaigns.test_fuzz import keys, settings_for
+
+REDUCTIONS = ("ReduceMax", "ReduceMin", "ReduceSum")
+NEG = onnx.parser.parse_model(
+    '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
+)
+FEEDS = {"x": np.float32([1])}
+
+
+@pytest.fixture(scope="module")
+def reductions(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reductions")
+    settings = settings_for("double", REDUCTIONS, ("int64",), max_nodes=1)
+    return settings, folder, fuzz(settings, Effort(count=150), folder)
+
+
+def test_one_bug_in_several_reductions_is_one_finding_that_names_them_all(reductions):
+    settings, folder, results = reductions
+    (finding,) = results.findings
+    assert {x.operator for x in finding.with_repeats} == {*REDUCTIONS}
+    assert len(list(folder.glob("findings/*"))) == 1
+    assert len(list(folder.glob("repeats/*/model.onnx"))) == len(finding.repeats)
+    for render in as_text, as_markdown, as_page, as_junit:
+        assert all(x.key in render(results) for x in finding.with_repeats)
+    (resumed,) = fuzz(settings, Effort(count=1), folder).findings
+    assert [x.key for x in resumed.with_repeats] == [x.key for x in finding.with_repeats]
+
+
+def test_a_baseline_lists_each_repeat_so_that_a_further_one_is_new(reductions):
+    results = reductions[2]
+    baseline, last = updated([], results), results.findings[0].repeats[-1]
+    assert len(baseline) == len(results.findings[0].with_repeats)
+    assert not standing_of(results, baseline).new
+    standing = standing_of(results, [x for x in baseline if x.key != last.key])
+    assert standing.new == (last,)
+    text = as_text(results, standing)
+    assert f"also (new): {last.key}" in text and text.endswith("1 new failure, 0 known, 0 fixed")
+
+
+def cause(operators, *needs, verdict="mismatch", **more):
+    return Cause(verdict, tuple(operators.split("+")), "value", needs=needs, **more)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_repeat"),
+    [
+        (cause("MaxPool", "dilations"), cause("LpPool", "auto_pad=SAME", "dilations"), True),
+        (cause("ScatterND", "reduction=min"), cause("ScatterND", "reduction=add"), True),
+        (cause("Pad", "mode=wrap"), cause("Pad", "mode=edge"), False),
+        (cause("MaxPool", "dilations"), cause("Conv", "dilations"), False),
+        (cause("ReduceSum"), cause("ReduceMax"), False),
+        (cause("Add", "type integer"), cause("Div", "type integer"), False),
+        (cause("Add+Mul", optimizer="a"), cause("Add+Mul+Neg", optimizer="a"), True),
+        (cause("Add+Mul", optimizer="a"), cause("Add+Mul", optimizer="b"), False),
+        (cause("Add+Mul", optimizer="a"), cause("Add+Mul", "axis", optimizer="a"), False),
+    ],
+)
+def test_which_causes_are_one_bug(one, other, is_repeat):
+    assert bool(first_of_its_kind(one, [other])) == is_repeat
+    assert bool(first_of_its_kind(other, [one])) == is_repeat
+
+
+def error_key(message):
+    def backend(model, feeds):
+        raise RuntimeError(message)
+
+    examiner = Examiner(open_backend(backend), Settings(), Limits())
+    return cause_in(examine(examiner, NEG, FEEDS, locate=False)).key
+
+
+def test_an_errors_key_is_its_sentence_without_what_belongs_to_the_case():
+    key = "Neg error; RuntimeError: Input # of shape # cannot be #"
+    assert error_key("Input 'x' of shape [1,2] cannot be float16.") == key
+    assert error_key("Input 'y' of shape [] cannot be tensor(int64).") == key
+
+
+@pytest.mark.parametrize("start", ["It failed\n", "word " * 40])
+def test_errors_that_differ_only_at_the_end_have_different_keys(start):
+    assert error_key(f"{start}no memory") != error_key(f"{start}no kernel")
+
+
+def test_an_error_is_titled_by_its_sentence_and_a_released_baseline_still_lists_it(tmp_path):
+    settings = settings_for("raises", ("Ceil",), max_nodes=1)
+    results = fuzz(settings, Effort(count=3), tmp_path)
+    text = as_text(results)
+    assert "Ceil error; RuntimeError: cannot lower " in text and "#" not in text
+    assert text.index("Findings") < text.index("Operators")
+    page = as_page(results)
+    assert page.index('id="findings"') < page.index('id="operators"')
+    listed = "Ceil error; RuntimeError cannot lower after passes"
+    baseline = [Known("fuzz", settings.backend, listed, "error", "ticket 7")]
+    standing = standing_of(results, baseline)
+    assert (len(standing.known), standing.new, standing.untried) == (1, (), ())
+    assert updated(baseline, results) == baseline
+
+
+def test_a_finding_has_its_pass_and_shows_in_the_row_of_each_of_its_operators(tmp_path):
+    scope = Scope(("Exp", "Log"), ("float32",), 21, 3)
+    settings = CampaignSettings("tests.differential.toy_optimizer:run", scope)
+    results = fuzz(settings, Effort(count=80), tmp_path)
+    assert keys(results) == ["Exp+Log mismatch; value; pass fuse-exp-log"]
+    for operator in scope.ops:
+        assert results.cell(operator, settings.backend)["mismatch"] >= results.findings[0].seen
+    assert "<dt>pass</dt><dd><code>fuse-exp-log" in as_page(results)
+    assert json.loads((tmp_path / "state.json").read_text())["tallies"]["pass fuse-exp-log"][0]
+
+
+def test_patterns_that_set_off_a_rare_pass_or_were_never_tried_are_drawn_more():
+    scope = Scope(("Add", "MatMul", "Mul", "Relu"), ("float32",), 21, None)
+
+    def drawn(knowledge):
+        source = CaseSource(scope, knowledge, 0)
+        return [name for seed in range(250) for name in source.draw(seed, ()).patterns]
+
+    blind, knowledge = drawn(Knowledge()), Knowledge()
+    favourite = max(sorted(set(blind)), key=blind.count)
+    for name in set(blind) - {favourite}:
+        for _ in range(100):
+            knowledge.learn_passes([name], ["common"])
+    for _ in range(100):
+        knowledge.learn_passes([favourite], ["common"])
+    knowledge.learn_passes([favourite], ["rare"])
+    assert drawn(knowledge).count(favourite) > 1.3 * blind.count(favourite)
+
+
+def test_an_experiment_that_hangs_is_given_up_and_is_no_timeout(monkeypatch):
+    monkeypatch.setattr("refonnx.campaigns.fuzz.deadline.LEAST_PATIENCE", 0.05)
+    failing = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) '
+        "{ t = Neg(x) y = Abs(t) }"
+    )
+    settings = replace(settings_for("hangs", ("Neg",)), timeout=600)
+    runner = DeadlineRunner(settings, float("inf"), explores=False)
+    assert runner.run(failing, FEEDS).status == "error"
+    assert runner.run(NEG, FEEDS).status == "unsupported"
