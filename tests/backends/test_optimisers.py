@@ -178,6 +178,12 @@ def test_a_limit_in_plain_words_is_a_refusal(words, verdict):
     assert through("complain", words=words).verdict == verdict
 
 
+def test_the_log_of_an_error_has_only_the_passs_calls():
+    log = open_backend(f"pass:{MODULE}:call[name=complain,words=no]").run(MODEL, FEEDS).log
+    assert "backends/handmade_passes.py, line" in log and "in complain" in log
+    assert "rewriters" not in log and str(Path(__file__).parent) not in log
+
+
 def test_an_operator_that_the_target_opset_lacks_is_refused():
     model = parse("g (float[3] x) => (float[3] y) { y = Mish(x) }")
     converter = "pass:onnx.version_converter:convert_version[target_version=17]"

@@ -4,6 +4,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,7 @@ class LoadedPass(Loaded):
         except (Exception, SystemExit) as error:
             if _is_refusal(error, model):
                 return Outcome("unsupported", message=describe_error(error))
-            frames = traceback.format_tb(error.__traceback__, limit=-5)
-            return Outcome("error", message=describe_error(error), log="".join(frames))
+            return Outcome("error", message=describe_error(error), log=_own_frames(error))
         if fault:
             return Outcome("error", message=fault)
         return Outcome("ok", [np.frombuffer(rewritten.SerializeToString(), np.uint8)])
@@ -75,6 +75,16 @@ class LoadedPass(Loaded):
         }
         run = _RUN.format(path=self.path, spec=self.name, options=dict(options))
         return source.with_copies(run, copied)
+
+
+def _own_frames(error: BaseException) -> str:
+    """The pass's last calls. A report goes to its authors, so it names no folder of the user's."""
+    frames = traceback.extract_tb(error.__traceback__)[2:]  # `run` and `rewrite` come first.
+    return "".join(
+        f"  {'/'.join(Path(frame.filename).parts[-2:])}, line {frame.lineno}, in {frame.name}\n"
+        f"    {frame.line}\n"
+        for frame in frames[-5:]
+    )
 
 
 def _is_refusal(error: BaseException, model: onnx.ModelProto) -> bool:
