@@ -54,6 +54,15 @@ def test_a_wrong_index_names_a_convention_only_if_maxima_can_tie(x, kernel, conv
     assert (report.verdict, report.conventions) == ("mismatch", conventions)
 
 
+@pytest.mark.parametrize(
+    ("x", "conventions"),
+    [(np.float32([100]), ("large-softplus",)), (np.float32([80]), ()), (np.float64([100]), ())],
+)
+def test_an_infinite_softplus_names_a_convention_where_its_body_overflows(x, conventions):
+    report = refonnx.compare(*node_model("Softplus", x), [np.full_like(x, np.inf)])
+    assert (report.verdict, report.conventions) == ("mismatch", conventions)
+
+
 def test_a_map_as_a_vector_names_its_convention():
     model = parse(
         "g (map(string, float) x) => (float[1, 1] y)"

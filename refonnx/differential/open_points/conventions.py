@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from refonnx.differential.executed import (
@@ -27,6 +28,13 @@ def _nan_propagates(node: ExecutedNode) -> Any:
     """Relu, Max, Min, Sign and every other elementwise function of NaN is NaN."""
     has_own_rule = node.operator in ("Clip", "Where", "Cast", "CastLike")
     return not has_own_rule and any(nans(x).any() for x in node.inputs) and nans(node.y)
+
+
+@open_point("large-softplus", "convention", "Softplus")
+def _large_softplus(node: ExecutedNode) -> Any:
+    """Softplus of a large x is about x, although exp(x) overflows in its function body."""
+    x = as_float64(node.x)
+    return np.isfinite(x) & (x > np.log(float(ml_dtypes.finfo(node.x.dtype).max)))
 
 
 @open_point("cast-truncates", "convention", "Cast CastLike", reach=lambda node: 1)
