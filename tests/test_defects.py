@@ -3,21 +3,26 @@
 import importlib.util
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import onnx
 import pytest
 
 import refonnx
+from refonnx.backends.spec import PASS
 from refonnx.cli.main import main
 from refonnx.differential.comparison import FAULTS
 from refonnx.differential.output import reproducer
+from refonnx.graph.walk import stored_nodes
 from refonnx.values.datasets import read_data_set
 from tests.support import assert_same
 
 DEFECTS = Path(__file__).parents[1] / "defects"
 FOLDERS = sorted(path for path in DEFECTS.glob("*/*") if path.is_dir())
 DATA_SET = "test_data_set_0"
+KINDS = "breach", "convention", "accuracy"
+SEVERAL = "In several nodes together"
 
 each_defect = pytest.mark.parametrize(
     "folder", FOLDERS, ids=lambda folder: f"{folder.parent.name}/{folder.name}"
@@ -33,6 +38,25 @@ def linked_from(readme):
     return [readme.parent / link for link in links]
 
 
+def rows_of(readme):
+    """By reproducer: the heading that it stands under, and its other cells."""
+    rows = {}
+    for section in readme.read_text(encoding="utf-8").split("\n## ")[1:]:
+        for name, cells in re.findall(r"^\| \[.*?\]\((.*?)\) \|(.*)\|$", section, re.MULTILINE):
+            assert name not in rows, f"{name} is listed twice"
+            rows[name] = section.partition("\n")[0], [cell.strip() for cell in cells.split("|")]
+    return rows
+
+
+def row_of(folder):
+    return rows_of(folder.parent / "README.md")[folder.name]
+
+
+def blamed_package(spec):
+    is_pass = spec.startswith(PASS)
+    return re.split(r"[.:]", spec.removeprefix(PASS))[0] if is_pass else spec.partition("[")[0]
+
+
 def open_case(folder):
     imports = onnx.load(folder / "model.onnx").opset_import
     if any(not x.domain and x.version > onnx.defs.onnx_opset_version() for x in imports):
@@ -46,9 +70,43 @@ def test_there_are_defects_to_check():
 
 @each_defect
 def test_a_defect_is_listed_under_the_backend_that_it_blames(folder):
-    assert open_case(folder).trusted_backend().partition("[")[0] == folder.parent.name
+    assert blamed_package(open_case(folder).backend) == folder.parent.name
     assert stored_report(folder)["verdict"] in FAULTS
     assert folder in linked_from(folder.parent / "README.md")
+
+
+@each_defect
+def test_a_row_agrees_with_its_reproducer(folder):
+    (heading, (kind, _, rule, *named)), report = row_of(folder), stored_report(folder)
+    assert kind in KINDS
+    if kind == "convention":
+        assert any(f"`{name}`" in rule for name in report["conventions"])
+    if kind != "breach":
+        assert report["verdict"] == "mismatch"
+    if heading == SEVERAL:
+        assert len(list(stored_nodes(onnx.load(folder / "model.onnx")))) > 1
+    assert "".join(named).strip("`") == (report.get("optimizer") or "")
+
+
+def test_the_counts_are_those_of_the_folders():
+    counts = {}
+    for folder in FOLDERS:
+        heading, (kind, *_) = row_of(folder)
+        for line in (folder.parent.name, "Total"):
+            counts.setdefault(line, Counter()).update([kind, "all", heading])
+    text = (DEFECTS / "README.md").read_text(encoding="utf-8")
+    lines = re.findall(r"^\| (?:\[.*\]\()?([\w.]+)\S* \|([ \d|]+)\|$", text, re.MULTILINE)
+    assert {name: list(map(int, cells.split("|"))) for name, cells in lines} == {
+        name: [count[column] for column in (*KINDS, "all", SEVERAL)]
+        for name, count in counts.items()
+    }
+
+
+@each_defect
+def test_a_report_names_no_folder_of_the_machine_that_made_it(folder):
+    for name in ("report.json", "report.txt"):
+        text = (folder / name).read_text(encoding="utf-8")
+        assert not re.search(r"site-packages|(?<![\w.])/(tmp|home|root|work)/", text)
 
 
 @pytest.mark.parametrize("readme", sorted(DEFECTS.glob("*/README.md")), ids=lambda p: p.parent.name)
@@ -67,9 +125,12 @@ def test_the_stored_outputs_are_the_oracles(folder):
 @pytest.mark.slow
 @each_defect
 def test_a_defect_replays_with_its_stored_verdict(folder, capsys):
-    open_case(folder)
+    spec, stored = open_case(folder).backend, stored_report(folder)
     if importlib.util.find_spec(folder.parent.name) is None:
         pytest.skip(f"{folder.parent.name} is not installed")
-    status = main(["diff", str(folder), "--json"])
-    assert json.loads(capsys.readouterr().out)["verdict"] == stored_report(folder)["verdict"]
-    assert status == 1
+    trust = ["--pass", spec.removeprefix(PASS)] if spec.startswith(PASS) else []
+    status = main(["diff", str(folder), "--json", *trust])
+    report = json.loads(capsys.readouterr().out)
+    assert (status, report["verdict"]) == (1, stored["verdict"])
+    if stored.get("optimizer"):
+        assert report["optimizer"] == stored["optimizer"]

@@ -20,10 +20,9 @@ def _indices_are_smaller(n):
 DEFECTS = [
     Defect(
         "reducemax-empty",
-        f"ReduceMax ReduceMin ReduceL2 ReduceLogSum ReduceLogSumExp {SUMS}",
+        f"ReduceMax ReduceMin ReduceProd ReduceL2 ReduceLogSum ReduceLogSumExp {SUMS}",
         lambda n: not n.x[0].size,
     ),
-    Defect("reduceprod-empty", "ReduceProd", lambda n: not n.x[0].size),
     Defect("reducesumsquare-noop", "ReduceSumSquare", reduces_nothing),
     Defect("resize-linear-scale", "Resize", inexact_scale),
     Defect("resize-leading-axes", "Resize", lambda n: n.x[0].shape[:2] != n.y[0].shape[:2]),
