@@ -38,7 +38,7 @@ DEFECTS = [
         is_fusion=True,
     ),
     Defect(
-        "large-softplus",
+        "large-exponential",
         "Softplus",
         lambda n: (np.exp(n.x[0]) == np.inf).any(),
         "A large x gives infinity, against the convention of that name.",

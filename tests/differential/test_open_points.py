@@ -1,6 +1,7 @@
 """Where the specification is silent, a result or a refusal is excused. Just beside, it is not."""
 
 import numpy as np
+import onnx
 import pytest
 
 import refonnx
@@ -56,10 +57,20 @@ def test_a_wrong_index_names_a_convention_only_if_maxima_can_tie(x, kernel, conv
 
 @pytest.mark.parametrize(
     ("x", "conventions"),
-    [(np.float32([100]), ("large-softplus",)), (np.float32([80]), ()), (np.float64([100]), ())],
+    [(np.float32([100]), ("large-exponential",)), (np.float32([80]), ()), (np.float64([100]), ())],
 )
 def test_an_infinite_softplus_names_a_convention_where_its_body_overflows(x, conventions):
     report = refonnx.compare(*node_model("Softplus", x), [np.full_like(x, np.inf)])
+    assert (report.verdict, report.conventions) == ("mismatch", conventions)
+
+
+@pytest.mark.parametrize(
+    ("x", "opset", "conventions"), [(800, 18, ("large-exponential",)), (100, 18, ()), (800, 28, ())]
+)
+def test_so_does_an_infinite_log_of_a_sum(x, opset, conventions):
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip("the installed onnx lacks this opset")
+    report = refonnx.compare(*node_model("ReduceLogSumExp", x * ONE, opset=opset), [np.inf * ONE])
     assert (report.verdict, report.conventions) == ("mismatch", conventions)
 
 

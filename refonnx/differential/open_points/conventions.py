@@ -30,11 +30,15 @@ def _nan_propagates(node: ExecutedNode) -> Any:
     return not has_own_rule and any(nans(x).any() for x in node.inputs) and nans(node.y)
 
 
-@open_point("large-softplus", "convention", "Softplus")
-def _large_softplus(node: ExecutedNode) -> Any:
-    """Softplus of a large x is about x, although exp(x) overflows in its function body."""
+@open_point("large-exponential", "convention", "Softplus ReduceLogSumExp")
+def _large_exponential(node: ExecutedNode) -> Any:
+    """Softplus of a large x is finite, although exp(x) overflows in its function body. So is
+    ReduceLogSumExp, whose body avoids the overflow only from opset 28."""
     x = as_float64(node.x)
-    return np.isfinite(x) & (x > np.log(float(ml_dtypes.finfo(node.x.dtype).max)))
+    is_softplus = node.operator == "Softplus"
+    largest = ml_dtypes.finfo(node.x.dtype if is_softplus else np.float64).max  # as the bodies do
+    overflows = np.isfinite(x) & (x > np.log(float(largest)))
+    return overflows if is_softplus else node.version < 28 and bool(overflows.any())
 
 
 @open_point("cast-truncates", "convention", "Cast CastLike", reach=lambda node: 1)
