@@ -135,17 +135,17 @@ def main():
             if subprocess.run(command, **quiet, check=False).returncode > 1:
                 sys.exit(f"The campaign against {release} did not run.")
         state = json.loads((out / "state.json").read_text())
-        findings[release] = sorted(path.parent for path in out.glob("findings/*/finding.json"))
+        findings[release] = sorted(path.parent for path in out.glob("*/*/finding.json"))
         print(
             f"{release}: {state['cases']} cases in {state['seconds']:.0f} s, "
-            f"{len(findings[release])} findings, in {out}",
+            f"{len(findings[release])} findings and repeats, in {out}",
             flush=True,
         )
     bugs, count = tomllib.loads(args.bugs.read_text())["bug"], 0
     print("\n| Bug | Found in | As |\n| --- | --- | --- |")
     for bug in bugs:
         affected = (r for r in RELEASES if bug["verdicts"][r] != "match")
-        hits = ((r, x.name) for r in affected for x in findings[r] if is_bug(bug, x, r, pythons))
+        hits = ((r, f"{x.parent.name}/{x.name}") for r in affected for x in findings[r] if is_bug(bug, x, r, pythons))
         release, name = next(hits, ("", ""))
         count += bool(release)
         print(f"| {bug['name']} | {release} | {name} |", flush=True)
