@@ -13,8 +13,19 @@ from setuptools.errors import CompileError
 
 MODULE = "refonnx.native._kernels"
 KERNELS = Path("kernels")
-DRIVER = ["driver", "levels", "product_driver", "threads"]
-FAMILIES = ["reductions", "arithmetic", "rows", "elementary", "casts", "products"]
+DRIVER = [
+    "driver",
+    "levels",
+    "product_driver",
+    "resampling",
+    "selection",
+    "threads",
+    "window_driver",
+]
+FAMILIES = [
+    *("reductions", "arithmetic", "rows", "thin", "activations"),
+    *("elementary", "casts", "products", "windows"),
+]
 
 # Nothing here changes a value. Not keeping errno and exception flags lets the loops vectorise.
 FLAGS = [

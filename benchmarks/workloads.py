@@ -1,5 +1,6 @@
 """The models that are timed, each with its feeds."""
 
+import logging
 import math
 from collections.abc import Iterator
 from itertools import cycle, islice
@@ -20,6 +21,7 @@ class Workload(NamedTuple):
     feeds: dict[str, Array]
 
 
+_MINILM = "Xenova/all-MiniLM-L6-v2"
 SHAPES = (256, 1024), (8192, 1024)
 
 # Name: result type, node and operands. `M` and `N` stand for the sizes.
@@ -93,19 +95,22 @@ def chain(length: int, *shape: int, between: str | None = None) -> Workload:
     return Workload(f"{length} nodes", _model(nodes, f"float{list(shape)}", feeds), feeds)
 
 
+def _tokens() -> dict[str, Array]:
+    ids = np.random.default_rng(0).integers(1000, 20000, (1, 128))
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
 def minilm(*, half: bool = False) -> Workload:
     from huggingface_hub import hf_hub_download
 
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model = onnx.load(hf_hub_download(_MINILM, "onnx/model.onnx"))
     if half:
         from onnxruntime.transformers.float16 import convert_float_to_float16
         from onnxruntime.transformers.onnx_model import OnnxModel
 
         model = convert_float_to_float16(model, keep_io_types=True)
         OnnxModel.graph_topological_sort(model.graph)
-    ids = np.random.default_rng(0).integers(1000, 20000, (1, 128))
-    feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-    return Workload("MiniLM, float16" if half else "MiniLM", model, feeds)
+    return Workload("MiniLM, float16" if half else "MiniLM", model, _tokens())
 
 
 def resnet50() -> Workload:
@@ -127,3 +132,40 @@ def resnet50() -> Workload:
     imports = [onnx.helper.make_opsetid("", 15)]
     model = onnx.helper.make_model(graph, ir_version=8, opset_imports=imports)
     return Workload("ResNet-50", model, {image.name: _normal(1, 3, 224, 224)})
+
+
+def _published(name: str, repository: str, path: str, feeds: dict[str, Array]) -> Workload:
+    from huggingface_hub import hf_hub_download
+
+    return Workload(name, onnx.load(hf_hub_download(repository, path)), feeds)
+
+
+def int8_minilm() -> Workload:
+    return _published("MiniLM, int8", _MINILM, "onnx/model_quantized.onnx", _tokens())
+
+
+def four_bit_minilm() -> Workload:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    _, model, feeds = minilm()
+    logging.disable(logging.INFO)  # It reports on every node.
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True)
+    quantizer.process()
+    return Workload("MiniLM, 4 bits", quantizer.model.model, feeds)
+
+
+def piper() -> Workload:
+    """A sentence of 50 phonemes, without noise."""
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    phonemes = np.zeros((1, 101), np.int64)
+    phonemes[0, ::2] = 1, *np.random.default_rng(0).integers(14, 60, 49), 2
+    feeds = {"input": phonemes, "input_lengths": np.int64([101]), "scales": np.float32([0, 1, 0])}
+    return _published("Piper", "rhasspy/piper-voices", voice, feeds)
+
+
+def whisper_encoder() -> Workload:
+    """The first call exports it, which takes torch and transformers."""
+    from exports import exported
+
+    path, feeds = exported("whisper-tiny-encoder")
+    return Workload("whisper-tiny's encoder", onnx.load(path), feeds)

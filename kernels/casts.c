@@ -1,5 +1,5 @@
 // Conversions, each as refonnx/values/rounding.py defines it. Python chains them into the rest.
-#include "loops.h"
+#include "halves.h"
 
 // What does not fit, and NaN, becomes the lowest value. C leaves these undefined.
 #define TRUNCATE(x, T, limit) ((x) > -(T)(limit) && (x) < (T)(limit) ? (x) : -(T)(limit))
@@ -11,8 +11,6 @@ INLINE float32 to_odd_float32(float64 x) {
     float64 error = fabs((float64)nearest) - fabs(x);
     return float32_of_bits((bits_of_float32(nearest) - (error > 0)) | (fabs(error) > 0));
 }
-
-INLINE float32 from_bfloat16(bfloat16 x) { return float32_of_bits((uint32)x << 16); }
 
 INLINE bfloat16 to_bfloat16(float32 x) {
     uint32 bits = bits_of_float32(x);
@@ -34,15 +32,6 @@ LOOP_HEAD(cast_float32_float16) {
     }
 }
 #else
-enum { REBIAS = (127 - 15) << 23 };
-
-INLINE float32 from_float16(float16 x) {
-    int32 size = x & 0x7FFF;
-    uint32 normal = ((uint32)size << 13) + (size >= 0x7C00 ? 2 * REBIAS : REBIAS);
-    uint32 subnormal = bits_of_float32((float32)size * 0x1p-24f);
-    return float32_of_bits((size < 0x400 ? subnormal : normal) | (uint32)(x & 0x8000) << 16);
-}
-
 INLINE float16 to_float16(float32 x) {
     float32 size = fabsf(x);
     uint32 bits = bits_of_float32(size);
@@ -75,6 +64,21 @@ UNARY(cast_float32_float16, float16, float32, to_float16(a))
 #define FROM_INTEGER(X, T) CAST(X, T, float32, a) CAST(X, T, float64, a) CAST(X, T, boolean, a != 0)
 #define BOTH_WAYS(X, A, B) CAST(X, A, B, a) CAST(X, B, A, a)
 
+// Steps from a zero point, rounded and saturated. NaN becomes 0.
+#define REQUANTIZE(X, F, T, low, high) \
+    X(BINARY, requantize_##F##_##T, T, F, saturated_##F(a, b, low, high))
+#define QUANTIZED(X, T, low, high) \
+    REQUANTIZE(X, float32, T, low, high) REQUANTIZE(X, float64, T, low, high)
+#define SATURATED(F, round)                                            \
+    INLINE int32 saturated_##F(F steps, F zero, F low, F high) {       \
+        F sum = round(steps) + zero;                                   \
+        return (int32)CHOOSE(sum == sum, CLAMP(sum, low, high), (F)0); \
+    }
+SATURATED(float32, rintf)
+SATURATED(float64, rint)
+
+#define FROM_BYTE(X, T) CAST(X, T, int16, a) CAST(X, T, float32, a) CAST(X, T, float64, a)
+
 #define LOOPS(X)                                 \
     FROM_FLOAT(X, float32)                       \
     FROM_FLOAT(X, float64)                       \
@@ -86,6 +90,12 @@ UNARY(cast_float32_float16, float16, float32, to_float16(a))
     BOTH_WAYS(X, int32, uint16)                  \
     BOTH_WAYS(X, int32, int8)                    \
     BOTH_WAYS(X, int32, uint8)                   \
+    FROM_BYTE(X, int8)                           \
+    FROM_BYTE(X, uint8)                          \
+    QUANTIZED(X, int8, INT8_MIN, INT8_MAX)       \
+    QUANTIZED(X, uint8, 0, UINT8_MAX)            \
+    QUANTIZED(X, int16, INT16_MIN, INT16_MAX)    \
+    QUANTIZED(X, uint16, 0, UINT16_MAX)          \
     CAST(X, boolean, int32, a != 0)              \
     CAST(X, bfloat16, float32, from_bfloat16(a)) \
     CAST(X, float32, bfloat16, to_bfloat16(a))

@@ -22,11 +22,13 @@ static inline void copy_items(char *restrict to, const char *from, int64_t strid
                               int size) {
     if (stride == 0)
         for (int64_t i = 0; i < n; i++) memcpy(to + i * size, from, size);
+    else if (stride == 2 * size)  // A constant stride vectorises.
+        for (int64_t i = 0; i < n; i++) memcpy(to + i * size, from + 2 * i * size, size);
     else
         for (int64_t i = 0; i < n; i++) memcpy(to + i * size, from + i * stride, size);
 }
 
-static void copy_run(char *to, const char *from, int64_t stride, int64_t n, int size) {
+void copy_run(char *to, const char *from, int64_t stride, int64_t n, int size) {
     if (stride == size) memcpy(to, from, n * size);
     else if (size == 1) copy_items(to, from, stride, n, 1);
     else if (size == 2) copy_items(to, from, stride, n, 2);
@@ -61,12 +63,6 @@ static const void *fetch(const View *view, const char *data, int64_t start, int6
         }
     }
     memset(scratch + n * size, 0, (padded(n) - n) * size);
-    return scratch;
-}
-
-static const void *convert(Function loop, const void *x, int64_t n, void *scratch) {
-    if (!loop) return x;
-    ((Loop *)loop)(scratch, x, NULL, NULL, padded(n));
     return scratch;
 }
 

@@ -1,33 +1,7 @@
 // Elementary functions. A float32 is widened, worked on in float64, and rounded once.
-#include "exponential.h"
+#include "staged.h"
 
-// For float32 operands: a few short passes from `x` to `y`, by way of `u` and `v`. In one long
-// pass the CPU would run out of independent work. Each clamps where its result stops changing.
-enum { STAGE = 256 };
-#define STAGED(name, passes)                                      \
-    LOOP_HEAD(name##_float32) {                                   \
-        for (int64_t done = 0; done < n; done += STAGE) {         \
-            const float32 *x = (const float32 *)as + done;        \
-            float32 *y = (float32 *)out + done;                   \
-            MAYBE_UNUSED _Alignas(64) float64 u[STAGE], v[STAGE]; \
-            int64_t count = SMALLER(n - done, STAGE) & -GROUP;    \
-            passes                                                \
-        }                                                         \
-    }
-#define PASS(statement) for (int64_t i = 0; i < count; i++) statement;
 #define ODD_RATIO(name, x) ((x) * POLYNOMIAL(name##_P, (x) * (x)) / POLYNOMIAL(name##_Q, (x) * (x)))
-
-// 1 / (1 + 2^(x * factor))
-INLINE float64 logistic(float64 x, float64 factor) {
-    Fraction e = exp2_fraction(x, factor);
-    return e.below / (e.below + e.above);
-}
-
-// With t = e^-x, the s for which 1 + t = (1 + s) / (1 - s).
-INLINE float64 softplus_argument(float64 x) {
-    Fraction t = exp2_fraction(x, -LOG2_E);
-    return t.above / multiply_add(2, t.below, t.above);
-}
 
 // x = 2^k * m, with m within a factor sqrt(2) of 1. If the logarithm is not finite, k says so.
 typedef struct {
@@ -49,6 +23,16 @@ INLINE float64 log_of_parts(float64 k, float64 m, bool fine) {
     return multiply_add(s, fine ? POLYNOMIAL(LOG_FINE_P, z) : POLYNOMIAL(LOG_P, z), k * LN_2);
 }
 
+static const float64 PI = 0x1.921fb54442d18p1;
+static const float64 PI_HIGH = 0x1.921fb544p1, PI_LOW = 0x1.0b4611a626331p-33;
+
+// The angle within pi / 2 of zero that has the sine of x + phase * pi.
+INLINE float64 reduced_angle(float64 x, float64 phase) {
+    float64 shifted = multiply_add(x, 1 / PI, phase) + 0x1.8p52, k = shifted - 0x1.8p52 - phase;
+    float64 r = multiply_add(k, -PI_LOW, multiply_add(k, -PI_HIGH, x));
+    return float64_of_bits(bits_of_float64(r) ^ bits_of_float64(shifted) << 63);
+}
+
 // clang-format off
 STAGED(log,
        PASS((u[i] = log_parts(x[i]).k, v[i] = log_parts(x[i]).m))
@@ -58,11 +42,6 @@ STAGED(exp,
        PASS(u[i] = within(x[i], 110.0f))
        PASS(y[i] = (float32)coarse_exp2(u[i], LOG2_E)))
 
-STAGED(sigmoid,
-       PASS(u[i] = within(x[i], 110.0f))
-       PASS(u[i] = logistic(u[i], -LOG2_E))
-       PASS(y[i] = (float32)u[i]))
-
 STAGED(tanh,
        PASS(u[i] = within(x[i], 9.125f))
        PASS(y[i] = (float32)ODD_RATIO(TANH, u[i])))
@@ -71,27 +50,22 @@ STAGED(erf,
        PASS(u[i] = within(x[i], 4.0f))
        PASS(y[i] = (float32)ODD_RATIO(ERF, u[i])))
 
-// x * Phi(x) = max(x, 0) - |x| * Phi(-|x|), which keeps the digits of the negative tail.
-// Both forms give NaN at -inf, as the specification's product does.
-STAGED(gelu,
-       PASS(u[i] = AT_MOST(fabsf(x[i]), 15.0f))
-       PASS(v[i] = u[i] * POLYNOMIAL(NORMAL_TAIL_P, u[i]) / POLYNOMIAL(NORMAL_TAIL_Q, u[i]))
-       PASS(v[i] *= coarse_exp2(u[i] * u[i], -LOG2_E / 2))
-       PASS(y[i] = copysignf((float32)(x[i] * CHOOSE(x[i] > 0, 1, 0.0f) - v[i]), x[i])))
+// atan(x) = pi / 2 - atan(1 / x)
+STAGED(atan,
+       PASS(u[i] = AT_MOST(fabsf(x[i]), 1.0f) / (float64)AT_LEAST(fabsf(x[i]), 1.0f))
+       PASS(u[i] = ODD_RATIO(ATAN, u[i]))
+       PASS(y[i] = copysignf(CHOOSE(fabsf(x[i]) > 1, (float32)(PI / 2 - u[i]), (float32)u[i]), x[i])))
 
-// (1 + tanh(w)) / 2 = 1 / (1 + e^-2w), with w = sqrt(2 / pi) * (x + 0.044715 * x^3).
-STAGED(gelu_tanh,
-       PASS(u[i] = within(x[i], 12.0f))
-       PASS(u[i] *= multiply_add(u[i] * u[i], 0.044715, 1))
-       PASS(u[i] = logistic(u[i], -2 * 0.7978845608028654 * LOG2_E))
-       PASS(y[i] = (float32)(x[i] * CHOOSE(x[i] > -12, 1, 0.0f) * u[i])))
-
-// max(x, 0) + log(1 + e^-|x|)
-STAGED(softplus,
-       PASS(u[i] = AT_MOST(fabsf(x[i]), 110.0f))
-       PASS(u[i] = softplus_argument(u[i]))
-       PASS(u[i] *= POLYNOMIAL(LOG_WIDE_P, u[i] * u[i]))
-       PASS(y[i] = (float32)(u[i] + AT_LEAST(x[i], 0.0f))))
+// The C library takes the few angles that two parts of pi cannot reduce.
+#define CIRCULAR(name, phase, result)                                           \
+    STAGED(name,                                                                \
+           PASS(u[i] = reduced_angle(fabsf(x[i]), phase))                       \
+           PASS(u[i] *= POLYNOMIAL(SIN_P, u[i] * u[i]))                         \
+           int32 far = 0;                                                       \
+           PASS((y[i] = (float32)u[i] * result, far |= fabsf(x[i]) > 0x1p19f))  \
+           if (far) PASS(if (fabsf(x[i]) > 0x1p19f) y[i] = (float32)name((float64)x[i])))
+CIRCULAR(sin, 0, copysignf(1, x[i]))
+CIRCULAR(cos, 0.5, 1)
 // clang-format on
 
 // With C's rules for zeros, infinities, NaN and negative bases.
@@ -109,11 +83,6 @@ INLINE float64 coarse_power(float32 x, float32 y) {
 
 // For float64 operands, to a few ULPs.
 
-INLINE float64 full_sigmoid(float64 x) {
-    float64 t = full_exp(-fabs(x));
-    return (x < 0 ? t : 1) / (1 + t);
-}
-
 // (e^2x - 1) / (e^2x + 1), where e^2x - 1 keeps its digits near 0.
 INLINE float64 full_tanh(float64 x) {
     SplitExp e = split_exp(2 * AT_MOST(fabs(x), 20.0));
@@ -123,16 +92,16 @@ INLINE float64 full_tanh(float64 x) {
 
 // A function of a 16-bit float has few enough results to list.
 LOOP(look_up, uint16, READ(uint16, a), ((const uint16 *)bs)[a])
+// So has one of two bytes.
+LOOP(look_up_bytes, uint8, READ(uint8, a) READ(uint8, c), ((const uint8 *)bs)[a << 8 | c])
 
 #define LOOPS(X)                                                   \
     X(BINARY, power_float32, float64, float32, coarse_power(a, b)) \
     X(UNARY, exp_float64, float64, float64, full_exp(a))           \
     X(UNARY, tanh_float64, float64, float64, full_tanh(a))         \
-    X(UNARY, sigmoid_float64, float64, float64, full_sigmoid(a))   \
     X(UNARY, erf_float64, float64, float64, erf(a))
 
-#define STAGED_LOOPS(X) X(exp) X(log) X(sigmoid) X(tanh) X(erf) X(gelu) X(gelu_tanh) X(softplus)
-#define LIST_STAGED(name) ENTRY(name##_float32)
+#define STAGED_LOOPS(X) X(exp) X(log) X(tanh) X(erf) X(atan) X(sin) X(cos)
 
 LOOPS(DEFINE_LOOP)
-TABLE(elementary, LOOPS(LIST_LOOP) STAGED_LOOPS(LIST_STAGED) ENTRY(look_up))
+TABLE(elementary, LOOPS(LIST_LOOP) STAGED_LOOPS(LIST_STAGED) ENTRY(look_up) ENTRY(look_up_bytes))

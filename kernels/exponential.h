@@ -23,22 +23,6 @@ INLINE float64 horner(const float64 *coefficients, int count, float64 x) {
     return sum;
 }
 
-// `condition ? a : b`, by masks. Where it sees a branch with a constant side, gcc splits the code
-// that follows into cases, and then vectorises all of them.
-#define SELECT(T, Bits)                                                         \
-    INLINE T select_##T(bool condition, T a, T b) {                             \
-        Bits mask = -(Bits)condition;                                           \
-        return T##_of_bits((bits_of_##T(a) & mask) | (bits_of_##T(b) & ~mask)); \
-    }
-SELECT(float32, uint32)
-SELECT(float64, uint64)
-#define CHOOSE(condition, a, b) \
-    _Generic((b), float32: select_float32, float64: select_float64)(condition, a, b)
-
-// NaN stays.
-#define AT_LEAST(x, low) CHOOSE((x) < (low), low, x)
-#define AT_MOST(x, high) CHOOSE((x) > (high), high, x)
-#define CLAMP(x, low, high) AT_MOST(AT_LEAST(x, low), high)
 INLINE float32 within(float32 x, float32 limit) {
     return CHOOSE(fabsf(x) > limit, copysignf(limit, x), x);
 }
@@ -87,6 +71,13 @@ INLINE float64 bounded_exp(float64 x) {
     SplitExp e = split_exp(x);
     float64 scale = power_of_two(e.shifted_k);
     return multiply_add(scale, e.excess, scale);
+}
+
+// For x from -800 to 0. The result may be subnormal, so 2^k is applied in two steps.
+INLINE float64 small_exp(float64 x) {
+    SplitExp e = split_exp(x);
+    float64 scale = power_of_two(e.shifted_k + 256);
+    return multiply_add(scale, e.excess, scale) * 0x1p-256;
 }
 
 // For any x. 2^k is applied in two steps, since it may be out of range where the result is not.

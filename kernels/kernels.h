@@ -7,7 +7,7 @@ enum { MAX_RANK = 8, MAX_REGISTERS = 32 };
 // The CPU levels that this machine can run, slowest first, and then NULL.
 const char *level_name(int level);
 
-// A Loop, Fold or RowFunction (see common.h), as built for one level. NULL if there is none.
+// A function of one of the kinds in common.h, as built for one level. NULL if there is none.
 typedef void (*Function)(void);
 Function find_function(int level, const char *name);
 
@@ -61,6 +61,8 @@ typedef struct {
     const double *scale, *bias;  // One row each.
     double epsilon;
     double *centres, *inverses;  // For each row: what was subtracted, and the factor after that.
+    const int64_t *places;       // Where each row's scales and biases start, if rows differ.
+    int64_t span;                // The elements that share a scale, or the pairs that turn.
 } Norm;
 
 // Returns false if a row was declined, or memory ran out.
@@ -73,13 +75,24 @@ typedef struct {
 
 enum { COLUMNS = 192 };  // The most in a block of a product.
 
+// Weights of a few bits each, low bits first. Each block of a line has a scale and a zero point.
+typedef struct {
+    Function decode;              // A Decode, or NULL for weights of a plain type.
+    const float *scales, *zeros;  // Without `zeros`, the middle code is zero.
+    int64_t blocks;               // In a line. Each holds 2^shift codes.
+    int shift;
+} Codes;
+
 // a b + bias for each matrix, summed in float64. The bias is float64, with columns of rank 1.
+//
+// Without `narrow`, it is a (b - bias) in int32: `b` holds bytes, and `a` and `bias` are int16.
 typedef struct {
     Matrices a, b, bias;
     Function multiply;       // A StripFunction (see products.h).
     Function widen, narrow;  // Loops to float64 and back.
-    int itemsize;
+    int itemsize;            // Of a result.
     int64_t rows, depth, columns, block_rows, block_columns;
+    Codes codes;  // What `a` holds.
 } Product;
 
 // The bytes of scratch that each thread needs.
@@ -88,3 +101,60 @@ int64_t product_scratch(const Product *product);
 // Computes the blocks from `first` to before `end`. `bias` may be NULL.
 void run_product(const Product *product, void *result, const void *a, const void *b,
                  const void *bias, int64_t first, int64_t end, void *scratch, int threads);
+
+// [count, vectors, depth] times `count` matrices, into [count, vectors, width].
+typedef struct {
+    View matrices;
+    Function function;  // It goes across lines of `width` elements, or along lines of `depth`.
+    int itemsize;       // Of the vectors and the results: float64, or int32 for bytes.
+    int64_t count, vectors, depth, width;
+    int64_t pitch, span;  // The bytes between two lines, and the results in a task.
+    Codes codes;
+} Thin;
+
+void run_thin(const Thin *thin, void *results, const void *vectors, const void *matrices,
+              int threads);
+
+// How windows slide along one axis. `tile` of the `steps` are computed together.
+typedef struct {
+    int64_t size, stride, before, steps, tile;
+} Slide;
+
+// Maps [count, inputs, down.size, across.size] to [count, outputs, down.steps, across.steps].
+typedef struct {
+    Slide down, across;
+    Function function;
+    Function widen, narrow;  // Loops to the type of `function` and from it, or NULL.
+    Function divide;         // For an average, or NULL.
+    int itemsize, result_itemsize;
+    int64_t count, inputs, outputs;
+    int64_t filters, batch;  // The rows of the weights, and the groups in a task.
+    // A tile is copied to [down.stride, across.stride, inputs, height, pitch].
+    int64_t height, pitch, tap_count;
+    const int64_t *taps;  // Where the first window's are in that copy.
+} Windows;
+
+// Runs the tasks from `first` to before `end`. `fill` is one element of padding. Each filter has
+// float64 `weights`, or NULL, and one of `starts`. An average has a plane of divisors in place of
+// the weights. Returns false if memory ran out.
+bool run_windows(const Windows *windows, void *result, const void *x, const void *fill,
+                 const void *weights, const void *starts, int64_t first, int64_t end, int threads);
+
+// Maps float64 [outer, length, inner] to [outer, samples, inner].
+typedef struct {
+    int64_t outer, length, inner, taps, samples;
+    const int64_t *indices;  // [taps, samples], as the weights are.
+    const double *weights;
+    double start;  // Of each sum: a zero of either sign.
+} Resampling;
+
+void run_resampling(const Resampling *resampling, void *result, const void *x, int threads);
+
+// The positions of the `count` largest keys in each row, best first.
+void select_largest(int64_t *positions, const int64_t *keys, int64_t rows, int64_t length,
+                    int64_t count);
+
+// Adds to the `count` boxes that are kept those from `first` to before `end` that overlap none of
+// them too much, up to `most`. A box is two finite corners. Returns the new count.
+int64_t suppress_boxes(int64_t *kept, int64_t count, int64_t most, const double *boxes,
+                       int64_t first, int64_t end, float overlap);

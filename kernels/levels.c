@@ -1,9 +1,9 @@
 // Which builds of the loops this CPU can run. setup.py holds each level's compiler flags.
 #include "common.h"
 
-#define FAMILIES(X, level)                                                       \
-    X(arithmetic, level) X(casts, level) X(elementary, level) X(products, level) \
-    X(reductions, level) X(rows, level)
+#define FAMILIES(X, level)                                                          \
+    X(activations, level) X(arithmetic, level) X(casts, level) X(elementary, level) \
+    X(products, level) X(reductions, level) X(rows, level) X(thin, level) X(windows, level)
 #define DECLARE(family, level) extern const Entry family##_##level[];
 #define LIST(family, level) family##_##level,
 #define TABLES_OF(level)     \

@@ -63,6 +63,23 @@ BIT_CAST(bits_of_float64, uint64, float64)
 BIT_CAST(float32_of_bits, float32, uint32)
 BIT_CAST(float64_of_bits, float64, uint64)
 
+// `condition ? a : b`, by masks. Where it sees a branch with a constant side, gcc splits the code
+// that follows into cases, and then vectorises all of them.
+#define SELECT(T, Bits)                                                         \
+    INLINE T select_##T(bool condition, T a, T b) {                             \
+        Bits mask = -(Bits)condition;                                           \
+        return T##_of_bits((bits_of_##T(a) & mask) | (bits_of_##T(b) & ~mask)); \
+    }
+SELECT(float32, uint32)
+SELECT(float64, uint64)
+#define CHOOSE(condition, a, b) \
+    _Generic((b), float32: select_float32, float64: select_float64)(condition, a, b)
+
+// NaN stays.
+#define AT_LEAST(x, low) CHOOSE((x) < (low), low, x)
+#define AT_MOST(x, high) CHOOSE((x) > (high), high, x)
+#define CLAMP(x, low, high) AT_MOST(AT_LEAST(x, low), high)
+
 // Each gives `b` if either is NaN or they are equal, as the x86 instructions do.
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))

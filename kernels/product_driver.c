@@ -58,30 +58,47 @@ static inline void gather_items(char *restrict to, const char *from, const int64
 static inline void gather(char *restrict to, const char *from, const int64_t *lines, int count,
                           const Offsets *along, int first, int size) {
     if (size == 4) gather_items(to, from, lines, count, along, first, 4);
-    else gather_items(to, from, lines, count, along, first, 2);
+    else if (size == 2) gather_items(to, from, lines, count, along, first, 2);
+    else gather_items(to, from, lines, count, along, first, 1);
 }
 
-static void widen_panels(const Product *p, Panel *panels, const char *b, const Offsets *depth,
-                         const Offsets *columns) {
+static void widen_panels(const Product *p, Panel *panels, const char *b, const char *zeros,
+                         const Offsets *depth, const Offsets *columns) {
     _Alignas(64) char raw[SLAB * PANEL * sizeof(float)];
-    int end = divide_up(columns->count, 2 * PANEL) * 2 * PANEL;
+    int16_t paired[COLUMNS][2];
+    int end = divide_up(columns->count, 2 * PANEL) * 2 * PANEL, size = p->b.columns.itemsize;
+    for (int j = 0; size == 1 && j < end; j++) {
+        int64_t at = least(j, columns->count - 1) * p->bias.columns.strides[0];
+        paired[j][0] = paired[j][1] = *(const int16_t *)(zeros + at);
+    }
+    int line = size == 1 ? PANEL * sizeof(int16_t) : PANEL * sizeof(double);
     for (int k = 0; k < depth->count; k += SLAB)
         for (int j = 0; j < end; j += PANEL) {
-            gather(raw, b, depth->at + k, SLAB, columns, j, p->itemsize);
-            ((Loop *)p->widen)(panels[j / PANEL][k], raw, NULL, NULL, SLAB * PANEL);
+            // Lines that lie far apart are too many for the CPU to see coming.
+            for (int i = k + SLAB; j * size % 64 == 0 && i < least(k + 2 * SLAB, depth->count); i++)
+                __builtin_prefetch(b + depth->at[i] + columns->at[j], 0, 2);
+            gather(raw, b, depth->at + k, SLAB, columns, j, size);
+            ((Loop *)p->widen)((char *)panels[j / PANEL] + k * line, raw, paired[j], NULL,
+                               SLAB * PANEL);
         }
 }
 
 static void widen_strip(const Product *p, double strip[][DEPTH], const char *a, int64_t first,
                         const Offsets *depth) {
     _Alignas(64) char raw[DEPTH * sizeof(float)];
-    int size = p->itemsize, n = padded(depth->count);
+    int size = p->a.columns.itemsize, n = padded(depth->count);
     bool in_place = !memchr(depth->adjacent, false, n / PANEL) && p->a.columns.rank == 1;
     for (int i = 0; i < STRIP; i++) {
         int64_t line = offset_of(&p->a.rows, least(first + i, p->rows - 1));
         for (int k = 0; k < n && !in_place; k += PANEL)
             gather(raw + k * size, a, &line, 1, depth, k, size);
-        ((Loop *)p->widen)(strip[i], in_place ? a + line + depth->at[0] : raw, NULL, NULL, n);
+        const char *from = in_place ? a + line + depth->at[0] : raw;
+        if (p->narrow) {
+            ((Loop *)p->widen)(strip[i], from, NULL, NULL, n);
+        } else {
+            memcpy(strip[i], from, n * size);
+            memset((char *)strip[i] + depth->count * size, 0, size);  // It may end a pair.
+        }
         // The next strip comes from memory while this one is multiplied.
         line = offset_of(&p->a.rows, least(first + STRIP + i, p->rows - 1));
         for (int k = 0; k < n; k += 2 * PANEL) __builtin_prefetch(a + line + depth->at[k], 0, 2);
@@ -100,6 +117,11 @@ static void finish_row(const ProductCall *call, double *sums, int64_t matrix, in
                        int64_t column, int n) {
     const Product *p = call->product;
     _Alignas(64) char rounded[COLUMNS * sizeof(float)];
+    char *result = call->result + ((matrix * p->rows + row) * p->columns + column) * p->itemsize;
+    if (!p->narrow) {
+        memcpy(result, sums, n * p->itemsize);
+        return;
+    }
     if (call->bias) {
         int64_t stride = p->bias.columns.strides[0];
         const char *bias = call->bias + offset_of(&p->bias.matrices, matrix) +
@@ -109,7 +131,6 @@ static void finish_row(const ProductCall *call, double *sums, int64_t matrix, in
         else
             for (int j = 0; j < n; j++) sums[j] += *(const double *)bias;
     }
-    char *result = call->result + ((matrix * p->rows + row) * p->columns + column) * p->itemsize;
     memset(sums + n, 0, (padded(n) - n) * sizeof(double));
     ((Loop *)p->narrow)(n == padded(n) ? result : rounded, sums, NULL, NULL, padded(n));
     if (n != padded(n)) memcpy(result, rounded, n * p->itemsize);
@@ -123,17 +144,23 @@ static void multiply_block(const ProductCall *call, Scratch *scratch, int64_t bl
     int64_t bottom = least(top + p->block_rows, p->rows);
     const char *a = call->a + offset_of(&p->a.matrices, matrix);
     const char *b = call->b + offset_of(&p->b.matrices, matrix);
+    const char *zeros = p->narrow ? NULL
+                                  : call->bias + offset_of(&p->bias.matrices, matrix) +
+                                        left * p->bias.columns.strides[0];
     Offsets columns, depth;
     locate(&columns, &p->b.columns, left, least(p->block_columns, p->columns - left));
 
     for (int64_t k = 0; k < p->depth; k += DEPTH) {
         locate(&depth, &p->b.rows, k, least(DEPTH, p->depth - k));
-        widen_panels(p, scratch->b, b, &depth, &columns);
+        widen_panels(p, scratch->b, b, zeros, &depth, &columns);
         locate(&depth, &p->a.columns, k, depth.count);
         for (int64_t row = top; row < bottom; row += STRIP) {
             // Sums that take one pass need not be kept, and can all use the same place.
             double(*sums)[COLUMNS] = scratch->sums + (p->depth > DEPTH ? row - top : 0);
-            widen_strip(p, scratch->a, a, row, &depth);
+            if (!p->codes.decode) widen_strip(p, scratch->a, a, row, &depth);
+            for (int i = 0; p->codes.decode && i < STRIP; i++)
+                ((Decode *)p->codes.decode)(scratch->a[i], &p->codes, a,
+                                            least(row + i, p->rows - 1), k, depth.count);
             ((StripFunction *)p->multiply)(sums, scratch->a, scratch->b, depth.count,
                                            columns.count, k == 0);
             if (k + DEPTH < p->depth) continue;
@@ -160,4 +187,29 @@ void run_product(const Product *product, void *result, const void *a, const void
                  const void *bias, int64_t first, int64_t end, void *scratch, int threads) {
     ProductCall call = {product, result, scratch, a, b, bias, first, end};
     parallel_for(product_task, &call, threads, threads);
+}
+
+// Thin products
+
+typedef struct {
+    const Thin *thin;
+    char *results;
+    const char *vectors, *matrices;
+} ThinCall;
+
+static void thin_task(void *context, int64_t task) {
+    const ThinCall *call = context;
+    const Thin *t = call->thin;
+    int64_t spans = divide_up(t->width, t->span), first = task % spans * t->span;
+    int64_t matrix = task / spans, before = matrix * t->vectors * t->itemsize;
+    ((ThinFunction *)t->function)(t, call->results + before * t->width,
+                                  call->vectors + before * t->depth,
+                                  call->matrices + offset_of(&t->matrices, matrix), first,
+                                  least(first + t->span, t->width));
+}
+
+void run_thin(const Thin *t, void *results, const void *vectors, const void *matrices,
+              int threads) {
+    ThinCall call = {t, results, vectors, matrices};
+    parallel_for(thin_task, &call, t->count * divide_up(t->width, t->span), threads);
 }

@@ -15,6 +15,10 @@
 // The library is slow to report a result that is out of range, so it is not asked for one.
 static double quiet_exp(double x) { return x > 710 ? INFINITY : x < -746 ? 0 : exp(x); }
 static double quiet_erfc(double x) { return x > 28 ? 0 : erfc(x); }
+static double gelu(double x) { return x / 2 * quiet_erfc(-x * 0.70710678118654752); }
+static double gelu_tanh(double x) {
+    return x / (1 + quiet_exp(-1.5957691216057307 * (x + 0.044715 * x * x * x)));
+}
 
 MEANING(Sqrt, sqrt(x))
 MEANING(Exp, quiet_exp(x))
@@ -23,8 +27,19 @@ MEANING(Tanh, tanh(x))
 MEANING(Sigmoid, 1 / (1 + quiet_exp(-x)))
 MEANING(Erf, erf(x))
 MEANING(Softplus, (x > 0 ? x : 0) + log1p(quiet_exp(-fabs(x))))
-MEANING(Gelu, x / 2 * quiet_erfc(-x * 0.70710678118654752))
-MEANING(GeluTanh, x / (1 + quiet_exp(-1.5957691216057307 * (x + 0.044715 * x * x * x))))
+MEANING(Gelu, gelu(x))
+MEANING(GeluTanh, gelu_tanh(x))
+MEANING(BiasGelu, gelu(x + 1.0f / 3))
+MEANING(FastGelu, gelu_tanh(x + 1.0f / 3))
+MEANING(Sin, sin(x))
+MEANING(Cos, cos(x))
+MEANING(Atan, atan(x))
+MEANING(Mish, x * tanh(log1p(quiet_exp(x))))
+MEANING(Swish, x / (1 + quiet_exp(-x)))
+MEANING(QuickGelu, x / (1 + quiet_exp(-1.702f * x)))
+MEANING(Elu, x < 0 ? expm1(x) : x)
+MEANING(Celu, x < 0 ? 0.75 * expm1(x / 0.75) : x + 0.0)
+MEANING(Selu, 1.05070102214813232421875 * (x < 0 ? 1.67326319217681884765625 * expm1(x) : x + 0.0))
 
 // Infinity counts as the float32 after the largest.
 static double bounded(double x) { return x > 0x1p128 ? 0x1p128 : x < -0x1p128 ? -0x1p128 : x; }

@@ -20,7 +20,16 @@ import onnx.parser
 import refonnx
 from refonnx.native import cpu_level
 
-NAMES = ["Exp", "Log", "Tanh", "Sigmoid", "Erf", "Gelu", "GeluTanh", "Softplus", "Sqrt"]
+PLAIN = "Exp Log Tanh Sigmoid Erf Gelu Softplus Sqrt Sin Cos Atan Mish Swish Elu Selu"
+NODES = {name: f"{name} (x)" for name in PLAIN.split()} | {
+    "GeluTanh": 'Gelu <approximate = "tanh"> (x)',
+    "Celu": "Celu <alpha = 0.75> (x)",
+    "QuickGelu": "com.microsoft.QuickGelu (x)",
+    "BiasGelu": "com.microsoft.BiasGelu (x, bias)",
+    "FastGelu": "com.microsoft.FastGelu (x, bias)",
+}
+NAMES = list(NODES)
+BIAS = np.float32(1 / 3)  # as in exhaustive.c
 PROMISE = 0.501  # ULP
 AGREEMENT = 1e-5  # ULP, between the C library and the float64 path
 BATCH = 1 << 16
@@ -53,15 +62,14 @@ def batches(step):
 
 def worst_error(checker, name, step):
     """The largest error in ULPs, and an input that has it."""
-    node = 'Gelu <approximate = "tanh">' if name == "GeluTanh" else name
     model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21]>'
-        f"g (float[n] x) => (float[n] y) {{ y = {node} (x) }}"
+        '<ir_version: 10, opset_import: ["" : 24, "com.microsoft" : 1]>'
+        f"g (float[n] x, float[n] bias) => (float[n] y) {{ y = {NODES[name]} }}"
     )
     session, meaning = refonnx.Session(model, threads=1), checker[name]
-    worst, where = -1.0, SPECIAL[0]
+    worst, where, bias = -1.0, SPECIAL[0], np.full(BATCH, BIAS)
     for x in batches(step):
-        (traced,) = session.trace({"x": x})
+        (traced,) = session.trace({"x": x, "bias": bias})
         if traced.implementation != "C":
             sys.exit(f"{name} did not run in C")
         errors = call(checker.distances, traced.outputs[0].astype(np.float64), call(meaning, x))
@@ -70,7 +78,9 @@ def worst_error(checker, name, step):
 
     moderate = np.linspace(-110, 110, 20001, dtype=np.float32)
     x = np.concatenate([[where], SPECIAL, moderate, list(batches(65537))[1]])
-    (wide,) = refonnx.run(model, {"x": x}, kernels=False, precision="float64")
+    (wide,) = refonnx.run(
+        model, {"x": x, "bias": np.full_like(x, BIAS)}, kernels=False, precision="float64"
+    )
     if (gaps := call(checker.distances, call(meaning, x), wide)).max() > AGREEMENT:
         sys.exit(f"{name}: the C library and the float64 path differ at {x[gaps.argmax()]!r}")
     return worst, where

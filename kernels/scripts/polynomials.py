@@ -50,6 +50,8 @@ TARGETS = [
     Target("LOG_WIDE", LOG, log_ratio, 0, 0.11112, (6, 0)),
     Target("TANH", "tanh(x) / x, of z = x^2", odd(mp.tanh), 0, 9.125**2, (5, 5)),
     Target("ERF", "erf(x) / x, of z = x^2", odd(mp.erf), 0, 16, (7, 7)),
+    Target("SIN", "sin(x) / x, of z = x^2", odd(mp.sin), 0, 2.4675, (6, 0)),
+    Target("ATAN", "atan(x) / x, of z = x^2", odd(mp.atan), 0, 1, (4, 4)),
     Target("NORMAL_TAIL", "Phi(-a) * exp(a^2 / 2)", mills, 0, 15, (6, 7)),
 ]
 

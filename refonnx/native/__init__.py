@@ -8,6 +8,8 @@ from types import ModuleType
 from refonnx.errors import UnsupportedError
 
 LEVEL_VARIABLE = "REFONNX_CPU_LEVEL"
+_FAMILIES = """activations attention channels convolutions einsum elementwise pools products
+    quantization quantized_products reductions rows sampling selection"""
 
 
 @cache
@@ -38,5 +40,5 @@ def cpu_level() -> str | None:
 def load_kernels() -> None:
     """Register the C kernels, if they were built."""
     if _library() is not None:
-        for family in ("channels", "elementwise", "products", "reductions", "rows"):
+        for family in _FAMILIES.split():
             importlib.import_module(f"{__name__}.{family}")

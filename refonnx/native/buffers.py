@@ -15,6 +15,10 @@ _CACHE_LINE = 64
 # so there is no lock: each step is one atomic operation on the dict.
 _idle: dict[int, "_Buffer"] = {}
 
+# numpy's own temporaries gain from a free list too. glibc keeps freed memory for reuse only up to
+# the size of the largest block that it has seen freed, at most 32 MiB. This one is never touched.
+np.empty(31 << 20, np.uint8)
+
 
 class _Buffer:
     def __init__(self, size: int) -> None:

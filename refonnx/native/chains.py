@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refonnx.native import elementwise, recipes
+from refonnx.native import activations, elementwise, recipes
 from refonnx.native.library import Result, settings
 from refonnx.native.programs import Recipe, Term, run
 from refonnx.ops.core.checks import broadcast_shapes, require
@@ -62,18 +62,16 @@ def link(
     gives: DType,
 ) -> Link | None:
     """The node as a link, if there is a recipe for it. `constants` has a place for each input."""
+    if operator.domain:
+        return None
     recipe = _RECIPES.get((operator.name, len(inputs)))
     if operator.name == "Cast":
         recipe = recipes.cast_to(gives)
-    elif operator.name == "Gelu":
-        recipe = elementwise.GELUS.get(attributes["approximate"])
-    elif operator.name == "Pow" and (y := constants[1]) is not None and y.ndim == 0 and y == 2:
-        recipe = _square
+    elif operator.name in activations.NAMES:
+        recipe = activations.recipe_for(operator.name, **attributes)
+    elif operator.name == "Pow" and (y := constants[1]) is not None and y.ndim == 0:
+        recipe = (power := elementwise.whole_power(gives, y.item())) and (lambda x, _: power(x))
     return recipe and Link(recipe, inputs, output, operator.numerics == "exact")
-
-
-def _square(x: Term, _two: Term) -> Term:
-    return recipes.square(x)
 
 
 def compose(names: Sequence[str], links: Sequence[Link]) -> Callable[[Sequence[Array]], Result]:

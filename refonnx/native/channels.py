@@ -1,10 +1,10 @@
-"""BatchNormalization outside training, in one pass and with numpy's arithmetic."""
+"""The normalisations that have a scale and a bias for each channel."""
 
 import numpy as np
 
 from refonnx.native.library import FLOAT_TYPES, Result, c_kernel, ffi, settings
-from refonnx.native.rows import map_rows
-from refonnx.values.dtypes import Array
+from refonnx.native.rows import doubles, map_rows
+from refonnx.values.dtypes import FLOAT64, Array
 from refonnx.values.rounding import widen
 
 _SHORTEST_ROW = 8
@@ -14,6 +14,7 @@ _SHORTEST_ROW = 8
 def batch_normalization(
     x: Array, *parameters: Array, epsilon: float, momentum: float, output_count: int
 ) -> Result:
+    """Outside training, in one pass and with numpy's arithmetic."""
     if x.size < settings.least_cheap or x.ndim < 3 or output_count > 1:
         return NotImplemented
     batch, channels = x.shape[:2]
@@ -25,3 +26,30 @@ def batch_normalization(
     rows = [ffi.from_buffer("double[]", row) for row in table]
     norm = ffi.new("Norm *", dict(zip(("centres", "inverses", "bias"), rows, strict=True)))
     return map_rows("standardize", x, tuple(range(2, x.ndim)), norm)
+
+
+@c_kernel("GroupNormalization", FLOAT_TYPES, since=21)
+def group_normalization(
+    x: Array, scale: Array, bias: Array, *, epsilon: float, num_groups: int, stash_type: int
+) -> Result:
+    if (
+        x.size < settings.least_costly
+        or x.ndim < 3
+        or not scale.shape == bias.shape == x.shape[1:2]
+    ):
+        return NotImplemented
+    batch, channels = x.shape[:2]
+    if num_groups < 1 or channels % num_groups:
+        return NotImplemented
+    scale, bias = scale.astype(FLOAT64), bias.astype(FLOAT64)
+    places = np.arange(0, batch * channels, channels // num_groups) % channels
+    span = x.size // (batch * channels)
+    fields = {"scale": doubles(scale), "bias": doubles(bias), "epsilon": epsilon, "span": span}
+    norm = ffi.new("Norm *", fields | {"places": ffi.from_buffer("int64_t[]", places)})
+    groups = x.reshape(batch, num_groups, -1, *x.shape[2:])
+    return map_rows("layer_norm", groups, tuple(range(2, groups.ndim)), norm).reshape(x.shape)
+
+
+@c_kernel("InstanceNormalization", FLOAT_TYPES)
+def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float) -> Result:
+    return group_normalization(x, scale, bias, epsilon=epsilon, num_groups=scale.size, stash_type=1)

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from refonnx.native import recipes
-from refonnx.native.library import FLOAT_TYPES, HALVES, Result, c_kernel, settings
+from refonnx.native.library import FLOAT_TYPES, Result, c_kernel, settings
 from refonnx.native.programs import Recipe, run
-from refonnx.ops.standard import activations
-from refonnx.ops.standard.elementary import erf
-from refonnx.values.dtypes import BOOL, Array, DType, finite_range, is_float
+from refonnx.ops.core.checks import require_broadcasts_to
+from refonnx.values.dtypes import BOOL, FLOAT64, Array, DType, finite_range, is_float
 
 INTEGER_TYPES = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 NUMBER_TYPES: tuple[DType, ...] = (*FLOAT_TYPES, *INTEGER_TYPES)
@@ -61,8 +60,9 @@ c_kernel("Min", NUMBER_TYPES, since=8)(partial(_variadic, recipes.smallest))
 
 @c_kernel("Sum", FLOAT_TYPES, since=8)
 def total(*operands: Array) -> Result:
-    """Only a sum of two is rounded once by Add's loop."""
-    return _variadic(recipes.add, *operands) if len(operands) == 2 else NotImplemented
+    if len(operands) == 2:
+        return _variadic(recipes.add, *operands)
+    return NotImplemented if operands[0].dtype == FLOAT64 else _variadic(recipes.total, *operands)
 
 
 def _cheap(recipe: Recipe, x: Array) -> Result:
@@ -118,39 +118,24 @@ def trilu(x: Array, k: Array | None = None, *, upper: int) -> Result:
     return run(recipes.where, mask, x, np.zeros((), x.dtype))
 
 
+def whole_power(dtype: DType, exponent: float) -> Recipe | None:
+    if exponent == 3 and dtype != FLOAT64:
+        return recipes.cube
+    return recipes.square if exponent == 2 else None
+
+
 @c_kernel("Pow", FLOAT_TYPES, since=7)
 def power(x: Array, y: Array) -> Result:
     if x.size < settings.least_costly > y.size:
         return NotImplemented
-    if y.size == 1 and y.ndim <= x.ndim and y.item() == 2:
-        return run(recipes.square, x)
+    if y.size == 1 and y.ndim <= x.ndim and (recipe := whole_power(x.dtype, y.item())):
+        return run(recipe, x)
     return run(recipes.power, x, y)
 
 
-def _costly(recipe: Recipe, x: Array) -> Result:
-    # A table for a 16-bit type takes milliseconds to fill, which a small model would notice.
-    if x.size < settings.least_costly or (x.size < settings.least_cheap and x.dtype in HALVES):
+@c_kernel("PRelu", FLOAT_TYPES, since=7)
+def prelu(x: Array, slope: Array) -> Result:
+    if x.size < settings.least_cheap:
         return NotImplemented
-    return run(recipe, x)
-
-
-_MEANINGS: dict[str, Callable[[Array], Array]] = {
-    "Exp": np.exp,
-    "Log": np.log,
-    "Tanh": np.tanh,
-    "Erf": erf,
-    "Sigmoid": activations.sigmoid,
-    "Softplus": activations.softplus,
-}
-for _name, _meaning in _MEANINGS.items():
-    _unary(_name, FLOAT_TYPES, _costly, recipes.elementary(_name.lower(), _meaning))
-
-GELUS = {
-    "none": recipes.elementary("gelu", activations.gelu),
-    "tanh": recipes.elementary("gelu_tanh", partial(activations.gelu, approximate="tanh")),
-}
-
-
-@c_kernel("Gelu", FLOAT_TYPES)
-def gelu(x: Array, *, approximate: str = "none") -> Result:
-    return _costly(GELUS[approximate], x) if approximate in GELUS else NotImplemented
+    require_broadcasts_to(slope, x.shape, "slope")
+    return run(recipes.prelu, x, slope)

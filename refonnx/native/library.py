@@ -8,6 +8,8 @@ from functools import cache, lru_cache
 from itertools import count, takewhile
 from typing import Any, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from refonnx.ops.core.define import KNOWN_OPSETS
 from refonnx.ops.core.registry import BUILT_IN, DeclinedError, Function, kernel
 from refonnx.values.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, Array, DType
@@ -21,7 +23,9 @@ Layout: TypeAlias = tuple[DType, tuple[int, ...], tuple[int, ...]]  # type, shap
 Planner = TypeVar("Planner", bound=Callable[..., Any])
 
 HALVES = (FLOAT16, BFLOAT16)
-FLOAT_TYPES: tuple[DType, ...] = (FLOAT32, FLOAT64, *HALVES)
+NARROW_TYPES: tuple[DType, ...] = (FLOAT32, *HALVES)
+FLOAT_TYPES: tuple[DType, ...] = (*NARROW_TYPES, FLOAT64)
+BYTE_TYPES: tuple[DType, ...] = (np.dtype(np.int8), np.dtype(np.uint8))
 LEVELS: list[str] = [
     ffi.string(name).decode() for name in takewhile(bool, map(lib.level_name, count()))
 ]
@@ -57,9 +61,11 @@ def use_level(name: str) -> None:
         cached.cache_clear()
 
 
-def c_kernel(name: str, dtypes: Iterable[DType], since: int = 1) -> Callable[[Function], Function]:
-    until = KNOWN_OPSETS[""]
-    return kernel(name, dtypes=dtypes, since=since, until=until, label="C", registry=BUILT_IN)
+def c_kernel(
+    name: str, dtypes: Iterable[DType], since: int = 1, domain: str = ""
+) -> Callable[[Function], Function]:
+    versions: dict[str, Any] = {"domain": domain, "since": since, "until": KNOWN_OPSETS[domain]}
+    return kernel(name, dtypes=dtypes, label="C", registry=BUILT_IN, **versions)
 
 
 def function(*parts: str | DType) -> Pointer:
@@ -103,6 +109,14 @@ def address(x: Array) -> Pointer:
     if not flags.aligned:
         raise DeclinedError
     return ffi.from_buffer(x) if flags.c_contiguous else ffi.cast("char *", x.ctypes.data)
+
+
+def with_codes(plan: Pointer, codes: Pointer) -> Pointer:
+    """A `Product` or a `Thin` with the fields of its `Codes` set. Plans are shared, so a copy."""
+    if codes is not None:
+        plan = ffi.new(ffi.typeof(plan), plan[0])
+        plan.codes = codes
+    return plan
 
 
 def thread_count(work: int, allowed: int) -> int:

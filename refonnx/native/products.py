@@ -1,4 +1,4 @@
-"""MatMul, Gemm and Conv on float32 and narrower, as one float64 matrix product in C.
+"""The matrix product in C: of float32 and narrower in float64, and of bytes in int32.
 
 Around BLAS, widening, gathering windows and rounding are passes through memory of their own, and
 its idle threads spin on the cores that the other kernels need.
@@ -11,7 +11,7 @@ import numpy as np
 
 from refonnx.native.buffers import allocate
 from refonnx.native.library import (
-    HALVES,
+    NARROW_TYPES,
     Layout,
     Pointer,
     Result,
@@ -24,18 +24,17 @@ from refonnx.native.library import (
     planner,
     settings,
     thread_count,
+    with_codes,
 )
 from refonnx.native.programs import broadcast_layout
+from refonnx.native.thin import MOST_VECTORS, thin_product
 from refonnx.ops.core.checks import require_broadcasts_to
-from refonnx.ops.core.context import CURRENT_RUN, check_deadline, reserve
+from refonnx.ops.core.context import CURRENT_RUN, check_deadline
 from refonnx.ops.core.registry import DeclinedError
-from refonnx.ops.numerics.windows import window_view
-from refonnx.ops.standard.convolution import ConvAttributes, conv_slides
 from refonnx.ops.standard.linalg import product_shape
-from refonnx.values.dtypes import FLOAT32, FLOAT64, Array
+from refonnx.values.dtypes import FLOAT64, INT32, Array, DType
 from refonnx.values.rounding import widen
 
-_TYPES = (FLOAT32, *HALVES)
 _TERMS_PER_ADDITION = 4  # in the time that an elementwise kernel takes for one addition
 _TERMS_PER_CALL = 1 << 30  # between two looks at the deadline, and at Ctrl-C
 _MOST_ROWS = 528
@@ -46,37 +45,47 @@ _ROW_STEP, _COLUMN_STEP = 6, 16
 
 class _ProductPlan(NamedTuple):
     product: Pointer
+    dtype: DType
     blocks: int
     blocks_per_call: int
     scratch: int  # bytes for each thread
 
 
-def _multiply(
-    shape: tuple[int, ...], a: Array, b: Array, bias: Array | None, rank: int, spatial: int = 0
-) -> Result:
+def multiply(
+    shape: tuple[int, ...],
+    a: Array,
+    b: Array,
+    bias: Array | None,
+    rank: int,
+    spatial: int = 0,
+    codes: Pointer = None,
+) -> Array:
     """`a @ b + bias`, where the first `rank` axes of each, which broadcast, count matrices.
 
     The last `spatial` axes of `b`, if there are any, are its columns. The axes before those, and
     the last ones of `a`, are then what is summed over.
+
+    If `b` holds bytes, it is `a @ (b - bias)` in int32, and the other two are int16. With `codes`,
+    `a` only stands for the shape of the weights, and starts where they do.
     """
     current, size = CURRENT_RUN.get(), math.prod(shape)
     terms = size * math.prod(a.shape[rank + 1 :])
     # Each matrix has a cost of its own, which many tiny ones do not repay.
     least = settings.least_cheap * max(math.prod(a.shape[:rank]), math.prod(b.shape[:rank]), 1)
     if terms < least or 8 * size > current.memory:
-        return NotImplemented
+        raise DeclinedError
     threads = thread_count(terms // _TERMS_PER_ADDITION, current.threads)
     layouts = _layout(a), _layout(b), None if bias is None else _layout(bias)
     if (plan := _plan(rank, spatial or 1, threads, *layouts)) is None:
-        return NotImplemented
+        raise DeclinedError
     operands = address(a), address(b), ffi.NULL if bias is None else address(bias)
-    threads = min(threads, plan.blocks)
-    result, target = allocate(shape, a.dtype, size * a.itemsize)
+    threads, product = min(threads, plan.blocks), with_codes(plan.product, codes)
+    result, target = allocate(shape, plan.dtype, size * plan.dtype.itemsize)
     _held, scratch = allocate((threads * plan.scratch,), np.dtype(np.uint8), threads * plan.scratch)
     for first in range(0, plan.blocks, plan.blocks_per_call):
         check_deadline()
         end = min(first + plan.blocks_per_call, plan.blocks)
-        lib.run_product(plan.product, target, *operands, first, end, scratch, threads)
+        lib.run_product(product, target, *operands, first, end, scratch, threads)
     return result
 
 
@@ -88,19 +97,23 @@ def _layout(x: Array) -> Layout:
 def _plan(
     rank: int, spatial: int, threads: int, a: Layout, b: Layout, bias: Layout | None
 ) -> _ProductPlan | None:
-    (dtype, a_shape, _), (_, b_shape, _) = a, b
+    (_, a_shape, _), (dtype, b_shape, _) = a, b
     batch, split = np.broadcast_shapes(a_shape[:rank], b_shape[:rank]), len(b_shape) - spatial
     rows, depth, columns = a_shape[rank], math.prod(b_shape[rank:split]), math.prod(b_shape[split:])
-    if dtype not in _TYPES or b[0] != dtype or rows * columns < _LEAST_SUMS:
+    if rows * columns < _LEAST_SUMS:
         return None
     try:
         fields: dict[str, Any] = {
             "a": _matrices(a, (*batch, *a_shape[rank:]), rank, rank + 1),
             "b": _matrices(b, (*batch, *b_shape[rank:]), rank, split),
-            "widen": function("cast", dtype, FLOAT64),
-            "narrow": function("cast", FLOAT64, dtype),
-            "multiply": function("multiply_strip"),
         }
+        if dtype.itemsize == 1:
+            fields["widen"], dtype = function("pair_lines", dtype), INT32
+            fields["multiply"] = function("multiply_byte_strip")
+        else:
+            fields["widen"] = function("cast", dtype, FLOAT64)
+            fields["narrow"] = function("cast", FLOAT64, dtype)
+            fields["multiply"] = function("multiply_strip")
         if bias is not None:
             fields["bias"] = _matrices(bias, (*batch, rows, columns), rank, rank + 1)
     except DeclinedError:
@@ -110,7 +123,7 @@ def _plan(
     product = ffi.new("Product *", fields | {"block_rows": height, "block_columns": width})
     blocks = math.prod(batch) * _pieces(rows, height) * _pieces(columns, width)
     per_call = threads * _pieces(_TERMS_PER_CALL, height * width * depth)
-    return _ProductPlan(product, blocks, per_call, lib.product_scratch(product))
+    return _ProductPlan(product, dtype, blocks, per_call, lib.product_scratch(product))
 
 
 def _matrices(layout: Layout, shape: tuple[int, ...], rows: int, columns: int) -> list[Any]:
@@ -142,45 +155,49 @@ def _block_shape(matrices: int, rows: int, columns: int, threads: int) -> tuple[
     return min([(height, width) for height in heights for width in widths], key=duration)
 
 
-def _is_small(a: Array, b: Array) -> bool:
+def is_small(a: Array, b: Array) -> bool:
     return a.size + b.size < settings.least_cheap
 
 
-@c_kernel("MatMul", _TYPES)
-def mat_mul(a: Array, b: Array) -> Result:
-    if _is_small(a, b) or a.ndim < 2 or b.ndim < 2:
-        return NotImplemented
+def tiled_product(a: Array, b: Array, bias: Array | None) -> Array:
     shape = product_shape(a, b)
     if b.ndim == 2 and a.flags.c_contiguous and a.size:  # One large product beats many small ones.
-        return _multiply(shape, a.reshape(-1, len(b)), b, None, 0)
+        return multiply(shape, a.reshape(-1, len(b)), b, bias, 0)
     a, b = (x[(None,) * (len(shape) - x.ndim)] for x in (a, b))
-    return _multiply(shape, a, b, None, len(shape) - 2)
+    return multiply(shape, a, b, bias, len(shape) - 2)
 
 
-@c_kernel("Gemm", _TYPES, since=7)
+def matrix_product(a: Array, b: Array, bias: Array | None = None) -> Array:
+    """Of matrices, with a float64 bias. A thin product is left in float64."""
+    rows = a.shape[-2] if b.ndim > 2 else math.prod(a.shape[:-1])
+    try:
+        if rows <= MOST_VECTORS and rows <= b.shape[-1]:
+            y = thin_product(a, b)
+        elif b.shape[-1] <= MOST_VECTORS:
+            y = thin_product(b.mT, a.mT).mT
+        else:
+            raise DeclinedError
+    except DeclinedError:
+        return tiled_product(a, b, bias)
+    return y if bias is None else np.add(y, bias, out=y)
+
+
+@c_kernel("MatMul", NARROW_TYPES)
+def mat_mul(a: Array, b: Array) -> Result:
+    if is_small(a, b):
+        return NotImplemented
+    shape = product_shape(a, b)
+    return matrix_product(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]).reshape(
+        shape
+    )
+
+
+@c_kernel("Gemm", NARROW_TYPES, since=7)
 def gemm(a: Array, b: Array, c: Array | None = None, *, transA: int, transB: int) -> Result:
-    if _is_small(a, b) or a.ndim != 2 or b.ndim != 2:
+    if is_small(a, b) or a.ndim != 2 or b.ndim != 2:
         return NotImplemented
     a, b = a.T if transA else a, b.T if transB else b
     shape = product_shape(a, b)
     if c is not None:
         require_broadcasts_to(c, shape, "C")
-    if len(a) == 1 and transB:  # As a column, the same result reads the weights in their order.
-        return _multiply(shape, b.T, a.T, None if c is None else widen(c).reshape(-1, 1), 0)
-    return _multiply(shape, a, b, widen(c), 0)
-
-
-@c_kernel("Conv", _TYPES)
-def conv(x: Array, w: Array, b: Array | None = None, **attributes: ConvAttributes) -> Result:
-    if _is_small(x, w) or not (x.size and w.size) or (b is not None and b.shape != w.shape[:1]):
-        return NotImplemented
-    slides, group = conv_slides(x, w, **attributes), attributes["group"]
-    rank, steps = len(slides), [slide.steps for slide in slides]
-    shape = (len(x), len(w), *steps)
-    reserve(shape)
-    # From [*kernel, N, C, *steps] to [N, group, C, *kernel, *steps].
-    windows = window_view(x, slides).reshape(*w.shape[2:], len(x), group, w.shape[1], *steps)
-    order = [*range(rank, rank + 3), *range(rank), *range(rank + 3, windows.ndim)]
-    filters = w.reshape(1, group, -1, *w.shape[1:])
-    bias = None if b is None else widen(b).reshape(group, -1, 1)
-    return _multiply(shape, filters, windows.transpose(order), bias, 2, rank)
+    return matrix_product(a, b, widen(c))

@@ -1,6 +1,6 @@
 """Which loops make each elementwise operator, for operands of any type."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 
 import numpy as np
@@ -62,7 +62,7 @@ def _exact(name: str, gives: DType | None = None) -> Recipe:
 
 add, subtract, multiply, divide = map(_exact, ("add", "subtract", "multiply", "divide"))
 clip, relu, sqrt, _max, _min = map(_exact, ("clip", "relu", "sqrt", "max", "min"))
-negate, absolute = map(_exact, ("negate", "absolute"))
+negate, absolute, prelu = map(_exact, ("negate", "absolute", "prelu"))
 equal, less, less_or_equal = (_exact(name, BOOL) for name in ("equal", "less", "less_or_equal"))
 
 
@@ -102,7 +102,18 @@ def power(x: Term, y: Term) -> Term:
     return cast(wide, x.dtype)
 
 
-def elementary(name: str, meaning: Callable[[Array], Array]) -> Recipe:
+def cube(x: Term) -> Term:
+    """For types whose square float64 holds exactly."""
+    wide = cast(x, FLOAT64)
+    return cast(multiply(square(wide), wide), x.dtype)
+
+
+def total(*terms: Term) -> Term:
+    """For types whose sum cannot overflow float64."""
+    return cast(reduce(add, [cast(term, FLOAT64) for term in terms]), _common_type(*terms))
+
+
+def elementary(name: str, meaning: Callable[[Array], Array], parameters: Sequence[float]) -> Recipe:
     """A 16-bit float is looked up in a table of what `meaning`, in numpy, gives for each."""
 
     @cache
@@ -113,6 +124,20 @@ def elementary(name: str, meaning: Callable[[Array], Array]) -> Recipe:
     def recipe(x: Term) -> Term:
         if x.dtype in HALVES:
             return Term(x.dtype, function("look_up"), (x,), table(x.dtype), cost=2)
-        return Term(x.dtype, function(name, x.dtype), (x,), cost=_ELEMENTARY_COST)
+        given = np.array(parameters, FLOAT64) if parameters else None
+        return Term(x.dtype, function(name, x.dtype), (x,), given, cost=_ELEMENTARY_COST)
 
     return recipe
+
+
+def _of_sum(name: str) -> Recipe:
+    """The sum is not rounded. By way of float32, a 16-bit result is 0.0001 ULP worse at most."""
+
+    def recipe(a: Term, b: Term) -> Term:
+        loop, wide = function(name, "of_sum", FLOAT32), add(cast(a, FLOAT64), cast(b, FLOAT64))
+        return cast(Term(FLOAT32, loop, (wide,), cost=_ELEMENTARY_COST), _common_type(a, b))
+
+    return recipe
+
+
+gelu_of_sum, gelu_tanh_of_sum = _of_sum("gelu"), _of_sum("gelu_tanh")

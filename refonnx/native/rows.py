@@ -77,7 +77,7 @@ def _statistic(x: Array, axes: Axes) -> Array:
     return np.empty(shape, FLOAT64)
 
 
-def _doubles(x: Array | None) -> Pointer:
+def doubles(x: Array | None) -> Pointer:
     return ffi.NULL if x is None else ffi.from_buffer("double[]", x)
 
 
@@ -99,7 +99,7 @@ _softmax("LogSoftmax", "log_softmax")
 def log_sum_exp(x: Array, axes: Axes) -> Array:
     """It is what LogSoftmax subtracts. That is NaN for a row with no finite peak."""
     y = _statistic(x, axes)
-    map_rows("log_softmax", x, axes, ffi.new("Norm *", {"centres": _doubles(y)}))
+    map_rows("log_softmax", x, axes, ffi.new("Norm *", {"centres": doubles(y)}))
     if y.size == x.size or np.isnan(y).any():
         raise DeclinedError
     return y
@@ -128,7 +128,7 @@ def _normalize(
     axes = tuple(range(axis % x.ndim, x.ndim))
     scale, bias = _as_row(scale, x, axis), None if bias is None else _as_row(bias, x, axis)
     statistics = [_statistic(x, axes) for _ in range(outputs - 1)]
-    fields: list[Any] = [_doubles(scale), _doubles(bias), epsilon, *map(_doubles, statistics)]
+    fields: list[Any] = [doubles(scale), doubles(bias), epsilon, *map(doubles, statistics)]
     y = map_rows(name, x, axes, ffi.new("Norm *", fields))
     return (y, *statistics) if statistics else y
 
@@ -156,3 +156,12 @@ def rms_normalization(
     if scale.dtype != x.dtype:  # The result has the type of the scale.
         return NotImplemented
     return _normalize("rms_norm", x, scale, None, axis, epsilon, 1)
+
+
+@c_kernel("SimplifiedLayerNormalization", FLOAT_TYPES)
+def simplified_layer_normalization(
+    x: Array, scale: Array, *, axis: int, epsilon: float, output_count: int
+) -> Result:
+    if output_count > 1:
+        return NotImplemented
+    return rms_normalization(x, scale, axis=axis, epsilon=epsilon, stash_type=1)

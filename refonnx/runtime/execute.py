@@ -107,6 +107,9 @@ def observe(step: Step, dead: list[str], values: dict[str, Value]) -> Event:
             check_results(results)
     except Exception as error:
         raise at_node(error, step.node, step.version, operands) from error
+    if run.took_shortcut and implementation == "numpy":
+        implementation = "C"
+    run.took_shortcut = False
     event = Event(step, operands, results, implementation, time.perf_counter() - started)
     if hook := run.hook:
         hook(event)

@@ -67,6 +67,7 @@ class Session:
             raise ValueError(f"limits must be a refonnx.Limits, not {limits!r}")
         load_implementations()
         self._unrounded = precision == "float64"
+        self._kernels = kernels
         self._threads = threads or available_cores()
         self._seed = _integer("seed", seed)
         self._limits = limits
@@ -180,9 +181,8 @@ class Session:
 
     def _new_run(self, hook: Hook | None = None) -> Run:
         tolerate, watch = self._violations.tolerate, self._watch_memory
-        return Run(
-            self._threads, self._seed, self._memory, self._seconds, tolerate, hook, None, watch
-        )
+        limits = self._memory, self._seconds
+        return Run(self._threads, self._seed, *limits, tolerate, hook, None, watch, self._kernels)
 
 
 def _integer(option: str, value: object) -> int:

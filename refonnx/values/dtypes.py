@@ -14,6 +14,7 @@ DType: TypeAlias = np.dtype[Any]
 Value: TypeAlias = Any
 
 BOOL = np.dtype(np.bool_)
+INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 UINT64 = np.dtype(np.uint64)

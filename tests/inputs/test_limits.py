@@ -106,7 +106,7 @@ def test_the_default_limit_is_what_the_process_can_have(kind):
         assert available_memory() == limit
         refused(*node_model("ConstantOfShape", np.array([limit // 4 + 1])))
         # Under the limit as they are, and over it as float64.
-        refused(*node_model("Sin", view(limit // 6)))
+        refused(*node_model("Sinh", view(limit // 6)))
         refused(*node_model("Cast", view(limit // 6), to=TensorProto.DOUBLE))
         refused(*node_model("ConstantOfShape", np.array([limit // 4 - 1])), cause="out of memory")
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import refonnx
@@ -21,13 +22,13 @@ LENGTHS = [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 512, 1023,
 @contextmanager
 def eager_kernels():
     """Kernels take operands of any size, and share any work between threads."""
-    settings, before = library.settings, replace(library.settings)
-    settings.least_cheap = settings.least_costly = settings.per_thread = 1
+    chosen, before = library.settings, replace(library.settings)
+    chosen.least_cheap = chosen.least_costly = chosen.per_thread = 1
     try:
         yield
     finally:
-        settings.least_cheap, settings.least_costly = before.least_cheap, before.least_costly
-        settings.per_thread = before.per_thread
+        chosen.least_cheap, chosen.least_costly = before.least_cheap, before.least_costly
+        chosen.per_thread = before.per_thread
         library.use_level(library.LEVELS[before.level])
 
 
@@ -59,6 +60,10 @@ def random_values(rng, shape, dtype, kind):
 
 
 KINDS = ("plain", "mixed", "special", "bits", "zeros")
+SOME_SPECIAL = KINDS[:2]
+NARROW = st.sampled_from([FLOAT32, FLOAT16, BFLOAT16])
+BYTES = st.sampled_from([np.dtype(np.int8), np.dtype(np.uint8)])
+seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 
 @st.composite
@@ -98,6 +103,18 @@ def broadcasting(draw, *dtypes, kinds=KINDS):
             own = tuple(own[draw(st.integers(0, len(shape))) :])
         operands.append(draw(tensors(own, dtype, kinds)))
     return operands
+
+
+@st.composite
+def windows(draw, sizes):
+    """A kernel's shape, and attributes with which it fits in an image of `sizes`."""
+
+    def each(low, high):
+        return [draw(st.integers(low, high)) for _ in sizes]
+
+    kernel = [min(taps, size) for taps, size in zip(each(1, 4), sizes, strict=True)]
+    dilations = [step if size > 9 else 1 for step, size in zip(each(1, 3), sizes, strict=True)]
+    return kernel, {"strides": each(1, 3), "dilations": dilations, "pads": each(0, 3) + each(0, 3)}
 
 
 def numpy_path(op, *inputs, precision="declared", **keywords):
@@ -147,3 +164,15 @@ def assert_near(got, rounded, truth, slack=0.0):
             (got == 0) & (rounded == 0) & (np.signbit(got) != np.signbit(rounded)) & (slack == 0)
         )
     assert not wrong.any(), f"{got[wrong][:5].tolist()} for {truth[wrong][:5].tolist()}"
+
+
+def assert_sums(op, *inputs, may_decline=False, **keywords):
+    """The same bits on every level, and within the promise of numpy's float64 sums."""
+    first, *others = c_paths(op, *inputs, may_decline=may_decline, **keywords)
+    for outputs in others:
+        assert_same(outputs, first)
+    (rounded,) = numpy_path(op, *inputs, **keywords)
+    (wide,) = numpy_path(op, *inputs, precision="float64", **keywords)
+    sizes = [np.abs(np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0)) for x in inputs]
+    (magnitude,) = numpy_path(op, *sizes, **keywords)
+    assert_near(first[0], rounded, wide, slack=2.0**-43 * magnitude + 2.0**-1000)

@@ -1,35 +1,30 @@
-"""MatMul, Gemm, Conv and BatchNormalization in C."""
+"""MatMul, Gemm, Einsum, the convolutions and the norms of channels in C."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import refonnx
-from refonnx.values.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from tests.native.harness import FLOATS, assert_exact, assert_near, c_paths, numpy_path, tensors
+from refonnx.values.dtypes import FLOAT32
+from tests.native.harness import (
+    FLOATS,
+    NARROW,
+    SOME_SPECIAL,
+    assert_exact,
+    assert_rounded,
+    assert_sums,
+    c_paths,
+    random_values,
+    seeded,
+    tensors,
+    windows,
+)
 from tests.support import assert_same, node_model, run_node
 
-NARROW = st.sampled_from([FLOAT32, FLOAT16, BFLOAT16])
-KINDS = ("plain", "mixed")
-seeded = settings(max_examples=40, derandomize=True, deadline=None, database=None)
-
-
-def assert_sums(op, *inputs, **keywords):
-    """The same bits on every level, and within the promise of numpy's float64 sums."""
-    first, *others = c_paths(op, *inputs, **keywords)
-    for outputs in others:
-        assert_same(outputs, first)
-    (rounded,) = numpy_path(op, *inputs, **keywords)
-    (wide,) = numpy_path(op, *inputs, precision="float64", **keywords)
-    sizes = [np.abs(np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0)) for x in inputs]
-    (magnitude,) = numpy_path(op, *sizes, **keywords)
-    assert_near(first[0], rounded, wide, slack=2.0**-43 * magnitude + 2.0**-1000)
-
-
 # Around a strip, a panel, a block and a pass.
-ROWS = st.sampled_from([1, 5, 6, 7, 13, 540])
-COLUMNS = st.sampled_from([16, 17, 24, 64, 193])
+ROWS = st.sampled_from([1, 2, 3, 5, 6, 7, 13, 540])
+COLUMNS = st.sampled_from([16, 17, 24, 64, 193, 700])
 DEPTHS = st.sampled_from([1, 3, 64, 192, 193, 400])
 
 
@@ -38,8 +33,8 @@ DEPTHS = st.sampled_from([1, 3, 64, 192, 193, 400])
 def test_mat_mul(data, dtype, rows, depth, columns):
     batches = [((), ()), ((2,), ()), ((), (3,)), ((2, 1), (1, 2))]
     left, right = data.draw(st.sampled_from(batches[:1] if rows > 100 else batches))
-    a = data.draw(tensors((*left, rows, depth), dtype, KINDS))
-    assert_sums("MatMul", a, data.draw(tensors((*right, depth, columns), dtype, KINDS)))
+    a = data.draw(tensors((*left, rows, depth), dtype, SOME_SPECIAL))
+    assert_sums("MatMul", a, data.draw(tensors((*right, depth, columns), dtype, SOME_SPECIAL)))
 
 
 @seeded
@@ -47,7 +42,7 @@ def test_mat_mul(data, dtype, rows, depth, columns):
 def test_gemm(data, dtype, rows, depth, columns, trans_a, trans_b):
     shapes = [(rows, depth)[:: -1 if trans_a else 1], (depth, columns)[:: -1 if trans_b else 1]]
     shapes += data.draw(st.sampled_from([[], [()], [(columns,)], [(rows, 1)], [(rows, columns)]]))
-    inputs = [data.draw(tensors(shape, dtype, KINDS)) for shape in shapes]
+    inputs = [data.draw(tensors(shape, dtype, SOME_SPECIAL)) for shape in shapes]
     assert_sums("Gemm", *inputs, transA=int(trans_a), transB=int(trans_b))
 
 
@@ -60,7 +55,9 @@ def test_conv(data, dtype, sizes):
     batch, group = each(1, 2, 2)
     channels, maps = data.draw(st.sampled_from([1, 3, 25])), group * data.draw(st.integers(1, 7))
     shapes = [(batch, group * channels, *sizes), (maps, channels, *each(1, 3)), (maps,)]
-    inputs = [data.draw(tensors(shape, dtype, KINDS)) for shape in shapes[: each(2, 3, 1)[0]]]
+    inputs = [
+        data.draw(tensors(shape, dtype, SOME_SPECIAL)) for shape in shapes[: each(2, 3, 1)[0]]
+    ]
     slides = {"strides": each(1, 2), "dilations": each(1, 2), "pads": each(0, 2, 2 * len(sizes))}
     assert_sums("Conv", *inputs, group=group, **slides)
 
@@ -68,13 +65,101 @@ def test_conv(data, dtype, sizes):
 @seeded
 @given(st.data(), st.sampled_from(FLOATS), st.sampled_from([(2, 3, 9), (1, 5, 8, 9), (3, 1, 70)]))
 def test_batch_normalization(data, dtype, shape):
-    parameters = [data.draw(tensors(shape[1:2], dtype, KINDS)) for _ in range(4)]
+    parameters = [data.draw(tensors(shape[1:2], dtype, SOME_SPECIAL)) for _ in range(4)]
     x = data.draw(tensors(shape, dtype))
     scale, bias, mean, var = (p.astype("f8").reshape(-1, *[1] * (x.ndim - 2)) for p in parameters)
     with np.errstate(all="ignore"):  # Only numpy can tell whether an intermediate overflowed.
         plain = (x.astype("f8") - mean) * (scale / np.sqrt(var + 0.25)) + bias
     unsure = dtype != FLOAT32 and not np.isfinite(plain).all()  # The others share one C loop.
     assert_exact("BatchNormalization", x, *parameters, epsilon=0.25, may_decline=unsure)
+
+
+@seeded
+@given(st.data(), NARROW, st.sampled_from([16, 33, 300]), st.sampled_from([17, 40]))
+def test_a_matrix_and_a_few_vectors(data, dtype, depth, size):
+    shapes = [
+        [(depth,), (depth, size)],
+        [(size, depth), (depth,)],
+        [(2, size, depth), (depth, 3)],
+        [(3, 1, depth), (2, 1, depth, size)],
+    ]
+    rng = np.random.default_rng(depth)
+    operands = [random_values(rng, s, dtype, "mixed") for s in data.draw(st.sampled_from(shapes))]
+    assert_sums(
+        "MatMul",
+        *(data.draw(st.sampled_from([x, x.T.copy().T])) if x.ndim < 3 else x for x in operands),
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f2")], ids=str)
+@pytest.mark.parametrize(
+    ("equation", "in_c"),
+    [
+        *(
+            (text, True)
+            for text in ("bqhd,bkhd->bhqk", "...qd,...kd->...kq", "qhd,dkh->kq", "qd,kd")
+        ),
+        *((text, False) for text in ("qdd,kd->qk", "qhd,kd->qk", "qd,kd->qkd")),
+    ],
+)
+def test_einsum(equation, in_c, dtype):
+    sizes, rng = {"b": 2, "q": 9, "h": 3, "d": 20, "k": 17, ".": 2}, np.random.default_rng(0)
+    terms = equation.replace("...", ".").partition("->")[0].split(",")
+    operands = [random_values(rng, [sizes[k] for k in term], dtype, "plain") for term in terms]
+    assert_sums("Einsum", *operands, equation=equation, may_decline=not in_c)
+
+
+@seeded
+@given(st.data(), NARROW, st.sampled_from([(70,), (2300,), (3, 9), (14, 23), (75, 61), (3, 700)]))
+def test_conv_with_few_filters(data, dtype, sizes):
+    group, channels, maps = (data.draw(st.integers(1, most)) for most in (5, 2, 3))
+    kernel, slides = data.draw(windows(sizes))
+    shapes = [(2, group * channels, *sizes), (group * maps, channels, *kernel), (group * maps,)]
+    inputs = [data.draw(tensors(shape, dtype, SOME_SPECIAL)) for shape in shapes]
+    assert_sums(
+        "Conv",
+        *inputs[: data.draw(st.integers(2, 3))],
+        group=group,
+        may_decline=sizes == (3, 9),
+        **slides,
+    )
+
+
+@seeded
+@given(st.data(), st.sampled_from(FLOATS), st.sampled_from([(40,), (7, 9), (4, 3, 5)]))
+def test_conv_transpose(data, dtype, sizes):
+    def each(low, high, count=None):
+        return [data.draw(st.integers(low, high)) for _ in range(count or len(sizes))]
+
+    (batch, group), (channels, maps), strides = each(1, 2, 2), each(1, 5, 2), each(1, 3)
+    kernel = [stride + extra for stride, extra in zip(strides, each(0, 3), strict=True)]
+    shapes = [(batch, group * channels, *sizes), (group * channels, maps, *kernel), (group * maps,)]
+    kind = data.draw(st.sampled_from(SOME_SPECIAL if dtype.itemsize < 8 else ["plain"]))
+    inputs = [data.draw(tensors(shape, dtype, [kind])) for shape in shapes[: each(2, 3, 1)[0]]]
+    slides = {"strides": strides, "pads": each(0, 1, 2 * len(sizes))}
+    slides["output_padding"] = [data.draw(st.integers(0, stride - 1)) for stride in strides]
+    unsure = kind == "mixed" or dtype.itemsize == 8
+    assert_sums("ConvTranspose", *inputs, group=group, may_decline=unsure, **slides)
+
+
+@pytest.mark.parametrize("kernel", [(1, 1), (3, 2)])
+def test_conv_in_float64(kernel):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(2, 60, 40, 30)), rng.normal(size=(6, 30, *kernel))
+    assert_sums("Conv", x, w, rng.normal(size=6), group=2)
+
+
+@seeded
+@given(st.data(), st.sampled_from(FLOATS), st.sampled_from([(2, 6, 9), (1, 6, 8, 9), (3, 6, 1)]))
+def test_norms_of_groups(data, dtype, shape):
+    x = data.draw(tensors(shape, dtype, SOME_SPECIAL))
+    scale, bias = (data.draw(tensors((6,), dtype, ["plain"])) for _ in range(2))
+    options = {"slack": 1e-12, "may_decline": not (np.abs(x.astype("f8")) < 1e100).all()}
+    assert_rounded("InstanceNormalization", x, scale, bias, **options)
+    groups = data.draw(st.sampled_from([1, 2, 3]))
+    assert_rounded("GroupNormalization", x, scale, bias, num_groups=groups, epsilon=0.5, **options)
+    row = data.draw(tensors(shape[-1:], dtype, ["plain"]))
+    assert_rounded("SimplifiedLayerNormalization", x, row, **options)
 
 
 def test_a_sum_is_kept_in_float64_between_passes():

@@ -50,8 +50,12 @@ def _attend_padded(
     scale: float,
     unidirectional: int,
     mask_filter_value: float,
-) -> tuple[Array, Array]:
-    """The output and the scores. Padding is not hidden, but has `mask_filter_value` added."""
+    scored: bool = False,
+) -> tuple[Array, ...]:
+    """The output, and the scores if `scored`.
+
+    Padding is not hidden, but has `mask_filter_value` added.
+    """
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
     reserve((batch, heads, queries, keys))
     if bias is not None:
@@ -65,8 +69,9 @@ def _attend_padded(
         visible = visible_keys(queries, keys, past, right=0)
         if visible is not None:  # As a lone query does, the last one sees every key.
             visible[..., -1, :] = True
-    y, (_, _, scores, _) = attend(q, k, v, scale=scale or None, mask=bias, visible=visible)
-    return merge_heads(y), scores
+    stage = 2 if scored else None
+    y, *scores = attend(q, k, v, scale=scale or None, mask=bias, visible=visible, stage=stage)
+    return merge_heads(y), *scores
 
 
 def _self_attention(
@@ -92,7 +97,7 @@ def _self_attention(
     if past is not None:
         require_shape(past, (2, None, None, None, None), "past")
         k, v = extend_cache(past[0], k, "past"), extend_cache(past[1], v, "past")
-    y, _ = _attend_padded(q, k, v, k.shape[2] - q.shape[2], mask, bias, **options)
+    (y,) = _attend_padded(q, k, v, k.shape[2] - q.shape[2], mask, bias, **options)
     return y, np.stack((k, v)) if output_count > 1 and k.shape == v.shape else None
 
 
@@ -249,6 +254,7 @@ def multi_head_attention(
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
     unidirectional: Literal[0, 1] = 0,
+    output_count: int,
 ) -> tuple[Array, ...]:
     require(num_heads > 0, f"num_heads must be positive, but is {num_heads}")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
@@ -274,7 +280,7 @@ def multi_head_attention(
     else:
         require(cache_indirection is None, "cache_indirection needs past_sequence_length")
     k, v = extend_cache(past_key, k, "past_key"), extend_cache(past_value, v, "past_value")
-    y, scores = _attend_padded(
+    y, *scores = _attend_padded(
         q,
         k,
         v,
@@ -284,5 +290,6 @@ def multi_head_attention(
         scale=scale,
         unidirectional=unidirectional,
         mask_filter_value=mask_filter_value,
+        scored=output_count > 3,
     )
-    return y, *(present or (k, v)), scores
+    return y, *(present or (k, v)), *scores

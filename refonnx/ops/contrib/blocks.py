@@ -33,7 +33,7 @@ PACKED_FORMATS |= {17: "iq2_xs", 18: "iq3_xxs", 20: "iq4_nl", 22: "iq2_s", 23: "
 
 def unpacked_codes(packed: Array, bits: int) -> Array:
     """The numbers in the bytes of the last axis, low bits first: a fast case of Unpack."""
-    codes = (packed[..., None] >> np.arange(0, 8, bits, dtype=_UINT8)) & (2**bits - 1)
+    codes = np.stack([packed >> shift & (2**bits - 1) for shift in range(0, 8, bits)], axis=-1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
@@ -52,6 +52,22 @@ def _table(x: Array, shape: tuple[int, ...], name: str) -> Array:
         f"{name} must have shape {list(shape)}, but has shape {list(x.shape)}",
     )
     return x.reshape(shape)
+
+
+def block_tables(
+    b: Array, scales: Array, zero_points: Array | None, K: int, N: int, block_size: int, bits: int
+) -> tuple[Array, Array, Array | None]:
+    """MatMulNBits' operands as [N, blocks]: the bytes, the scale and the zero point of each."""
+    _check_format(bits, block_size)
+    blocks = -(-K // block_size)
+    b = _table(b, (N, blocks, block_size * bits // 8), "B")
+    scales = _table(scales, (N, blocks), "scales")
+    if zero_points is None:
+        return b, scales, None
+    if is_float(zero_points.dtype):
+        return b, scales, _table(zero_points, (N, blocks), "zero_points")
+    packed = _table(zero_points, (N, -(-blocks * bits // 8)), "zero_points")
+    return b, scales, unpacked_codes(packed, bits)[:, :blocks]
 
 
 @contrib(
@@ -86,16 +102,10 @@ def mat_mul_n_bits(
         require(fits, f"B must have shape {list(shape)}, but has shape {list(b.shape)}")
         reserve((*a.shape[:-1], N))
         return with_bias(np.zeros((*a.shape[:-1], N)), bias)
-    codes = unpacked_codes(_table(b, shape, "B").reshape(N, -1), bits)[:, :K]
-    scales = _table(scales, (N, blocks), "scales")
+    b, scales, zero_points = block_tables(b, scales, zero_points, K, N, block_size, bits)
+    codes = unpacked_codes(b.reshape(N, -1), bits)[:, :K]
     if zero_points is None:
         zero_points = np.full((N, blocks), 2 ** (bits - 1), _UINT8)
-    elif is_float(zero_points.dtype):
-        zero_points = _table(zero_points, (N, blocks), "zero_points")
-    else:
-        zero_points = unpacked_codes(
-            _table(zero_points, (N, -(-blocks * bits // 8)), "zero_points"), bits
-        )
     block_of = np.arange(K) // block_size
     if g_idx is not None:
         require(g_idx.shape in ((K,), (blocks * block_size,)), f"g_idx must have shape [{K}]")

@@ -154,9 +154,10 @@ def group_query_attention(
         require_shape(sinks, (num_heads,), "head_sink")
         k, v, mask = _with_sinks(k, v, np.broadcast_to(mask, shape), sinks)
     softcap = max(softcap, 0.0)  # Its kernel caps nothing unless the cap is positive.
-    y, (_, _, scores, weights) = attend(q, k, v, scale=scale or None, softcap=softcap, mask=mask)
+    stage = None if not qk_output else 2 if qk_output == 1 else 3
+    y, *scores = attend(q, k, v, scale=scale or None, softcap=softcap, mask=mask, stage=stage)
     if not qk_output:
         return merge_heads(y), present_key, present_value
-    shown = (scores if qk_output == 1 else weights)[..., :total]
+    shown = scores[0][..., :total]
     shown = shown if visible is None else np.where(visible, shown, 0.0)
     return merge_heads(y), present_key, present_value, shown

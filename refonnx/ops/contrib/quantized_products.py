@@ -12,7 +12,7 @@ from refonnx.ops.core.parts import part
 from refonnx.ops.standard.quantization import dequantize
 from refonnx.ops.standard.quantized_linalg import mat_mul_integer
 from refonnx.ops.standard.recurrent import ActivationName, Direction, Layer, lstm_layer
-from refonnx.values.dtypes import FLOAT64, Array, DType
+from refonnx.values.dtypes import FLOAT64, INT64, Array, DType
 from refonnx.values.rounding import round_to, widen
 
 
@@ -101,7 +101,7 @@ def q_gemm(
     product = mat_mul_integer(a, b, scalar(a_zero_point, "a_zero_point"), b_zero_point)
     if c is not None:
         require_broadcasts_to(c, product.shape, "C")
-        product = product + c
+        product = product.astype(INT64) + c
     y = _scaled(product, alpha * scalar(a_scale, "a_scale") * b_scale, "b_scale")
     if y_scale is None or y_zero_point is None:
         return round_to(y, input_types[1])

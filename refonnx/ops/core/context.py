@@ -45,6 +45,8 @@ class Run:
     part_hook: Callable[[Any, Sequence[Value]], Any] | None = None
     # Whether to hold every operand and result to `memory`, and not only what operators reserve.
     watch_memory: bool = False
+    kernels: bool = False  # Whether shortcuts may be taken: see `refonnx.ops.core.shortcuts`.
+    took_shortcut: bool = False
     tolerated: int = 0  # how many violations it has met
     allowance: Iterator[int] | None = None  # Each `check_deadline` takes one.
     started: float = field(default_factory=time.monotonic)

@@ -4,7 +4,7 @@ The pieces work on tensors of shape (batch, heads, sequence, head size).
 """
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from refonnx.ops.core.context import Subgraph, reserve
 from refonnx.ops.core.define import PREVIEW, accumulating
 from refonnx.ops.core.facts import COMPUTES, FUSED
 from refonnx.ops.core.parts import part
+from refonnx.ops.core.shortcuts import replaceable
 from refonnx.values.dtypes import BOOL, FLOAT64, Array
+from refonnx.values.rounding import widen
 
 # float, float16, double, bfloat16. Each is only the least precision allowed, so none changes ours.
 SoftmaxPrecision: TypeAlias = Literal[1, 10, 11, 16]
@@ -51,15 +53,18 @@ def _grouped_product(a: Array, b: Array) -> Array:
     return part("MatMul", stacked, b).reshape(batch, heads, rows, b.shape[3])
 
 
-def scaled_scores(q: Array, k: Array, scale: float | None) -> Array:
-    """scale · Q·Kᵀ, by default over the root of the head size."""
+def _checked_scale(q: Array, k: Array, scale: float | None) -> float:
+    """By default one over the root of the head size, once Q and K are known to agree."""
     require_shape(k, (q.shape[0], None, None, q.shape[3]), "K")
     heads, groups = q.shape[1], k.shape[1]
     require(
         heads % groups == 0 if groups else heads == 0,
         f"the {heads} query heads are not a multiple of the {groups} key and value heads",
     )
-    scale = 1 / math.sqrt(max(q.shape[3], 1)) if scale is None else scale
+    return 1 / math.sqrt(max(q.shape[3], 1)) if scale is None else scale
+
+
+def _scaled_scores(q: Array, k: Array, scale: float) -> Array:
     keys = k.swapaxes(2, 3)
     scores = part("Mul", _grouped_product(q, keys), np.asarray(scale))
     if not (finite := np.isfinite(scores)).all():
@@ -111,17 +116,41 @@ def attend(
     softcap: float = 0.0,
     mask: Array | None = None,
     visible: Array | None = None,
-) -> tuple[Array, tuple[Array, Array, Array, Array]]:
-    """Y, and the scores at each stage: scaled, capped, masked, and as probabilities.
+    stage: int | None = None,
+) -> tuple[Array, ...]:
+    """Y, and if asked the scores at one stage: scaled, capped, masked, or as probabilities.
 
     `mask` is boolean or is added to the scores. A hidden key takes no part, whatever it and its
     value hold, and a query that sees no key gives zeros.
     """
-    scaled = scaled_scores(q, k, scale)
+    scale = _checked_scale(q, k, scale)
     require_shape(v, (*k.shape[:3], None), "V")
+    if mask is not None:
+        require_broadcasts_to(mask, (*q.shape[:3], k.shape[2]), "the attention mask")
+    if stage is None:
+        return (attention_output(q, k, v, scale, softcap, mask, visible),)
+    y, stages = _with_stages(q, k, v, scale, softcap, mask, visible)
+    return y, stages[stage]
+
+
+@replaceable
+def attention_output(*operands: Any) -> Array:
+    return _with_stages(*operands)[0]
+
+
+def _with_stages(
+    q: Array,
+    k: Array,
+    v: Array,
+    scale: float,
+    softcap: float,
+    mask: Array | None,
+    visible: Array | None,
+) -> tuple[Array, tuple[Array, ...]]:
+    q, k, v, mask = map(widen, (q, k, v, mask))  # A kernel leaves them narrow, for its shortcut.
+    scaled = _scaled_scores(q, k, scale)
     masked = capped = _capped(scaled, np.asarray(softcap)) if softcap else scaled
     if mask is not None:
-        require_broadcasts_to(mask, scaled.shape, "the attention mask")
         if mask.dtype != BOOL:
             masked, mask = part("Add", capped, mask), np.asarray(mask != -np.inf)
         visible = mask if visible is None else visible & mask
@@ -176,7 +205,8 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
     version: int,
-) -> tuple[Array, Array, Array, Array]:
+    output_count: int,
+) -> tuple[Array, ...]:
     require(q.ndim == k.ndim == v.ndim, "Q, K and V must have the same rank")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
     require(min(left_window_size, right_window_size) >= -1, "a window size must be at least -1")
@@ -198,8 +228,11 @@ def attention(
     visible = visible_keys(
         queries, keys, offset, left=left_window_size, right=right, lengths=lengths
     )
-    y, stages = attend(q, k, v, scale=scale, softcap=softcap, mask=attn_mask, visible=visible)
-    return merge_heads(y) if packed else y, k, v, stages[qk_matmul_output_mode]
+    stage = qk_matmul_output_mode if output_count > 3 else None
+    y, *scores = attend(
+        q, k, v, scale=scale, softcap=softcap, mask=attn_mask, visible=visible, stage=stage
+    )
+    return merge_heads(y) if packed else y, k, v, *scores
 
 
 @accumulating("FlexAttention", COMPUTES, domain=PREVIEW)
@@ -215,7 +248,7 @@ def flex_attention(
 ) -> Array:
     """The modifiers are part of the node, so they too run in float64."""
     require_shape(q, (None,) * 4, "Q")
-    scores = _modified(scaled_scores(q, k, scale), score_mod, "score_mod")
+    scores = _modified(_scaled_scores(q, k, _checked_scale(q, k, scale)), score_mod, "score_mod")
     require_shape(v, (*k.shape[:3], None), "V")
     return _grouped_product(_modified(part("Softmax", scores), prob_mod, "prob_mod"), v)
 
@@ -231,8 +264,10 @@ def _modified(x: Array, modifier: Subgraph | None, name: str) -> Array:
     return np.asarray(result)
 
 
+@replaceable
 def rotate(x: Array, cos: Array, sin: Array, *, interleaved: int) -> Array:
     """Turn the leading pairs of each head by angles of shape (batch, sequence, pairs)."""
+    x, cos, sin = map(widen, (x, cos, sin))  # A kernel leaves them narrow, for its shortcut.
     pairs, cos, sin = cos.shape[2], cos[:, None], sin[:, None]
     first = np.s_[..., 0 : 2 * pairs : 2] if interleaved else np.s_[..., :pairs]
     second = np.s_[..., 1 : 2 * pairs : 2] if interleaved else np.s_[..., pairs : 2 * pairs]

@@ -8,17 +8,17 @@ import numpy as np
 
 from refonnx.errors import ExecutionError
 from refonnx.ops.core.checks import integers, require, scalar
-from refonnx.ops.core.context import reserve, tolerate
+from refonnx.ops.core.context import check_deadline, reserve, tolerate
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import BLENDS, COMPUTES
 from refonnx.ops.core.parameters import PassedTo
+from refonnx.ops.core.shortcuts import replaceable
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.numerics.windows import (
     AutoPad,
     Ints,
     Slide,
     Window,
-    blocks,
     declared_slides,
     overlap_add,
     per_axis,
@@ -27,11 +27,9 @@ from refonnx.ops.numerics.windows import (
     window_view,
     with_padding,
 )
-from refonnx.ops.standard.quantization import requantize
+from refonnx.ops.standard.quantization import rescale
 from refonnx.ops.standard.sampling import sample, taps_at, zeroed
 from refonnx.values.dtypes import FLOAT64, INT64, STRING, Array, zeros
-
-_CACHED = 2**16  # float64 elements that stay in a core's cache between a copy and its use
 
 
 def _kernel_of(x: Array, w: Array, kernel_shape: Ints) -> tuple[int, ...]:
@@ -51,10 +49,14 @@ def _check_groups(x: Array, w: Array, group: int) -> None:
     require(len(w) % group == 0, "the output channels must be a multiple of group")
 
 
+def _checked_bias(y: Array, b: Array) -> Array:
+    require(b.shape == y.shape[1:2], "the bias must hold one value per output channel")
+    return b.reshape(-1, *[1] * (y.ndim - 2))
+
+
 def _add_bias(y: Array, b: Array | None) -> Array:
     if b is not None:
-        require(b.shape == y.shape[1:2], "the bias must hold one value per output channel")
-        y += b.reshape(-1, *[1] * (y.ndim - 2))
+        y += _checked_bias(y, b)
     return y
 
 
@@ -81,37 +83,19 @@ def conv(x: Array, w: Array, b: Array | None = None, **attributes: ConvAttribute
     reserve(shape)
     if not w.size or 0 in shape:
         return _add_bias(np.zeros(shape), b)
-    filters = w.reshape(group, len(w) // group, -1)
-
-    def convolve(x: Array, b: Array | None) -> Array:
-        if all(s.kernel == s.stride == 1 and s.steps == s.size for s in slides):
-            y = filters @ x.reshape(len(x), group, w.shape[1], -1)
-        else:
-            y = _filter_windows(filters, window_view(x, slides), len(slides))
-        return _add_bias(y.reshape(shape), b)
-
-    return without_overflow(convolve, x, b)
+    return without_overflow(lambda x, b: _add_bias(filter_windows(x, w, slides, group), b), x, b)
 
 
-def _filter_windows(filters: Array, windows: Array, rank: int) -> Array:
-    """Multiply [group, M, K] filters by windows, which are copied into columns block by block."""
-    group, maps, depth = filters.shape
-    kernel, batch, steps = windows.shape[:rank], windows.shape[rank], windows.shape[-rank:]
-    windows = windows.reshape(*kernel, batch, group, -1, *steps)
-    # To [N, group, C, *kernel, *steps].
-    patches: Any = np.moveaxis(windows, range(rank), range(3, 3 + rank))
-    y = np.empty((batch, group, maps, *steps))
-    # BLAS repacks the filters for each block, so many filters call for many columns.
-    width = max(_CACHED // depth, min(4 * maps, 1024))
-    for items, groups, *region in blocks((batch, group, *steps), width):
-        columns = np.ascontiguousarray(patches[items, groups, ..., *region])
-        target = y[items, groups, :, *region]
-        np.matmul(
-            filters[groups],
-            columns.reshape(*target.shape[:2], depth, -1),
-            out=target.reshape(*target.shape[:3], -1),  # a view, since blocks are contiguous
-        )
-    return y
+@replaceable
+def filter_windows(x: Array, w: Array, slides: Sequence[Slide], group: int) -> Array:
+    """The sum, over the taps, of each tap's weights times what the tap covers."""
+    windows, steps = window_view(x, slides), [s.steps for s in slides]
+    y = np.zeros((len(x), group, len(w) // group, math.prod(steps)))
+    for tap in np.ndindex(w.shape[2:]):
+        check_deadline()
+        filters = np.ascontiguousarray(w[..., *tap]).reshape(group, -1, w.shape[1])
+        y += filters @ windows[tap].reshape(len(x), group, w.shape[1], -1)
+    return y.reshape(len(x), len(w), *steps)
 
 
 def _per_filter(value: Array, w: Array, name: str) -> Array:
@@ -129,12 +113,20 @@ def conv_integer(
     w_zero_point: Array | None = None,
     **attributes: ConvAttributes,
 ) -> Array:
-    x, w = x.astype(FLOAT64), w.astype(FLOAT64)
+    x_zero, w_zero = np.zeros((), x.dtype), np.zeros((), w.dtype)
     if x_zero_point is not None:
-        x -= scalar(x_zero_point, "x_zero_point")
+        x_zero = scalar(x_zero_point, "x_zero_point")
     if w_zero_point is not None:
-        w = w - _per_filter(w_zero_point, w, "w_zero_point").reshape(-1, *[1] * (w.ndim - 1))
-    return conv(x, w, **attributes).astype(INT64)
+        w_zero = _per_filter(w_zero_point, w, "w_zero_point").reshape(-1, *[1] * (w.ndim - 1))
+    return centred_conv(x, w, x_zero, w_zero, **attributes)
+
+
+@replaceable
+def centred_conv(
+    x: Array, w: Array, x_zero: Array, w_zero: Array, **attributes: ConvAttributes
+) -> Array:
+    """Exact, in a type that holds the result but perhaps no more."""
+    return conv(x.astype(FLOAT64) - x_zero, w.astype(FLOAT64) - w_zero, **attributes).astype(INT64)
 
 
 @accumulating("QLinearConv", BLENDS)
@@ -152,15 +144,15 @@ def qlinear_conv(
 ) -> Array:
     sums = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
     scale = scalar(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")
-    real = _add_bias(sums, b) * scale.reshape(-1, *[1] * (x.ndim - 2))
-    return requantize(real / scalar(y_scale, "y_scale"), scalar(y_zero_point, "y_zero_point"))
+    column = (-1, *[1] * (x.ndim - 2))
+    bias = np.zeros(()) if b is None else _checked_bias(sums, b)
+    unit, zero_point = scalar(y_scale, "y_scale"), scalar(y_zero_point, "y_zero_point")
+    return rescale(sums, bias, scale.reshape(column), unit, zero_point)
 
 
-@accumulating("ConvTranspose", BLENDS)
-def conv_transpose(
+def transposed_slides(
     x: Array,
     w: Array,
-    b: Array | None = None,
     *,
     version: int,
     auto_pad: AutoPad,
@@ -171,19 +163,29 @@ def conv_transpose(
     output_shape: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
-) -> Array:
-    sizes, kernel = spatial_shape(x), _kernel_of(x, w, kernel_shape)
-    batch, channels = x.shape[:2]
+) -> list[Slide]:
+    """ConvTranspose's windows, once the operands and attributes are known to agree."""
+    sizes, kernel, channels = spatial_shape(x), _kernel_of(x, w, kernel_shape), x.shape[1]
     require(len(w) == channels, f"the input has {channels} channels, but the weights take {len(w)}")
     require(group >= 1 and channels % group == 0, "the input channels must be a multiple of group")
-    maps = w.shape[1] * group
     if output_shape and len(output_shape) == x.ndim:
         tolerate("output_shape includes the batch and channel axes")
         output_shape = output_shape[2:]
     slides = declared_slides(
         sizes, kernel, strides, dilations, None if output_shape else pads, auto_pad
     )
-    slides = _transposed(slides, auto_pad, output_padding, output_shape, version)
+    return _transposed(slides, auto_pad, output_padding, output_shape, version)
+
+
+@accumulating("ConvTranspose", BLENDS)
+def conv_transpose(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    **attributes: Annotated[Any, PassedTo(transposed_slides)],
+) -> Array:
+    slides, group = transposed_slides(x, w, **attributes), attributes["group"]
+    (batch, channels, *sizes), maps = x.shape, w.shape[1] * group
     shape = (batch, maps, *(s.size for s in slides))
     reserve(shape)
     if not x.size or not w.size:

@@ -26,7 +26,7 @@ from refonnx.values.dtypes import INT64, Array, finite_range, is_float
 _NOWHERE = np.iinfo(INT64).max  # the index of padding: any element comes before it
 
 
-def _pooled(
+def pooled(
     x: Array, kernel: Sequence[int], **window: Window
 ) -> tuple[list[Slide], tuple[int, ...]]:
     slides = slides_over(spatial_shape(x), kernel, **window)
@@ -65,7 +65,7 @@ def max_pool(
     storage_order: Literal[0, 1] = 0,
     **window: Window,
 ) -> Array | tuple[Array, Array]:
-    slides, shape = _pooled(x, kernel_shape, **window)
+    slides, shape = pooled(x, kernel_shape, **window)
     if 0 in shape:
         return np.empty(shape, x.dtype), np.empty(shape, INT64)
     lowest = -math.inf if is_float(x.dtype) else finite_range(x.dtype)[0]
@@ -90,13 +90,8 @@ def max_pool(
     return y, np.where(found, indices, -1)
 
 
-@accumulating("AveragePool", BLENDS)
-def average_pool(
-    x: Array, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **window: Window
-) -> Array:
-    slides, shape = _pooled(x, kernel_shape, **window)
-    if 0 in shape:
-        return np.empty(shape)
+def window_sizes(slides: Sequence[Slide], count_include_pad: int) -> Array:
+    """What an average divides by, for each window."""
     count = np.ones(())
     for s in slides:
         if count_include_pad:  # what ceil_mode reaches beyond the padding still does not count
@@ -104,7 +99,17 @@ def average_pool(
         reserve([s.size])
         taps = window_view(np.ones(s.size), [s], first=0)
         count = np.multiply.outer(count, _combine_taps(taps, np.add))
-    count = np.maximum(count, 1)
+    return np.maximum(count, 1)
+
+
+@accumulating("AveragePool", BLENDS)
+def average_pool(
+    x: Array, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **window: Window
+) -> Array:
+    slides, shape = pooled(x, kernel_shape, **window)
+    if 0 in shape:
+        return np.empty(shape)
+    count = window_sizes(slides, count_include_pad)
     return without_overflow(lambda x: _pool(x, slides, np.add, 0) / count, x)
 
 
@@ -126,7 +131,7 @@ def _lp_norm(x: Array, axes: tuple[int, ...], p: float) -> Array:
 
 @accumulating("LpPool", BLENDS)
 def lp_pool(x: Array, *, p: float, kernel_shape: Sequence[int] = (), **window: Window) -> Array:
-    slides, shape = _pooled(x, kernel_shape, **window)
+    slides, shape = pooled(x, kernel_shape, **window)
     if 0 in shape:
         return np.empty(shape)
     return _lp_norm(window_view(x, slides), tuple(range(len(slides))), p).reshape(shape)

@@ -6,6 +6,7 @@ from refonnx.ops.core.checks import normalize_axis, require
 from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.define import exact
 from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.shortcuts import replaceable
 from refonnx.ops.numerics import double_double
 from refonnx.values.dtypes import (
     FLOAT32,
@@ -25,6 +26,7 @@ _UINT8 = np.dtype(np.uint8)
 _ARITHMETIC = ARITHMETIC_FLOATS | {FLOAT64}
 
 
+@replaceable
 def quantize(x: Array, scale: Array, zero_point: Array, *, saturate: bool = True) -> Array:
     """`x / scale + zero_point` in the zero point's type. The operands broadcast as in numpy.
 
@@ -46,6 +48,13 @@ def requantize(steps: Array, zero_point: Array, *, saturate: bool = True) -> Arr
     return round_to(np.clip(shifted, *finite_range(dtype)), dtype)
 
 
+@replaceable
+def rescale(sums: Array, bias: Array, scale: Array, unit: Array, zero_point: Array) -> Array:
+    """Sums and their bias, which count steps of `scale`, quantised to steps of `unit`."""
+    return requantize((sums.astype(FLOAT64) + bias) * scale / unit, zero_point)
+
+
+@replaceable
 def dequantize(x: Array, scale: Array, zero_point: Array, dtype: DType = FLOAT64) -> Array:
     """`(x - zero_point) * scale`, rounded to `dtype` only at the end."""
     fits_float32 = dtype == scale.dtype == FLOAT32 and is_integer(x.dtype) and x.itemsize <= 2

@@ -11,6 +11,7 @@ from refonnx.ops.core.checks import require, scalar
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import COMPUTES
+from refonnx.ops.core.shortcuts import replaceable
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.standard.sampling import Taps, clamped, resample, taps_at
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT64, Array
@@ -146,7 +147,7 @@ def non_max_suppression(
     for batch, label in np.argwhere(eligible.any(axis=2)) if scores.size else ():
         candidates = np.flatnonzero(eligible[batch, label])
         ranked = candidates[np.argsort(-scores[batch, label, candidates], kind="stable")]
-        kept = _suppress(corners[:, batch, ranked], most, overlap)
+        kept = suppress(corners[:, batch, ranked], most, overlap)
         selected += [(batch, label, box) for box in ranked[kept]]
     return np.array(selected, INT64).reshape(-1, 3)
 
@@ -155,7 +156,8 @@ def _setting(operand: Array | None, name: str) -> float:
     return 0 if operand is None else scalar(operand, name).item()
 
 
-def _suppress(corners: Array, most: float, overlap: float) -> list[int]:
+@replaceable
+def suppress(corners: Array, most: float, overlap: float) -> list[int]:
     """Which of the boxes, best first, no box that was kept before overlaps too much."""
     low, high = corners[:2], corners[2:]
     areas = (high - low).prod(axis=0)

@@ -12,6 +12,7 @@ from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating
 from refonnx.ops.core.facts import COMPUTES
 from refonnx.ops.core.parameters import PassedTo
+from refonnx.ops.core.shortcuts import replaceable
 from refonnx.ops.numerics.accumulate import without_overflow
 from refonnx.ops.numerics.windows import blocks, spatial_shape
 from refonnx.values.dtypes import FLOAT64, INT64, STRING, Array, finite_range, is_integer, zeros
@@ -68,6 +69,7 @@ def _weigh(values: Array, weights: Array) -> Array:
     return values
 
 
+@replaceable
 def resample(x: Array, axis: int, taps: Taps, combine: np.ufunc = np.add) -> Array:
     """Replace one axis by samples along it."""
     shape = (*x.shape[:axis], taps.indices.shape[1], *x.shape[axis + 1 :])
@@ -81,6 +83,7 @@ def resample(x: Array, axis: int, taps: Taps, combine: np.ufunc = np.add) -> Arr
     return np.zeros(shape) if y is None else y
 
 
+@replaceable
 def sample(x: Array, taps: Sequence[Taps]) -> Array:
     """Sample [N, C, *sizes] at points, given [tap, N, point] taps per axis, into [N, C, point]."""
     shape = (*x.shape[:2], taps[0].indices.shape[2])
