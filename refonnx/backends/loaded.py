@@ -21,6 +21,7 @@ import onnx
 from refonnx.backends import source
 from refonnx.backends.adapters.conversion import simplest_model
 from refonnx.backends.catalog import BUILT_IN, ENTRY_POINT_GROUP, BuiltIn
+from refonnx.backends.mapped import DATA_FOLDER, SCRATCH_FOLDER, handed_over
 from refonnx.backends.outcome import AdapterError, Outcome
 from refonnx.backends.portable import as_names, call_backend, import_object
 from refonnx.backends.refusals import states_a_limit
@@ -56,7 +57,9 @@ class Loaded:
             options[FIRED] = fired
         if DISABLED in options:
             options[DISABLED] = as_names(options[DISABLED])
-        outcome = self._call(model, {name: _own(x) for name, x in feeds.items()}, options)
+        with handed_over(model, self._parameters if self.built_in else ()) as places:
+            own = {name: _own(x) for name, x in feeds.items()}
+            outcome = self._call(model, own, options | places)
         return replace(outcome, fired=tuple(dict.fromkeys(map(str, fired)))) if fired else outcome
 
     def _call(
@@ -121,7 +124,8 @@ class Loaded:
         prepares, signature = hasattr(self.backend, "prepare"), self._signature
         if signature is None:
             return
-        parameters = [x for x in signature.parameters.values() if x.name != FIRED]
+        ours = (FIRED, DATA_FOLDER, SCRATCH_FOLDER) if self.built_in else (FIRED,)
+        parameters = [x for x in signature.parameters.values() if x.name not in ours]
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             known = {parameter.name: parameter for parameter in parameters[1 if prepares else 2 :]}
             for key, value in options.items():

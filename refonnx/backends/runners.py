@@ -117,7 +117,10 @@ class WorkerRunner(BaseRunner):
         try:
             request = "run", options, PickleBuffer(model.SerializeToString()), dict(feeds)
         except (EncodeError, ValueError) as error:
-            raise LimitError(f"a model over 2 GB cannot be sent to a worker: {error}") from error
+            raise LimitError(
+                f"a ModelProto over 2 GB cannot be sent to a worker: {error}\n"
+                "Save it with external data, and give its path."
+            ) from error
         with borrow(self._launch) as worker:
             try:
                 outcome = worker.ask(request, self.timeout)

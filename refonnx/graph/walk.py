@@ -69,6 +69,10 @@ def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
+def external_tensors(model: ModelProto) -> list[TensorProto]:
+    return [t for t in stored_tensors(model) if t.data_location == TensorProto.EXTERNAL]
+
+
 def callee(node: NodeProto) -> FunctionKey:
     return canonical_domain(node.domain), node.op_type, node.overload
 

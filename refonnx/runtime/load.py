@@ -14,7 +14,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from refonnx.errors import LimitError, ModelError, RefOnnxError, UnsupportedError
 from refonnx.graph.spelling import respell
-from refonnx.graph.walk import stored_tensors
+from refonnx.graph.walk import external_tensors
 from refonnx.values.external import ExternalData
 from refonnx.values.files import impostor, read_file, require_file
 from refonnx.values.tensors import decode_tensor
@@ -23,6 +23,8 @@ from refonnx.values.text import as_str, decode_text
 ModelSource: TypeAlias = ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
 
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit
+_LARGEST_FILLED = _LARGEST_MESSAGE - 2**20
+_SMALLEST_LEFT_OUT = 1 << 16  # bytes: shape inference and importers read small tensors
 _MOST_OPEN_BRACKETS = 100  # Any deeper is past what protobuf would take from the parser.
 _TOO_DEEP = "is nested deeper than protobuf's limit of 100 messages, or about 30 subgraphs"
 
@@ -50,19 +52,41 @@ def load_model(source: ModelSource) -> tuple[ModelProto, ExternalData | None]:
 
 
 def self_contained(source: ModelSource) -> ModelProto:
-    """Our own copy of a model, with its external data inside, as a backend is given it."""
+    """Our own copy of a model, which needs no folder, and so can be cut up and handed on.
+
+    Its external data is inside it. If that would pass 2 GB, large tensors stay in their files.
+    """
     loaded, external = load_model(source)
     model = copy.deepcopy(loaded) if loaded is source else loaded
     respell(model, as_str)  # Protobuf reads a name that is not UTF-8, but will not copy one.
-    if external is None:
-        return model
-    size = 0
-    for tensor in [t for t in stored_tensors(model) if t.data_location == TensorProto.EXTERNAL]:
-        array = decode_tensor(tensor, external)
-        if (size := size + array.nbytes) > _LARGEST_MESSAGE:
-            raise LimitError("a backend is given one ModelProto, which cannot hold over 2 GB")
-        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    tensors = external_tensors(model)
+    sizes = [decode_tensor(tensor, external).nbytes for tensor in tensors]
+    is_large = bool(tensors) and sum(sizes) + model.ByteSize() > _LARGEST_FILLED
+    for tensor, size in zip(tensors, sizes, strict=True):
+        if not is_large or size < _SMALLEST_LEFT_OUT:
+            _fill(tensor, external)
+        elif external:
+            external.pin(tensor)
     return model
+
+
+def fits_in_a_message(model: ModelProto) -> bool:
+    """Whether a model from `self_contained`, or a part of one, can be saved with all its data."""
+    return sum(decode_tensor(t).nbytes for t in external_tensors(model)) <= _LARGEST_FILLED
+
+
+def fill_in(model: ModelProto) -> ModelProto:
+    """In place, take in what `self_contained` left in files."""
+    for tensor in external_tensors(model):
+        _fill(tensor, None)
+    return model
+
+
+def _fill(tensor: TensorProto, external: ExternalData | None) -> None:
+    data = numpy_helper.from_array(decode_tensor(tensor, external)).raw_data
+    tensor.ClearField("data_location")
+    del tensor.external_data[:]
+    tensor.raw_data = data
 
 
 def _read(path: Path) -> ModelProto:

@@ -1,10 +1,12 @@
 """Tensor data kept in files beside a model."""
 
 import os
+from collections.abc import MutableMapping
 from pathlib import Path, PureWindowsPath
+from weakref import WeakValueDictionary
 
 import numpy as np
-from onnx import TensorProto
+from onnx import StringStringEntryProto, TensorProto
 
 from refonnx.errors import ModelError
 from refonnx.values.dtypes import Array
@@ -21,7 +23,7 @@ class ExternalData:
 
     def __init__(self, model_path: Path) -> None:
         self._model_path = model_path.absolute()
-        self._files: dict[str, Array] = {}
+        self._files: MutableMapping[str, Array] = {}
         self._mapped = 0
         self.largest = 0  # bytes in one tensor
 
@@ -38,12 +40,11 @@ class ExternalData:
             raise ModelError(f"{what} has an offset or length that is not a number") from error
         if offset < 0 or length < 0:
             raise ModelError(f"{what} has a negative offset or length")
-        if location not in self._files:
+        if (data := self._files.get(location)) is None:
             try:
-                self._files[location] = self._open(self._find(location, what))
+                data = self._files[location] = self._open(self._find(location, what))
             except (OSError, ValueError, RuntimeError) as error:
                 raise ModelError(f"{what} cannot be read: {error}") from error
-        data = self._files[location]
         start = data[:256].tobytes()
         if offset + length > data.size or is_lfs_pointer(start):
             if kind := impostor(start):
@@ -52,6 +53,12 @@ class ExternalData:
             raise ModelError(f"{what} is too short: it has {data.size} bytes, and not {span}")
         self.largest = max(self.largest, length)
         return data[offset : offset + length]
+
+    def pin(self, tensor: TensorProto) -> None:
+        """Give a tensor the full path of its data, which `MAPPED_FILES` will then read."""
+        entry = location_of(tensor)
+        entry.value = str(self._find(entry.value, f"the external data of {tensor.name!r}"))
+        MAPPED_FILES.admit(entry.value)
 
     def _find(self, location: str, what: str) -> Path:
         # The Hugging Face cache links a model and its data into a folder of blobs.
@@ -72,7 +79,42 @@ class ExternalData:
         raise ModelError(f"{what} is missing: there is no file {folders[0] / location}")
 
     def _open(self, path: Path) -> Array:
-        if path.stat().st_size < _SMALLEST_MAPPED << self._mapped // _MAPPINGS_PER_DOUBLING:
+        if path.stat().st_size < _SMALLEST_MAPPED << self._mappings() // _MAPPINGS_PER_DOUBLING:
             return np.fromfile(path, np.uint8)
         self._mapped += 1
         return np.asarray(np.memmap(path, np.uint8, mode="r"))
+
+    def _mappings(self) -> int:
+        return self._mapped
+
+
+class _MappedFiles(ExternalData):
+    """The data of models that are too large for one message. All their sessions share it.
+
+    A full path counts only if a model's file has led to it, so no model can name another file.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(Path(os.sep))
+        self._files, self._admitted = WeakValueDictionary(), set[str]()
+
+    def admit(self, location: str) -> None:
+        self._admitted.add(location)
+        self._files.pop(location, None)  # It may have been written anew.
+
+    def holds(self, tensor: TensorProto) -> bool:
+        return location_of(tensor).value in self._admitted
+
+    def _find(self, location: str, what: str) -> Path:
+        return Path(location)
+
+    def _mappings(self) -> int:
+        return sum(not data.flags.owndata for data in self._files.values())
+
+
+def location_of(tensor: TensorProto) -> StringStringEntryProto:
+    entries = (entry for entry in reversed(tensor.external_data) if entry.key == "location")
+    return next(entries, StringStringEntryProto())
+
+
+MAPPED_FILES = _MappedFiles()

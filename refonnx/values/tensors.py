@@ -19,7 +19,7 @@ from refonnx.values.dtypes import (
     is_integer,
     zeros,
 )
-from refonnx.values.external import ExternalData
+from refonnx.values.external import MAPPED_FILES, ExternalData
 from refonnx.values.memory import require_room
 
 
@@ -51,9 +51,9 @@ def _elements(proto: TensorProto, dtype: DType, count: int, external: ExternalDa
     bits = bit_width(dtype)
     size = -(-count * bits // 8)
     if proto.data_location == TensorProto.EXTERNAL:
-        if external is None:
+        if external is None and not MAPPED_FILES.holds(proto):
             raise ModelError(f"tensor {proto.name!r} has external data: load the model by its path")
-        raw = external.read(proto, size)
+        raw = (external or MAPPED_FILES).read(proto, size)
     elif data := proto.raw_data:
         raw = np.frombuffer(data, np.uint8)
     else:

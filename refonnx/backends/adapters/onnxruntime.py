@@ -20,6 +20,7 @@ from refonnx.backends.portable import as_names, bake_overrides, in_graph_order, 
 from refonnx.values.dtypes import is_numpy_type
 
 CPU = "CPUExecutionProvider"
+DATA_FOLDER_SETTING = "session.model_external_initializers_file_folder_path"
 # The binding refuses these, or hands them back as plain bytes.
 NARROW_TYPES = r"bfloat16|float[468]|int[24]\b"
 LEVELS = {
@@ -53,12 +54,17 @@ def run(
     threads: int | None = None,
     disabled_optimizers: str | list[str] | None = None,
     fired_optimizers: list[str] | None = None,
+    data_folder: str | None = None,
 ) -> list[Any]:
     if model.ir_version < 4:  # Here it takes every initializer for a constant.
         model, feeds = bake_overrides(model, feeds)
     feeds = {name: to_binding(value) for name, value in feeds.items()}
     threads = threads_for(model, feeds) if threads is None else threads
     options = session_options(session or {}, libraries, optimization, threads)
+    if data_folder:
+        if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 21):
+            raise NotImplementedError("onnxruntime is given models over 2 GB from 1.21 on")
+        options.add_session_config_entry(DATA_FOLDER_SETTING, data_folder)
 
     def loaded_session() -> Any:
         if fired_optimizers is None:

@@ -45,13 +45,17 @@ def run(
     precision: Literal["f32", "f16", "bf16"] = "f32",
     shapes: Literal["fed", "declared"] = "fed",
     threads: int | None = None,
+    scratch_folder: str | None = None,
 ) -> list[Any]:
     require_tensors([*model.graph.input, *model.graph.output], "OpenVINO")
     if shapes == "fed":
         model = with_fed_shapes(model, feeds)
     model, feeds = bake_overrides(model, feeds)
     threads = threads_for(model, feeds) if threads is None else threads
-    converted, compiled = runtime_compile(model, device, settings_for(device, precision, threads))
+    source: bytes | str = model.SerializeToString()
+    if scratch_folder:
+        onnx.save(model, source := f"{scratch_folder}/model.onnx")
+    converted, compiled = runtime_compile(source, device, settings_for(device, precision, threads))
     names = input_names(converted, model)
     tensors = [to_openvino(feeds[name], converted.input(i)) for i, name in enumerate(names)]
     return [from_openvino(tensor) for tensor in runtime_run(compiled, tensors)]
@@ -66,8 +70,8 @@ def settings_for(device: str, precision: str, threads: int) -> dict[str, Any]:
     return settings
 
 
-def runtime_compile(model: onnx.ModelProto, device: str, settings: dict[str, Any]) -> Any:
-    converted = core().read_model(model.SerializeToString())
+def runtime_compile(model: bytes | str, device: str, settings: dict[str, Any]) -> Any:
+    converted = core().read_model(model)
     return converted, core().compile_model(converted, device, settings)
 
 
@@ -132,6 +136,8 @@ def check(device: str = "CPU", precision: str = "f32", **others: Any) -> None:
     if device not in available and device not in [name.partition(".")[0] for name in available]:
         raise ValueError(f"OpenVINO has no device {device!r}, only {', '.join(available)}")
     # The precision is only a hint, and a device that lacks it takes another.
-    _, compiled = runtime_compile(simplest_model(), device, settings_for(device, precision, 1))
+    _, compiled = runtime_compile(
+        simplest_model().SerializeToString(), device, settings_for(device, precision, 1)
+    )
     if (used := compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
         raise ValueError(f"OpenVINO's {device} cannot compute in {precision}: it would use {used}")

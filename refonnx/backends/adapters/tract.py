@@ -14,7 +14,11 @@ from refonnx.values.dtypes import is_numpy_type
 
 
 def run(
-    model: onnx.ModelProto, feeds: Mapping[str, Any], *, shapes: Literal["fed", "declared"] = "fed"
+    model: onnx.ModelProto,
+    feeds: Mapping[str, Any],
+    *,
+    shapes: Literal["fed", "declared"] = "fed",
+    scratch_folder: str | None = None,
 ) -> list[Any]:
     infos = [*fed_inputs(model), *model.graph.output]
     require_tensors(infos, "tract")
@@ -36,10 +40,15 @@ def run(
             element = "bool" if value.dtype == bool else f"{value.dtype.kind}{8 * value.itemsize}"
             facts[index] = ",".join([*map(str, value.shape), element])
     # tract reads only files. One without a name leaves nothing behind when tract aborts.
-    with tempfile.TemporaryFile() as file:
+    with (
+        open(f"{scratch_folder}/model.onnx", "w+b")
+        if scratch_folder
+        else tempfile.TemporaryFile() as file
+    ):
         file.write(model.SerializeToString())
         file.seek(0)
-        results = runtime_run(f"/dev/fd/{file.fileno()}", facts, list(values.values()))
+        path = file.name if scratch_folder else f"/dev/fd/{file.fileno()}"
+        results = runtime_run(path, facts, list(values.values()))
     return [from_tract(tensor) for tensor in results]
 
 

@@ -12,6 +12,7 @@ import onnx
 
 from refonnx.backends import source
 from refonnx.backends.loaded import Loaded, describe_error, unknown
+from refonnx.backends.mapped import handed_over
 from refonnx.backends.outcome import Outcome
 from refonnx.backends.portable import import_object
 from refonnx.backends.refusals import OPTIMISER, states_a_limit
@@ -43,7 +44,8 @@ class LoadedPass(Loaded):
     ) -> Outcome:
         """Its one output is the rewritten model, as bytes."""
         try:
-            rewritten, fault = rewrite(self.backend, model, options)
+            with handed_over(model):
+                rewritten, fault = rewrite(self.backend, model, options)
         except (Exception, SystemExit) as error:
             if _is_refusal(error, model):
                 return Outcome("unsupported", message=describe_error(error))

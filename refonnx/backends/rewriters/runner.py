@@ -13,6 +13,7 @@ from refonnx.backends.rewriters.rewrite import feeds_for
 from refonnx.errors import LimitError, RefOnnxError, UnsupportedError
 from refonnx.graph.walk import operator_of, stored_nodes
 from refonnx.runtime.limits import Limits
+from refonnx.runtime.load import fits_in_a_message
 from refonnx.runtime.session import Session
 from refonnx.runtime.violations import collected_violations
 from refonnx.values.dtypes import Value
@@ -42,6 +43,11 @@ class PassRunner:
         self._worker.timeout = seconds
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
+        if not fits_in_a_message(model):
+            raise LimitError(
+                "a pass returns its model as one message, which cannot hold over 2 GB\n"
+                "Save what it makes, and give that to --against."
+            )
         outcome = self._worker.run(model, {})
         if outcome.outputs is None:
             return outcome

@@ -1,5 +1,6 @@
 """A failure as a folder: for an upstream bug report, and to be replayed."""
 
+import copy
 import hashlib
 import inspect
 import json
@@ -26,8 +27,9 @@ from refonnx.differential.output.explain import FORMAT, as_document, as_text
 from refonnx.differential.output.printing import model_text
 from refonnx.differential.overflow import lenient_run
 from refonnx.differential.settings import Settings, settings_from
-from refonnx.errors import RefOnnxError
-from refonnx.runtime.load import self_contained
+from refonnx.errors import LimitError, RefOnnxError
+from refonnx.graph.walk import external_tensors
+from refonnx.runtime.load import fill_in, fits_in_a_message, self_contained
 from refonnx.runtime.session import Session
 from refonnx.runtime.stored import feedable
 from refonnx.runtime.violations import without_model_warnings
@@ -81,7 +83,10 @@ def save(report: Comparison, folder: Path) -> Path:
         report = blaming(part, evidence_of(report).cure)
     if (layers := evidence_of(report).layers) and set(layers.missing) & {*report.expected.keys()}:
         raise RefOnnxError("the dump has neither a wrong layer nor all outputs: nothing replays it")
+    if not fits_in_a_message(report.model):
+        raise LimitError("a reproducer holds one file of at most 2 GB, and no such part fails")
     examiner, model = evidence_of(report).examiner, report.model
+    model = fill_in(copy.deepcopy(model)) if external_tensors(model) else model
     runner = examiner.runner
     seconds = getattr(runner, "timeout", None)
     versions = (runner.versions() if runner else {}) | _own_versions()
@@ -117,7 +122,7 @@ def save(report: Comparison, folder: Path) -> Path:
 
 
 def _fails_itself(report: Comparison) -> bool:
-    if evidence_of(report).layers:
+    if evidence_of(report).layers or not fits_in_a_message(report.model):
         return False
     return report.verdict != Verdict.MISMATCH or evidence_of(report).discrepancy is not None
 

@@ -9,6 +9,7 @@ from refonnx.differential.shrink import bodies, nodes, numbers, shapes
 from refonnx.differential.shrink.failure import Failure, cause_of
 from refonnx.differential.shrink.search import LimitReached, Search, ShrinkLimits
 from refonnx.errors import RefOnnxError
+from refonnx.runtime.load import fits_in_a_message
 from refonnx.runtime.violations import without_model_warnings
 
 __all__ = ["ShrinkLimits", "cause_of", "shrink"]
@@ -61,7 +62,8 @@ def _located(report: Comparison) -> Comparison:
 
 
 def _reduce(search: Search, report: Comparison) -> None:
-    if not any(search.begin(start, failure) for start, failure in _starts(report)):
+    starts = (x for x in _starts(report) if fits_in_a_message(x[0].model))
+    if not any(search.begin(start, failure) for start, failure in starts):
         return
     # Each stage starts over when it gains, since a later pass can unlock an earlier one.
     while any(_run_stage(search, stage) for stage in ("nodes", "shapes", "values")):
