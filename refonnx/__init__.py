@@ -15,7 +15,7 @@ from refonnx.errors import (
 from refonnx.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from refonnx.differential.api import compare, diff, diff_models
+    from refonnx.differential.api import compare, diff, diff_models, precision
     from refonnx.differential.comparison import Verdict
     from refonnx.differential.report import Report
     from refonnx.ops.core.registry import Registry, kernel, op
@@ -42,12 +42,13 @@ __all__ = [
     "diff_models",
     "kernel",
     "op",
+    "precision",
     "run",
 ]
 
 # Each module is loaded on first use, which keeps `import refonnx` quick.
 _HOMES = {
-    "differential.api": ("compare", "diff", "diff_models"),
+    "differential.api": ("compare", "diff", "diff_models", "precision"),
     "differential.comparison": ("Verdict",),
     "differential.report": ("Report",),
     "ops.core.registry": ("Registry", "kernel", "op"),

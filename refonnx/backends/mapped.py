@@ -10,13 +10,12 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from refonnx.graph.walk import external_tensors
 from refonnx.runtime.load import fill_in, fits_in_a_message
-from refonnx.values.external import MAPPED_FILES, location_of
+from refonnx.values.external import MAPPED_FILES, location_of, write_external
 from refonnx.values.tensors import decode_tensor
 
 # An adapter's keywords for the folder that the model's external data is in. The first is the
 # user's own. The second holds a copy, for a runtime that needs the model's file beside it.
 DATA_FOLDER, SCRATCH_FOLDER = "data_folder", "scratch_folder"
-_PAGE = 1 << 16  # Runtimes map data that starts at a multiple of this.
 
 
 @contextmanager
@@ -51,8 +50,5 @@ def _make_relative(tensors: list[TensorProto]) -> str:
 def _copy_data(tensors: list[TensorProto], path: Path) -> None:
     with path.open("wb") as file:
         for tensor in tensors:
-            offset = file.seek(-file.tell() % _PAGE, os.SEEK_CUR)
-            length = file.write(numpy_helper.from_array(decode_tensor(tensor)).raw_data)
-            del tensor.external_data[:]
-            for key, value in {"location": path.name, "offset": offset, "length": length}.items():
-                tensor.external_data.add(key=key, value=str(value))
+            data = numpy_helper.from_array(decode_tensor(tensor)).raw_data
+            write_external(tensor, data, file, path.name)

@@ -128,8 +128,13 @@ def _check_usage(args: argparse.Namespace, runs_backend: bool) -> None:
 
 def _write_page(args: argparse.Namespace, report: "Comparison", saved: Path | None) -> None:
     from refonnx.campaigns.single import results_of
+    from refonnx.differential.comparison import evidence_of
+    from refonnx.reports.layer_page import comparison_page
     from refonnx.reports.page import as_page
 
+    if evidence_of(report).layers:
+        reporting.write_text(args.html, comparison_page(report, args.command_line))
+        return
     results = results_of(report, str(args.model), args.command_line, saved, args.fail_on)
     reporting.write_text(args.html, as_page(results))
 

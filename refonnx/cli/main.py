@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from refonnx import __version__
-from refonnx.cli import conformance, diff, fuzz, ops, run
+from refonnx.cli import conformance, diff, fuzz, ops, precision, run
 from refonnx.cli.console import BAD_INPUT, INTERRUPTED, complain, print_json, steady_streams
 from refonnx.errors import RefOnnxError
 from refonnx.native import cpu_level
@@ -17,7 +17,14 @@ from refonnx.values.documents import DocumentFormat
 from refonnx.values.text import printable
 
 # Each has `configure(parser)` and `main(args) -> exit code`; its docstring is its help.
-COMMANDS = {"run": run, "diff": diff, "fuzz": fuzz, "conformance": conformance, "ops": ops}
+COMMANDS = {
+    "run": run,
+    "diff": diff,
+    "precision": precision,
+    "fuzz": fuzz,
+    "conformance": conformance,
+    "ops": ops,
+}
 ERROR_FORMAT = DocumentFormat("refonnx-error", 1)
 
 

@@ -1,5 +1,6 @@
-"""`refonnx.diff`, `refonnx.compare` and `refonnx.diff_models`."""
+"""`refonnx.diff`, `compare`, `diff_models` and `precision`."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,15 +8,19 @@ from typing import Any
 from refonnx.backends import open_backend
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
+from refonnx.differential.layers.counterparts import HALVES
 from refonnx.differential.layers.two_models import compare_models
+from refonnx.differential.lowering.predicting import lower
 from refonnx.differential.progress import progress_bar
 from refonnx.differential.recorded import examine_recorded
-from refonnx.differential.report import Report
+from refonnx.differential.report import Prediction, Report
 from refonnx.differential.settings import settings_from
+from refonnx.errors import FeedError
+from refonnx.ops.core.registry import as_dtype
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.load import ModelSource, self_contained
 from refonnx.runtime.session import Feeds
-from refonnx.values.dtypes import Value
+from refonnx.values.dtypes import DType, Value
 
 
 def diff(
@@ -85,3 +90,36 @@ def diff_models(
     with progress_bar(progress) as bar:
         examiner = Examiner(None, settings, limits, progress=bar)
         return Report._of(compare_models(examiner, *protos, name, {} if feeds is None else feeds))
+
+
+def precision(
+    model: ModelSource,
+    feeds: Feeds | Sequence[Feeds] | None = None,
+    to: Any = "float16",
+    *,
+    tolerance: float = 0.01,
+    limits: Limits | None = None,
+    progress: bool = False,
+) -> Prediction:
+    """Predict a conversion to float16 or bfloat16, and find the nodes to keep in float32.
+
+    feeds: one dict, or several.
+    tolerance: the relative RMS error that the worst output may have.
+    """
+    if (dtype := _half(to)) is None:
+        raise ValueError(f"to must be 'float16' or 'bfloat16', not {to!r}")
+    if not 0 < tolerance < math.inf:
+        raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
+    samples = [feeds or {}] if isinstance(feeds, Mapping | None) else list(feeds)
+    if not samples or not all(isinstance(sample, Mapping) for sample in samples):
+        raise FeedError("feeds must be a dict by input name, or a list of at least one such dict")
+    with progress_bar(progress) as bar:
+        found = lower(self_contained(model), samples, dtype, tolerance, limits, bar)
+    return Prediction(**vars(found))
+
+
+def _half(name: Any) -> DType | None:
+    try:
+        return dtype if (dtype := as_dtype(name)) in HALVES else None
+    except TypeError:
+        return None

@@ -1,4 +1,4 @@
-"""The public face of a comparison."""
+"""The public face of a comparison, and of a predicted conversion."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from refonnx.differential.comparison import Comparison, LayerRow, OutputRow, evidence_of
 from refonnx.differential.examine import output_rows
-from refonnx.differential.output import explain, reproducer
+from refonnx.differential.lowering.found import Lowering
+from refonnx.differential.output import explain, lowering_text, reproducer
 from refonnx.differential.shrink import shrink
 
 
@@ -46,3 +47,17 @@ class Report(Comparison):
     def __repr__(self) -> str:
         at = f" at {self.culprit.op_type}" if self.culprit else ""
         return f"<Report: {self.verdict} on {self.backend}{at}>"
+
+
+class Prediction(Lowering):
+    """What a conversion to 16 bits costs, and the nodes to keep. `str(found)` explains it."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `refonnx precision --json` prints it."""
+        return lowering_text.as_document(self)
+
+    def __str__(self) -> str:
+        return lowering_text.as_text(self)
+
+    def __repr__(self) -> str:
+        return f"<Prediction: {lowering_text.headline(self)}>"

@@ -10,7 +10,8 @@ import numpy as np
 from refonnx.campaigns.baseline import Standing
 from refonnx.campaigns.results import Finding, Results
 from refonnx.differential.output.explain import percent
-from refonnx.reports import content, layout
+from refonnx.differential.output.layer_text import short
+from refonnx.reports import content, layout, plot
 from refonnx.values.text import printable
 
 DECADES = 8  # The bar beside a wrong element is full at this many powers of ten over its tolerance.
@@ -28,11 +29,11 @@ class WrongElement:
 
 
 def as_page(results: Results, standing: Standing | None = None) -> str:
-    return _template().render(results=results, standing=standing)
+    return template("page.html").render(results=results, standing=standing)
 
 
 @cache
-def _template() -> Any:
+def template(name: str) -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -47,12 +48,14 @@ def _template() -> Any:
     environment.globals.update(
         content=content,
         layout=layout,
+        frame=plot,
+        short=short,
         figure=_figure,
         percent=percent,
         discrepancy_of=_discrepancy,
         wrong_elements=_wrong_elements,
     )
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _shown(value: Any) -> Any:

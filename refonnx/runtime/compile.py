@@ -21,11 +21,11 @@ from refonnx.runtime.declarations import Types, checked_output, input_type, unro
 from refonnx.runtime.execute import Body, at_node
 from refonnx.runtime.limits import MAX_PASSED_BYTES
 from refonnx.runtime.load import require_text
-from refonnx.runtime.plan import Graph, Step
+from refonnx.runtime.plan import Call, Graph, Step
 from refonnx.runtime.resolve import opset_of, resolve, unknown_operators
 from refonnx.runtime.scope import Compiler
 from refonnx.values.dtypes import Array, Value, dtype_name
-from refonnx.values.external import ExternalData
+from refonnx.values.external import MAPPED_FILES, ExternalData
 from refonnx.values.rounding import unrounded
 from refonnx.values.tensors import decode_sparse_tensor, decode_tensor, read_only
 from refonnx.values.text import one_line
@@ -85,9 +85,14 @@ def _compile_graph(
         inputs = tuple(info for info in inputs if info.name not in constants)
         types |= dict.fromkeys(info.name for info in inputs)
         types |= dict(zip((info.name for info in inputs), input_types, strict=False))
+    mapped: set[str] = set()  # too large to be widened all at once
     if compiler.unrounded:
-        constants = {name: _frozen(unrounded(value)) for name, value in constants.items()}
+        mapped.update(tensor.name for tensor in proto.initializer if MAPPED_FILES.holds(tensor))
+        mapped.difference_update(value.name for value in proto.output)
+        constants |= {k: _frozen(unrounded(x)) for k, x in constants.items() if k not in mapped}
     steps = _compile_nodes(proto, compiler, types)
+    for step in (step for step in steps if not mapped.isdisjoint(step.inputs)) if mapped else ():
+        step.call = _widening(step.call)
     outputs = [
         checked_output(decode_value_info(value, tolerate), types, outer is None, compiler.lenient)
         for value in proto.output[:]
@@ -116,6 +121,10 @@ def _constants(
             violations.check_repeated_initializer(name, constants[name], value)
         constants[name] = value
     return constants
+
+
+def _widening(call: Call) -> Call:
+    return lambda operands: call([unrounded(x) for x in operands])
 
 
 def _frozen(value: Value) -> Value:

@@ -23,7 +23,7 @@ from refonnx.values.text import as_str, decode_text
 ModelSource: TypeAlias = ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
 
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit
-_LARGEST_FILLED = _LARGEST_MESSAGE - 2**20
+LARGEST_FILLED = _LARGEST_MESSAGE - 2**20
 _SMALLEST_LEFT_OUT = 1 << 16  # bytes: shape inference and importers read small tensors
 _MOST_OPEN_BRACKETS = 100  # Any deeper is past what protobuf would take from the parser.
 _TOO_DEEP = "is nested deeper than protobuf's limit of 100 messages, or about 30 subgraphs"
@@ -61,7 +61,7 @@ def self_contained(source: ModelSource) -> ModelProto:
     respell(model, as_str)  # Protobuf reads a name that is not UTF-8, but will not copy one.
     tensors = external_tensors(model)
     sizes = [decode_tensor(tensor, external).nbytes for tensor in tensors]
-    is_large = bool(tensors) and sum(sizes) + model.ByteSize() > _LARGEST_FILLED
+    is_large = bool(tensors) and sum(sizes) + model.ByteSize() > LARGEST_FILLED
     for tensor, size in zip(tensors, sizes, strict=True):
         if not is_large or size < _SMALLEST_LEFT_OUT:
             _fill(tensor, external)
@@ -72,7 +72,7 @@ def self_contained(source: ModelSource) -> ModelProto:
 
 def fits_in_a_message(model: ModelProto) -> bool:
     """Whether a model from `self_contained`, or a part of one, can be saved with all its data."""
-    return sum(decode_tensor(t).nbytes for t in external_tensors(model)) <= _LARGEST_FILLED
+    return sum(decode_tensor(t).nbytes for t in external_tensors(model)) <= LARGEST_FILLED
 
 
 def fill_in(model: ModelProto) -> ModelProto:

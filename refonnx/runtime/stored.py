@@ -26,7 +26,9 @@ def feed_reader(session: Session) -> ValueReader:
 
 
 def record_reader(session: Session) -> ValueReader:
-    return ValueReader("output", session.outputs, len(session.outputs), _values(graph_of(session)))
+    graph = graph_of(session)
+    computed = (name for step in graph.steps for name in step.outputs)
+    return ValueReader("output", session.outputs, len(session.outputs), _values(graph), computed)
 
 
 def _values(graph: Graph) -> list[ValueInfo]:

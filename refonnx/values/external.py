@@ -3,6 +3,7 @@
 import os
 from collections.abc import MutableMapping
 from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,6 +17,7 @@ from refonnx.values.files import impostor, is_lfs_pointer
 # size are read, and the size doubles each time that so many more have been mapped.
 _SMALLEST_MAPPED = 1 << 20
 _MAPPINGS_PER_DOUBLING = 32
+_ALIGNMENT = 1 << 12  # Runtimes can map data that starts at a page.
 
 
 class ExternalData:
@@ -110,6 +112,17 @@ class _MappedFiles(ExternalData):
 
     def _mappings(self) -> int:
         return sum(not data.flags.owndata for data in self._files.values())
+
+
+def write_external(tensor: TensorProto, data: bytes, file: BinaryIO, location: str) -> None:
+    """Append a tensor's data to the file that will be at `location`, and point the tensor there."""
+    offset = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
+    place = {"location": location, "offset": offset, "length": file.write(data)}
+    tensor.ClearField("raw_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    for key, value in place.items():
+        tensor.external_data.add(key=key, value=str(value))
 
 
 def location_of(tensor: TensorProto) -> StringStringEntryProto:

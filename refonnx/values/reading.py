@@ -35,14 +35,20 @@ class ValueReader:
     """For the inputs or the outputs of one model. A raw file comes back as a `RawFile`.
 
     The first `required` of `infos` need a value. `others` are the rest of the model's values,
-    which a file may hold too.
+    which a file may hold too. A file that is given alone may be named after those in `inner`.
     """
 
     def __init__(
-        self, role: str, infos: Sequence[ValueInfo], required: int, others: Iterable[ValueInfo] = ()
+        self,
+        role: str,
+        infos: Sequence[ValueInfo],
+        required: int,
+        others: Iterable[ValueInfo] = (),
+        inner: Iterable[str] = (),
     ) -> None:
         self.role, self._infos, self._required = role, infos, required
         self.known = {info.name: info for info in (*others, *infos)}
+        self._file_names = {*inner, *(info.name for info in infos)}
 
     def read(self, path: Path, target: ValueInfo | None = None) -> dict[str, Value]:
         """With `target`, a file holds that value, whatever it calls it."""
@@ -77,7 +83,8 @@ class ValueReader:
     def _read_file(self, path: Path, target: ValueInfo | None, runner: str = "") -> dict[str, Any]:
         if not path.exists():
             raise FeedError(f"cannot read {path}: there is no such file")
-        likely = target or self.known.get(self._find(path.stem, path) or "")
+        stem = None if target else self._find(path.stem, path)
+        likely = self.known[stem] if stem in self._file_names else target
         likely = likely or (self._infos[0] if self._required == 1 else None)
         values = _contents(path, likely.declared if likely else ValueType(), bool(target), runner)
         if target and len(values) != 1:

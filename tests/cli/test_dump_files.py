@@ -86,3 +86,10 @@ def test_a_file_that_was_cut_short(diff, name):
 def test_the_time_limit_ends_the_whole_command(diff):
     done = diff("--against", "m.onnx", "--max-seconds", "1e-9")
     assert (done.code, "time limit" in done.err) == (2, True)
+
+
+def test_the_page_marks_the_first_wrong_layer(diff):
+    np.savez("all.npz", x=X, **VALUES | {"/block/Neg:0": np.full_like(X, np.nan)})
+    assert diff("--outputs", "all.npz", "--html", "page.html").code == 1
+    page = Path("page.html").read_text()
+    assert ("first wrong layer: /block/Neg:0" in page, page.count("<circle")) == (True, 4)

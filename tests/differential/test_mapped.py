@@ -17,7 +17,7 @@ WEIGHTS = {name: RNG.standard_normal((128, 128), np.float32) / 11 for name in ("
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(load, "_LARGEST_FILLED", 100_000)
+    monkeypatch.setattr(load, "LARGEST_FILLED", 100_000)
     model = parse("""g (float[2,128] x) => (float[2,128] y) {
         a = MatMul(x, v)  b = Tanh(a)  y = MatMul(b, w) }""")
     model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in WEIGHTS.items())
@@ -62,6 +62,12 @@ def test_dumps_and_second_models(path):
     a = FEEDS["x"] @ WEIGHTS["v"]
     assert refonnx.compare(path, FEEDS, {"a": a, "b": np.sin(a)}).culprit.op_type == "Tanh"
     assert refonnx.diff_models(path, onnx.load(path), FEEDS).verdict == "match"
+
+
+def test_weights_are_widened_as_they_are_read(path):
+    (y,) = refonnx.run(load.self_contained(path), FEEDS, precision="float64")
+    v, w = map(np.float64, WEIGHTS.values())
+    np.testing.assert_allclose(y, np.tanh(FEEDS["x"] @ v) @ w, rtol=0, atol=1e-13)
 
 
 def test_a_model_cannot_name_a_file_by_its_full_path(path):

@@ -154,7 +154,8 @@ def _preview(value: Value) -> str:
     return "{" + ", ".join([*shown, *["..."] * (value.size > SHOWN_VALUES)]) + "}"
 
 
-def as_text(report: Comparison) -> str:
+def facts(report: Comparison) -> list[tuple[str, str]]:
+    """Each line with its label."""
     evidence, node = evidence_of(report), report.culprit
     rows: list[tuple[str, str]] = []
     if node is not None:
@@ -163,7 +164,7 @@ def as_text(report: Comparison) -> str:
         rows.append(("culprit", f"{operator}, {node_label(node)}"))
         rows += [("module", module)] if (module := module_of(node)) else []
         operands = _operands(report, evidence_of(decisive(report)).discrepancy)
-        rows += [("operand", _operand_text(facts)) for facts in operands[:SHOWN_OPERANDS]]
+        rows += [("operand", _operand_text(each)) for each in operands[:SHOWN_OPERANDS]]
         rows += [("in its body", _place(inside)) for inside in _inner_culprits(report)]
     elif evidence.node_by_node:
         suspicion = "" if report.optimizer else ", so suspect a fusion or folding"
@@ -194,6 +195,11 @@ def as_text(report: Comparison) -> str:
         rows.append(("left open", ", ".join(evidence.open_points)))
     if report.actual is not None and not (evidence.discrepancy and not evidence.discrepancy.worst):
         rows.append(("checked", _coverage(report)))
+    return rows
+
+
+def as_text(report: Comparison) -> str:
+    evidence, rows = evidence_of(report), facts(report)
     labels = [
         label if label != rows[i - 1][0] or not i else "" for i, (label, _) in enumerate(rows)
     ]
