@@ -145,7 +145,12 @@ def main():
     print("\n| Bug | Found in | As |\n| --- | --- | --- |")
     for bug in bugs:
         affected = (r for r in RELEASES if bug["verdicts"][r] != "match")
-        hits = ((r, f"{x.parent.name}/{x.name}") for r in affected for x in findings[r] if is_bug(bug, x, r, pythons))
+        hits = (
+            (r, f"{x.parent.name}/{x.name}")
+            for r in affected
+            for x in findings[r]
+            if is_bug(bug, x, r, pythons)
+        )
         release, name = next(hits, ("", ""))
         count += bool(release)
         print(f"| {bug['name']} | {release} | {name} |", flush=True)

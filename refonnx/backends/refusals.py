@@ -65,6 +65,7 @@ TVM = _any_of(
     r"must be (a )?(compile-time )?constant",
     r"cannot handle ShapeExpr inputs",
     r"no value in Constant",  # It reads `value` alone, not `value_int` and the like.
+    r"Cannot parse attribute:\s+name: .sparse_value",
     r"datatype should be one of",
     r"requires the input \w+ to have \w+ dtype",
     r"same datatype for both operands\.\s+However, R\.power",  # Only Pow may mix types.

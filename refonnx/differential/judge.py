@@ -28,6 +28,7 @@ ENOUGH_CHECKED = 0.5  # the share of an output's elements below which it is not 
 MEASURING_TWINS = 3  # typical ones, from which `allowed` is a fair figure
 FUSED_SLACK = 0.003  # A fused kernel may keep to 16 bits, although each of its nodes widens alone.
 GROSS = 100  # times its tolerance: no luck with twins would excuse such an error
+STRAGGLERS, STRAGGLE = 1 / 4096, 4  # This share of elements may be so many times over the twins'.
 NEGLIGIBLE = 2.0**-21  # of the operands: what remains of them when they cancel, or a far tail
 
 
@@ -153,6 +154,8 @@ def _derive_tolerances(
             pair.leeway.tighten()
             pair.leeway.admit_error(Error(0.0, FUSED_SLACK / 2 * pair.leeway.scale))
     _admit_twins(subject, twins, deep, measure, exhaust)
+    for pair in _failing(deep):
+        _allow_stragglers(pair)
     if oracle.work.has_halves and (failing := _failing([*direct, *deep])):
         _excuse_stalled_sums(failing, twins.stalled())
     scale = max(subject.examiner.settings.scale, 1)
@@ -203,6 +206,15 @@ def _admit_twins(
         admit(twins.second(), 2) or _is_gross(pairs)
     ):
         admit(twins.third(), 3)
+
+
+def _allow_stragglers(pair: TensorPair) -> None:
+    """Errors that are fed back, as in a recurrence, have a longer tail than a few twins show."""
+    leeway = pair.leeway
+    over = pair.distance > leeway.allowed
+    is_few = leeway.format is not None and over.sum() <= STRAGGLERS * leeway.count
+    if is_few and (pair.distance[over] <= STRAGGLE * leeway.allowed[over]).all():
+        leeway.allow(np.where(over, pair.distance, 0.0))
 
 
 def _is_gross(pairs: list[TensorPair]) -> bool:

@@ -13,7 +13,7 @@ from refonnx.graph.frame import Frame
 from refonnx.graph.order import in_order
 from refonnx.graph.walk import backward_slice, initializer_names
 from refonnx.ops.core.registry import canonical_domain
-from refonnx.values.dtypes import Value
+from refonnx.values.dtypes import Array, Value
 from refonnx.values.tensors import decode_tensor
 
 # How a value that no node computes gets into the model. Importers treat each differently.
@@ -31,17 +31,21 @@ class EditableModel:
     types: Mapping[str, TypeProto] = field(default_factory=dict)  # as declared or inferred
     symbolic: bool = False  # whether inputs keep their named dimensions
     sized: bool = False  # whether outputs declare their lengths
+    stale: Mapping[str, Value] = field(default_factory=dict)  # initializers that a feed overrides
 
     @classmethod
     def of(cls, model: ModelProto, feeds: Mapping[str, Value]) -> Self:
         graph, inputs = model.graph, {value.name for value in model.graph.input}
         nodes, leaves, roles = take_constants(graph)
         roles |= {name: "default" for name in leaves if name in inputs}
+        stale = {name: leaves[name] for name in feeds if name in leaves}
         leaves |= feeds
         roles |= dict.fromkeys(feeds, "input")
         nodes = tuple(in_order(nodes, {"", *leaves, *initializer_names(graph)}))
         outputs = tuple(dict.fromkeys(value.name for value in graph.output))
-        return cls(Frame.of(model), nodes, outputs, leaves, roles, inferred_types(model))
+        return cls(
+            Frame.of(model), nodes, outputs, leaves, roles, inferred_types(model), stale=stale
+        )
 
     def pruned(self) -> Self:
         """Without what no output depends on."""
@@ -73,6 +77,9 @@ class EditableModel:
             role = self.roles[name]
             if role in ("initializer", "default"):
                 model.graph.initializer.append(numpy_helper.from_array(value, name))
+            elif role == "input" and name in self.stale:
+                default = _fitted(self.stale[name], value)
+                model.graph.initializer.append(numpy_helper.from_array(default, name))
             if role in ("input", "default") or (role == "initializer" and model.ir_version < 4):
                 model.graph.input.add(name=name, type=self._input_type(name, value))
         for name in self.outputs:
@@ -102,6 +109,12 @@ class EditableModel:
         if (shown := type_of(value, sizes=sizes)) is None:
             raise ModelError(f"the type of {name!r} is unknown")
         return shown
+
+
+def _fitted(old: Value, new: Value) -> Array:
+    """An input's default, of the shape and type that its feed has now."""
+    assert isinstance(old, np.ndarray) and isinstance(new, np.ndarray)
+    return np.resize(old, new.shape) if old.size and old.dtype == new.dtype else new
 
 
 def take_constants(

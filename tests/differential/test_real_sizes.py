@@ -192,3 +192,32 @@ def test_onnxruntime_is_not_accused(case):
     }
     report = refonnx.diff(onnx.parser.parse_model(case["model"]), feeds, case["backend"])
     assert report.verdict == "match", str(report)
+
+
+def test_a_few_elements_of_a_long_recurrence_may_stray_but_not_far(tmp_path):
+    rng = np.random.default_rng(5)
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[3,251,4] x, float[1,516,4] w, '
+        "float[1,516,129] r) => (float[3,1,251,129] y) { y = LSTM<hidden_size = 129>(x, w, r) }"
+    )
+    shapes = {"x": (3, 251, 4), "w": (1, 516, 4), "r": (1, 516, 129)}
+    feeds = {name: np.float32(rng.normal(0, 0.5, shape)) for name, shape in shapes.items()}
+    (y,) = refonnx.run(model, feeds)
+    saved = refonnx.compare(model, feeds, [y + 1]).save(tmp_path / "case")
+    allowed = np.load(saved / "tolerances.npz")["output_0"]
+    for times, verdict in (2, "match"), (20, "mismatch"):
+        moved = y.copy()
+        moved[2, 0, 7, 7] += times * allowed[2, 0, 7, 7]
+        assert refonnx.compare(model, feeds, [moved]).verdict == verdict
+
+
+def test_signed_bytes_may_be_dequantised_through_unsigned_ones():
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 21]> g (int8[3] q) => (float[3] y) '
+        "<float s = {0.122916676}> { y = DequantizeLinear(q, s) }"
+    )
+    q, scale = np.int8([0, 1, -5]), np.float32(0.122916676)
+    shifted = (q + 127.0) * np.float64(scale) - np.float64(127 * scale)
+    assert shifted[0] != 0
+    assert refonnx.compare(model, {"q": q}, [np.float32(shifted)]).verdict == "match"
+    assert refonnx.compare(model, {"q": q}, [(q + np.float32(1e-3)) * scale]).verdict == "mismatch"

@@ -1,11 +1,14 @@
 """Shrinking keeps a valid model and the same failure."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
 import refonnx
 from refonnx.differential.comparison import evidence_of
+from refonnx.differential.examine import examine
 from refonnx.differential.shrink import ShrinkLimits, cause_of, shrink
 from refonnx.graph.walk import all_nodes
 from tests.differential.faulty import cosine
@@ -240,3 +243,45 @@ def test_shrinking_keeps_the_rank_that_a_body_declares():
 
     feeds = {"n": np.array(1), "go": np.array(True), "x": np.float32([[3]])}
     assert refonnx.diff(model, feeds, wrong_in_loops).shrink().feeds["x"].ndim == 2
+
+
+def test_a_failure_that_needs_an_overridden_initializer_keeps_it():
+    model = parse(
+        "g (float[4] x, float[4] w) => (float[4] y) <float[4] w = {1, 1, 1, 1}>"
+        "{ a = Neg(x) b = Mul(a, w) y = Tanh(b) }"
+    )
+
+    def folds_defaults(model, feeds):
+        stored = {x.name for x in model.graph.initializer}
+        return list(refonnx.run(model, {k: x for k, x in feeds.items() if k not in stored}))
+
+    feeds = {"x": np.float32([1, 2, 3, 4]) / 8, "w": np.float32([2, 3, 4, 5])}
+    small = shrunk(model, folds_defaults, feeds)
+    assert operators(small) == ["Mul"] and small.feeds["w"].size == 1
+
+
+def test_no_chain_of_identities_is_left_in_a_body():
+    body = "() => (float[2] r) { a = Neg(x) b = Abs(a) d = Sin(b) e = Tanh(d) r = Relu(e) }"
+    model = parse(
+        f"g (float[2] x) => (float[2] y) <bool c = {{1}}> "
+        f"{{ y = If<then_branch = t {body}, else_branch = f {body}>(c) }}"
+    )
+
+    def backend(model, feeds):
+        nested = [node for node in all_nodes(model.graph.node) if node not in model.graph.node]
+        is_wrong = any(node.op_type == "Sin" for node in nested)
+        return [y + np.float32(is_wrong) for y in refonnx.run(model, feeds)]
+
+    assert len(operators(shrunk(model, backend))) <= 4
+
+
+def test_a_lead_that_a_second_opinion_clears_is_not_kept(monkeypatch):
+    def misled(examiner, model, feeds, recorded=None, **options):
+        if examiner.is_hasty:  # Every candidate looks wrong at first.
+            recorded = [y + 1 for y in refonnx.run(model, feeds)]
+            return replace(examine(examiner, model, feeds, recorded, **options), actual=None)
+        return examine(examiner, model, feeds, recorded, **options)
+
+    monkeypatch.setattr("refonnx.differential.shrink.search.examine", misled)
+    backend = spoiling("Sin", when=lambda model: len(model.graph.node) > 1)
+    assert len(operators(shrunk(CHAIN, backend))) == 2

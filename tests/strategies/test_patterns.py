@@ -128,3 +128,11 @@ def test_a_failure_in_a_pattern_shrinks_to_the_nodes_that_it_needs():
     case = find(cases, fails, settings=settings(max_examples=500), random=Random(0))
     assert operators(case) == ["ReduceMean", "Sub"]
     assert all(x.size <= 2 for x in case.feeds.values())
+
+
+def test_lists_of_indices_stay_vectors_whatever_the_mutation():
+    for case in around_patterns(300, ops=["Slice", "Concat", "Neg"], opset=13):
+        shapes = {x.name: tuple(x.dims) for x in case.model.graph.initializer}
+        shapes |= {name: x.shape for name, x in case.feeds.items()}
+        slices = (node for node in stored_nodes(case.model) if node.op_type == "Slice")
+        assert all(len(shapes.get(x, [1])) == 1 for node in slices for x in node.input[1:])

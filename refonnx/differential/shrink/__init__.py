@@ -20,6 +20,7 @@ PASSES = (
     ("nodes", nodes.bypasses),
     ("nodes", bodies.entered),
     ("nodes", bodies.hollowed),
+    ("nodes", bodies.without_identities),
     ("nodes", nodes.plainer_nodes),
     ("shapes", bodies.loosened),
     ("shapes", shapes.shorter_axes),

@@ -9,7 +9,7 @@ from onnx import helper
 from refonnx.differential.shrink.search import Move, State
 from refonnx.errors import RefOnnxError
 from refonnx.graph.bodies import editable_calls
-from refonnx.graph.edit import copy_of, prune
+from refonnx.graph.edit import copy_of, prune, renamed
 from refonnx.graph.walk import all_subgraphs, callee, subgraphs
 
 MOST_TRIPS = 32
@@ -42,6 +42,24 @@ def hollowed(state: State) -> Iterator[Move]:
                     )
                     prune(graph)
                     yield (inner.output[0], operand), state.draft.with_node(index, plain)
+
+
+def without_identities(state: State) -> Iterator[Move]:
+    """What hollowing leaves in a body: its readers take each Identity's operand instead."""
+    for index, node in enumerate(state.draft.nodes):
+        plain = copy_of(node)
+        for graph in reversed(all_subgraphs([plain])):
+            results, sources = {x.name for x in graph.output}, dict[str, str]()
+            for inner in graph.node:
+                if inner.op_type == "Identity" and inner.output[0] not in results:
+                    sources[inner.output[0]] = sources.get(inner.input[0], inner.input[0])
+            if sources:
+                nodes = renamed(graph.node, sources)
+                del graph.node[:]
+                graph.node.extend(nodes)
+                prune(graph)
+        if plain != node:
+            yield index, state.draft.with_node(index, plain)
 
 
 def loosened(state: State) -> Iterator[Move]:

@@ -5,12 +5,13 @@ import pickle
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
 from onnx import ModelProto
 
-from refonnx.differential.comparison import Comparison, evidence_of
+from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import no_progress
 from refonnx.differential.optimizer import blaming, is_due_to
@@ -74,6 +75,8 @@ class Search:
         self._limits = self._examiner.limits or Limits()
         self._failure = Failure.of(report)
         self._state: State | None = None
+        self._is_hasty = False  # whether moves are taken on a lead, and confirmed afterwards
+        self._trusts_leads = report.verdict == Verdict.MISMATCH
         self._best = report
 
     def begin(self, report: Comparison, failure: Failure) -> bool:
@@ -83,8 +86,8 @@ class Search:
             is_first = self._best is self._original and report is not self._original
             self._best = blaming(report, self._cure) if is_first else self._best
         draft = EditableModel.of(report.model, report.feeds)
-        for symbolic, sized in ((False, False), (True, False), (False, True), (True, True)):
-            if self._attempt("nodes", replace(draft, symbolic=symbolic, sized=sized)):
+        for stale, sized, symbolic in product(({}, draft.stale), (False, True), (False, True)):
+            if self._attempt("nodes", replace(draft, symbolic=symbolic, sized=sized, stale=stale)):
                 break
         if self._state is not None:
             # A changed trip count or step could otherwise run for ever, or fill the memory.
@@ -94,9 +97,34 @@ class Search:
         return self._state is not None
 
     def improve(self, stage: str, moves: Moves) -> bool:
-        """Take one pass's moves for as long as any works, and say whether one did."""
+        """Take one pass's moves for as long as any works, and say whether one did.
+
+        Most of a mismatch's cost is in its second opinion, so only the last move gets one.
+        """
+        start, best, seen = self._state, self._best, set(self._seen)
+        self._is_hasty = self._trusts_leads
+        try:
+            self._take_moves(stage, moves)
+        finally:
+            was_hasty, self._is_hasty = self._is_hasty, False
+            if is_misled := was_hasty and self._state is not start and not self._confirm():
+                self._state, self._best, self._seen, self._trusts_leads = start, best, seen, False
+        return self.improve(stage, moves) if is_misled else self._state is not start
+
+    def _confirm(self) -> bool:
+        assert self._state is not None
+        lead, quiet = self._best, replace(self._examiner, limits=self._limits, progress=no_progress)
+        try:
+            report = examine(quiet, lead.model, lead.feeds, lead.actual, locate=False)
+        except RefOnnxError:
+            return False
+        evidence = replace(evidence_of(report), log=evidence_of(lead).log)
+        self._best = blaming(replace(report, _evidence=evidence), self._cure)
+        self._state = replace(self._state, report=self._best)
+        return self._failure.recurs_in(report)
+
+    def _take_moves(self, stage: str, moves: Moves) -> None:
         failed: set[Hashable] = set()
-        start = self._state
         while self._state is not None:
             for key, draft in moves(self._state):
                 if key not in failed and self._attempt(stage, draft):
@@ -104,7 +132,6 @@ class Search:
                 failed.add(key)
             else:
                 break
-        return self._state is not start
 
     def result(self) -> Comparison:
         if self._best is self._original:
@@ -119,6 +146,7 @@ class Search:
             raise LimitReached
         draft = draft.pruned()
         quiet = replace(self._examiner, limits=self._limits, progress=no_progress)
+        quiet = replace(quiet, is_hasty=self._is_hasty)
         try:
             if not draft.outputs or (model := self._valid_model(draft)) is None:
                 return False

@@ -92,8 +92,12 @@ def _quotient(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array
 
 
 def _dequantization(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:
-    """x - zero_point may be rounded to the output's type before it is scaled."""
-    return np.where(peak(node.x) > f.max, np.inf, f.eps * peak(node.input(2)) * peak(node.input(1)))
+    """x - zero_point may be rounded to the output's type before it is scaled.
+
+    Signed bytes may be moved to unsigned ones, whose offset is then taken off in float32.
+    """
+    steps = f.eps * peak(node.input(2)) + 128 * format_of(FLOAT32).eps * (node.x.dtype == np.int8)
+    return np.where(peak(node.x) > f.max, np.inf, steps * peak(node.input(1)))
 
 
 def _distance(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> Array:

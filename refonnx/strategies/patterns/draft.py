@@ -22,6 +22,18 @@ Source: TypeAlias = Literal["input", "constant", "overridden"] | Operand
 
 MOST_RANK = 6
 _SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta", "axis", "k"}
+_VECTORS = {
+    "starts",
+    "ends",
+    "axes",
+    "steps",
+    "pads",
+    "shape",
+    "split",
+    "repeats",
+    "sizes",
+    "scales",
+}
 _AUXILIARY = (INT64, INT32, np.dtype(np.uint8))  # shapes, indices and codes
 
 
@@ -159,10 +171,17 @@ class Draft:
 
 
 def _keeps_to_text(schema: Schema, operands: Sequence[Array | None]) -> bool:
-    """The oracle, like most runtimes, takes any one element where the text asks for a scalar."""
+    """The oracle, like most runtimes, takes any one element where the text asks for a scalar,
+    and a scalar where it asks for a list."""
     given = {schema.signature.input(at).name: x for at, x in enumerate(operands) if x is not None}
     for name, x in given.items():
         scale = given.get(name.replace("zero_point", "scale"), x)
         if (x.ndim and name in _SCALARS) or scale.shape != x.shape:
             return False
+        if name in _VECTORS and x.ndim != 1:
+            return False
+        if name in ("a_zero_point", "b_zero_point") and x.ndim:
+            matrix = given.get(name[0].upper(), given.get(name[0], x))
+            if matrix.ndim < 2 or x.ndim not in (1, matrix.ndim):
+                return False
     return True
