@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,18 +81,29 @@ def single_nodes(rows: int, columns: int) -> Iterator[Workload]:
         yield Workload(name, model, feeds)
 
 
+def _linked(links: Iterator[str], length: int) -> str:
+    names = ["x", *(f"t{index}" for index in range(1, length)), "y"]
+    steps = zip(names[1:], links, names, strict=False)
+    return "\n".join(f"{made} = {link.format(read)}" for made, link, read in steps)
+
+
 def chain(length: int, *shape: int, between: str | None = None) -> Workload:
     """Arithmetic nodes, each on the last one's result. `between` makes every other node."""
     links = ["Add({}, x)", "Mul({}, z)", "Sub({}, x)", "Div({}, z)"]
     if between:
         links = [link for arithmetic in links for link in (arithmetic, between)]
-    names = ["x", *(f"t{index}" for index in range(1, length)), "y"]
-    steps = zip(names[1:], islice(cycle(links), length), names, strict=False)
-    nodes = "\n".join(f"{made} = {link.format(read)}" for made, link, read in steps)
+    nodes = _linked(cycle(links), length)
     feeds = {"x": _normal(*shape), "z": 1 + _normal(*shape, seed=1) / 64}
     if length == 1:
         nodes = "y = Add(x, z)"
     return Workload(f"{length} nodes", _model(nodes, f"float{list(shape)}", feeds), feeds)
+
+
+def in_turn(length: int) -> Workload:
+    """Add, Relu, Mul and Transpose on tiny tensors, over and over."""
+    links = cycle(["Add({}, x)", "Relu({})", "Mul({}, z)", "Transpose({})"])
+    feeds = {"x": _normal(3, 3), "z": _normal(3, 3, seed=1) / 4}
+    return Workload(f"{length} nodes", _model(_linked(links, length), "float[3,3]", feeds), feeds)
 
 
 def _tokens() -> dict[str, Array]:

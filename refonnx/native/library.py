@@ -108,7 +108,9 @@ def address(x: Array) -> Pointer:
     flags = x.flags
     if not flags.aligned:
         raise DeclinedError
-    return ffi.from_buffer(x) if flags.c_contiguous else ffi.cast("char *", x.ctypes.data)
+    if flags.c_contiguous:
+        return ffi.from_buffer(x)
+    return ffi.from_buffer(x.T) if flags.f_contiguous else ffi.cast("char *", x.ctypes.data)
 
 
 def with_codes(plan: Pointer, codes: Pointer) -> Pointer:

@@ -42,7 +42,7 @@ class Term:
 Recipe: TypeAlias = Callable[..., Term]
 
 
-class _ProgramPlan(NamedTuple):
+class ProgramPlan(NamedTuple):
     program: Pointer
     shape: tuple[int, ...]  # in the order of iteration
     back: tuple[int, ...] | None  # the permutation that undoes that order
@@ -54,7 +54,13 @@ class _ProgramPlan(NamedTuple):
 
 def run(recipe: Recipe, *operands: Array) -> Result:
     """The recipe on broadcast operands. Whatever is invalid is declined, for numpy to explain."""
-    plan = _plan(recipe, *[(x.dtype, x.shape, x.strides) for x in operands])
+    layouts = []
+    for x in operands:  # A comprehension would cost a call.
+        layouts.append((x.dtype, x.shape, x.strides))
+    return launch(_plan(recipe, *layouts), operands)
+
+
+def launch(plan: ProgramPlan | None, operands: Sequence[Array]) -> Result:
     current = CURRENT_RUN.get()
     if plan is None or plan.size > current.memory:
         return NotImplemented
@@ -62,18 +68,26 @@ def run(recipe: Recipe, *operands: Array) -> Result:
         addresses = list(map(address, operands))
     except DeclinedError:
         return NotImplemented
-    result, target = allocate(plan.shape, plan.dtype, plan.size)
-    lib.run_program(plan.program, target, addresses, thread_count(plan.work, current.threads))
-    return result if plan.back is None else result.transpose(plan.back)
+    program, shape, back, dtype, size, work, _ = plan
+    result, target = allocate(shape, dtype, size)
+    lib.run_program(program, target, addresses, thread_count(work, current.threads))
+    return result if back is None else result.transpose(back)
 
 
 @planner
-def _plan(recipe: Recipe, *layouts: Layout) -> _ProgramPlan | None:
+def _plan(recipe: Recipe, *layouts: Layout) -> ProgramPlan | None:
+    return plan_program(recipe, layouts)
+
+
+def plan_program(
+    recipe: Recipe, layouts: Sequence[Layout], order: list[int] | None = None
+) -> ProgramPlan | None:
+    """`order` has the result's axes as they are to lie in memory, slowest first."""
     operands = [Term(dtype) for dtype, _, _ in layouts]
     try:
         shape = broadcast_shapes(*(shape for _, shape, _ in layouts))
         stretched = [broadcast_layout(layout, shape) for layout in layouts]
-        order = _memory_order(stretched)
+        order = order or _memory_order(stretched)
         views = ffi.new("View[]", [permuted_view(layout, order) for layout in stretched])
         result = recipe(*operands)
         terms = _in_order(result, {})
@@ -86,7 +100,7 @@ def _plan(recipe: Recipe, *layouts: Layout) -> _ProgramPlan | None:
     work = size * sum(term.cost for term in terms)
     back = None if order == sorted(order) else tuple(map(order.index, range(len(order))))
     shape = tuple(shape[axis] for axis in order)
-    return _ProgramPlan(
+    return ProgramPlan(
         program, shape, back, result.dtype, size * itemsize, work, (views, steps, terms)
     )
 

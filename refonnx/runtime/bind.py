@@ -17,7 +17,16 @@ from refonnx.ops.core.signature import Signature, TypeKey, type_key
 from refonnx.runtime.execute import Body
 from refonnx.runtime.plan import Call
 from refonnx.runtime.validate import unheard_attributes
-from refonnx.values.dtypes import FLOAT64, FLOATS, STRING, DType, Value, dtype_name, dtype_of
+from refonnx.values.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    STRING,
+    DType,
+    Value,
+    dtype_name,
+    dtype_of,
+)
 from refonnx.values.rounding import round_to, unrounded, unrounded_dtype, widen
 
 
@@ -80,8 +89,11 @@ def _specialise(
                 break
         else:
             result, served = reference(*operands), "numpy"
-        if type(result) is np.ndarray and result.dtype is only:
-            return (result,), served
+        if type(result) is np.ndarray:
+            if result.dtype is only:
+                return (result,), served
+            if result.dtype is FLOAT64 and only is FLOAT32:
+                return (result.astype(FLOAT32),), served
         return finish(result), served
 
     # Without a schema, `result_types` only says what a float64 result would be rounded to.

@@ -40,7 +40,8 @@ def _link(
     dtypes = [key for name in (*step.inputs, output) if isinstance(key := types[name], np.dtype)]
     if len(dtypes) <= len(step.inputs):  # An input is omitted, or only a run can tell its type.
         return None
-    if not any(dtypes[0] in (kernel.dtypes or ()) for kernel in step.kernels):
+    served = any(dtypes[0] in (kernel.dtypes or ()) for kernel in step.kernels)
+    if not served and step.operator.name != "Transpose":
         return None
     known = [constants.get(name) for name in step.inputs]
     return chains.link(step.operator, step.attributes, step.inputs, output, known, dtypes[-1])
@@ -114,20 +115,19 @@ class _Group:
             except ExecutionError:
                 return self.apart
             if link.serves(math.prod(shape)) and (step.shape is None or fits(shape, step.shape)):
-                kinds[step] = shape
+                kinds[step] = tuple(sorted(shape))  # which a Transpose keeps
         steps = []
         for group in _groups(self.apart, kinds.get):
-            size = math.prod(shapes[group[-1].outputs[0]])
-            steps += [self._program(group)] if chains.pays(len(group), size) else group
+            shape = shapes[group[-1].outputs[0]]
+            pays = chains.pays(len(group), math.prod(shape))
+            steps += [self._program(group, len(shape))] if pays else group
         return plan_steps(steps, self.apart.results)
 
-    def _program(self, group: Sequence[Step]) -> Step:
-        names, apart = _operands(group), plan_steps(group, group[-1].outputs)
-        chain = chains.compose(names, [self.links[step] for step in group])
+    def _program(self, group: Sequence[Step], rank: int) -> Step:
+        names, plan = _operands(group), plan_steps(group, group[-1].outputs)
 
-        def call(operands: Sequence[Value]) -> tuple[Sequence[Value], str]:
-            if (result := chain(operands)) is not NotImplemented:
-                return (result,), "fused"
-            return execute(apart, dict(zip(names, operands, strict=True))), "fused"
+        def apart(operands: Sequence[Value]) -> Value:
+            return execute(plan, dict(zip(names, operands, strict=True)))[0]
 
-        return _as_one(group, call)
+        chain = chains.compose(names, [self.links[step] for step in group], rank, apart)
+        return _as_one(group, lambda operands: ((chain(operands),), "fused"))

@@ -48,13 +48,13 @@ def programs(monkeypatch):
     """Whether each call of a fused program gave a result."""
     from refonnx.native import chains
 
-    served, run = [], chains.run
+    served, launch = [], chains.launch
 
     def counted(*arguments):
-        served.append((result := run(*arguments)) is not NotImplemented)
+        served.append((result := launch(*arguments)) is not NotImplemented)
         return result
 
-    monkeypatch.setattr(chains, "run", counted)
+    monkeypatch.setattr(chains, "launch", counted)
     return served
 
 
@@ -102,6 +102,27 @@ def test_fusion_changes_no_bit(dtype, shape, programs):
     rng = random.Random(0)
     for _ in range(14):
         checked(*random_graph(rng, dtype, shape))
+    assert any(programs)
+
+
+@needs_kernels
+@pytest.mark.parametrize("shape", [(3, 3, 3), (2, 3, 4), (1, 5, 1), (20, 20, 20)])
+def test_transposes_in_a_chain_change_no_bit_and_no_layout(shape, programs):
+    rng, normal = random.Random(0), np.random.default_rng(0).normal
+    for _ in range(12):
+        feeds = {"x": normal(size=shape), "s": normal(size=()), "row": normal(size=shape[-1:])}
+        sizes, nodes = {"x": shape, "t0": shape}, ["t0 = Add(x, row)"]
+        for index in range(1, rng.choice([4, 9, 30])):
+            last, perm = f"t{index - 1}", rng.choice([[2, 1, 0], [1, 2, 0], [0, 2, 1]])
+            sizes[f"t{index}"], others = sizes[last], [k for k in sizes if sizes[k] == sizes[last]]
+            node = f"{rng.choice(['Add', 'Sub', 'Max'])}({last}, {rng.choice(['s', *others[-3:]])})"
+            if rng.random() < 0.4:
+                sizes[f"t{index}"] = tuple(sizes[last][axis] for axis in perm)
+                node = f"Transpose {f'<perm = {perm}>' * (perm[0] != 2)} ({last})"
+            nodes.append(f"t{index} = {node}")
+        # The order of this sum, and so its last bits, follow from the layout.
+        nodes += [f"y = Identity(t{index})", f"total = ReduceSum(t{index})"]
+        checked(model_of("\n".join(nodes), feeds, "y, total"), feeds)
     assert any(programs)
 
 
@@ -209,7 +230,7 @@ def test_errors_about_constants_come_on_every_run(node):
 @pytest.mark.parametrize(("budget", "left"), [(15, 3), (16, 2), (32, 1)])
 def test_folding_keeps_to_its_budget(budget, left, monkeypatch):
     monkeypatch.setattr(prepare, "MOST_BYTES", budget)
-    assert len(prepared(checked(model_of(WEIGHTS, {"x": K}, k=K), {"x": K}))) == left
+    assert len(prepared(checked(model_of(WEIGHTS, {"x": K}, k=K), {"x": K}, kernels=False))) == left
 
 
 def test_weights_are_widened_once():

@@ -19,7 +19,8 @@ def unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
 
 def binary(ufunc: np.ufunc, dtype: DType | None = None) -> Binary:
     def apply(a: Array, b: Array) -> Array:
-        broadcast_shape(a, b, dtype=dtype)
+        if a.shape != b.shape:
+            broadcast_shape(a, b, dtype=dtype)
         return ufunc(a, b)
 
     return apply
