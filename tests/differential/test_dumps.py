@@ -60,10 +60,15 @@ def test_inputs_alone_prove_nothing():
 def test_halves_for_a_float32_model_need_to_be_announced():
     sound, faulty = (dump_of(in_float(x, "float16"), HALF_FEEDS) for x in (block(), with_gain("h")))
     assert "--computes-in float16" in str(refonnx.compare(block(), FEEDS, sound))
-    for dump in (sound, faulty):
-        del dump["m"]  # The converter has clipped its mask.
     assert refonnx.compare(block(), FEEDS, sound, computes_in="float16").verdict == "match"
     assert refonnx.compare(block(), FEEDS, faulty, computes_in="float16").culprit.name == "widen"
+
+
+def test_an_overflow_on_the_device_is_named():
+    model = parse("g (float[2] x) => (float[2] y) { s = Mul(x, x) y = Sqrt(s) }")
+    dump = {"s": np.float16([4, np.inf]), "y": np.float16([2, np.inf])}
+    report = refonnx.compare(model, {"x": [2, 300]}, dump, computes_in="float16")
+    assert (report.verdict != "match", "overflow" in report.layers[0].note) == (True, True)
 
 
 def test_an_unknown_name_suggests_the_near_one():

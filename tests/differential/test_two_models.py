@@ -33,6 +33,10 @@ def test_a_conversion_that_lost_its_causal_mask(convert):
     assert (report.verdict, report.culprit.name) == ("mismatch", "hide")
 
 
+def test_the_conversion_may_come_first():
+    assert refonnx.diff_models(in_float(block(), "float16"), block(), FEEDS).verdict == "match"
+
+
 def test_a_clipped_mask_does_not_take_the_blame_for_a_later_fault():
     report = refonnx.diff_models(block(), in_float(with_gain("h"), "float16"), FEEDS)
     assert (report.verdict, report.culprit.name) == ("mismatch", "widen")

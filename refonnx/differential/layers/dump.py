@@ -1,5 +1,6 @@
 """Judging the values that a device recorded, each on the device's own nearest operands."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -44,6 +45,7 @@ from refonnx.values.rounding import round_to
 from refonnx.values.types import describe
 
 STANDS_OUT = 4  # times the error of every layer like it
+MASK, CLIPPED_MASK = -1e9, -9e3  # Converters clip to -65,504 or to -10,000.
 
 
 @np.errstate(all="ignore")
@@ -96,10 +98,14 @@ def _as_ours(theirs: Value, ours: Value, subject: Subject) -> Value:
     if not isinstance(ours, np.ndarray) or not isinstance(theirs, np.ndarray):
         return theirs
     if is_float_tensor(ours) and is_float_tensor(theirs):
-        is_stated = theirs.dtype == subject.examiner.settings.narrow
-        return (
-            round_to(theirs, ours.dtype) if is_stated or theirs.itemsize > ours.itemsize else theirs
-        )
+        narrow = subject.examiner.settings.narrow
+        if theirs.dtype == narrow or theirs.itemsize > ours.itemsize:
+            theirs = round_to(theirs, ours.dtype)
+        if narrow is not None and not elements.misfit(ours, theirs):
+            # A mask that does not fit the type is clipped or infinite, and hides just as well.
+            is_mask = (ours <= min(MASK, -format_of(narrow).max)) & (theirs <= CLIPPED_MASK)
+            return np.where(is_mask, ours, theirs) if is_mask.any() else theirs
+        return theirs
     is_index = all(is_integer_tensor(x) and x.itemsize >= 4 for x in (ours, theirs))
     if is_index and np.array_equal(same := theirs.astype(ours.dtype), theirs):
         return same
@@ -189,7 +195,10 @@ def _end_to_end(
     return Comparison(Verdict.INCONCLUSIVE, *facts, Evidence(examiner, rows=rows))
 
 
-def _hint(ours: Value, theirs: Value) -> str:
+def _hint(row: OutputRow, ours: Value, theirs: Value) -> str:
+    is_finite = not is_float_tensor(theirs) or np.isfinite(theirs).all()
+    if row.verdict != Verdict.MATCH and row.error == math.inf and not is_finite:
+        return "it is not finite where it should be: for an overflow, see refonnx precision"
     if is_float_tensor(ours) and is_float_tensor(theirs) and theirs.itemsize < ours.itemsize:
         return f"if the device computes in that type, give --computes-in {theirs.dtype.name}"
     return ""
@@ -210,7 +219,7 @@ def _located(
             x.row,
             stretches.step_of(name),
             total=totals[name],
-            note=x.note or _hint(ours[name], recorded[name]),
+            note=x.note or _hint(x.row, ours[name], recorded[name]),
         )
         for name, x in judged.items()
     )

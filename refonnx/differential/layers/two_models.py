@@ -120,7 +120,7 @@ def _judge(
 
         cuts = {name: as_theirs(name, x) for name, x in lineup.cuts.items() if name in types}
         ours = {name: as_theirs(name, lineup.local[name]) for name in failed}
-        opinion = Opinion(replace(first.examiner, widened=_widened(second)))
+        opinion = Opinion(_reversed(first, second))
         for name, back in judge_layers(Stretches(second, cuts), ours, ours, opinion).items():
             if _vouches(back.row, found[name].row) and not back.overflows:
                 found[name] = back
@@ -129,6 +129,13 @@ def _judge(
 
 def _widened(subject: Subject) -> frozenset[str]:
     return EVERY_OPERATOR if _coarsest(subject) else frozenset()
+
+
+def _reversed(first: Subject, second: Subject) -> Examiner:
+    """For the first model as the backend of the second, which may be the wider of the two."""
+    if _coarsest(first) and not _coarsest(second):
+        return _allowing(first.examiner, _coarsest(first))
+    return replace(first.examiner, widened=_widened(second))
 
 
 def _vouches(back: OutputRow, forth: OutputRow) -> bool:
@@ -146,7 +153,7 @@ def _end_to_end(first: Subject, second: Subject, lineup: Lineup) -> Comparison:
     if not (boundless or report.verdict == Verdict.MISMATCH) or examiner.settings.is_fixed:
         return report
     ours = [converted(lineup.expected[x.name], x.dtype) for x in second.session.outputs]
-    examiner = replace(first.examiner, widened=_widened(second))
+    examiner = _reversed(first, second)
     back = evidence_of(examine(examiner, second.model, second.feeds, ours, measure=True))
     theirs, rows = {row.name: row for row in back.rows}, []
     for row in evidence_of(report).rows:

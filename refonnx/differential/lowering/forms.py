@@ -15,6 +15,8 @@ from refonnx.values.rounding import round_to
 
 ANY_OPERAND = ("Cast", "Shape", "Size")  # These take a float of either width as it comes.
 TYPED_BY_ATTRIBUTE = ("Cast", "ConstantOfShape")
+# No Cast takes an optional, and the function body of the last has constants in float32.
+LEFT_ALONE = ("Optional", "OptionalGetElement", "OptionalHasElement", "MeanVarianceNormalization")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,8 @@ def form_of(event: Event, dtype: DType, opset: int | None = None) -> Form | None
     signature = signature_of(domain, step.node.op_type, (not domain and opset) or step.version)
     if signature is None or step.operator is None or step.operator.reads_bits or node.facts.random:
         return None
-    if any(isinstance(x, list | dict) for x in (*event.inputs, *event.outputs)):
+    values = *event.inputs, *event.outputs
+    if node.operator in LEFT_ALONE or any(isinstance(x, list | dict) for x in values):
         return None
     wide = tuple(k for k, y in enumerate(event.outputs) if is_float32(y))
     if node.operator in TYPED_BY_ATTRIBUTE:
