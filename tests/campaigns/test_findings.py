@@ -16,6 +16,7 @@ from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import CaseSource
 from refonnx.campaigns.fuzz.repeats import first_of_its_kind
 from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
+from refonnx.campaigns.fuzz.tasks import Explore, Sign
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
 from refonnx.differential.settings import Settings
@@ -159,3 +160,15 @@ def test_an_experiment_that_hangs_is_given_up_and_is_no_timeout(monkeypatch):
     runner = DeadlineRunner(settings, float("inf"), explores=False)
     assert runner.run(failing, FEEDS).status == "error"
     assert runner.run(NEG, FEEDS).status == "unsupported"
+
+
+def test_an_attribute_that_no_diagnosis_has_cleared_is_always_looked_into():
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) '
+        "{ y = Elu<alpha = 2.0>(x) }"
+    )
+    examiner = Examiner(open_backend(lambda model, feeds: [feeds["x"] + 1]), Settings(), Limits())
+    report = examine(examiner, model, FEEDS, locate=False)
+    for met, key in ((), None), (("alpha",), "known"):
+        sign = Sign("known", cause("Elu"), 10**9, frozenset(met))
+        assert Explore(range(1), "{}", 0, (sign,))._known_as(report, 0) == key

@@ -101,6 +101,11 @@ def _versions(
     return None if reply.out_of_time else reply.versions
 
 
+def _sign_of(record: FindingRecord) -> Sign:
+    cause = replace(record.cause, operators=()) if record.common else record.cause
+    return Sign(record.cause.key, cause, record.diagnosed, frozenset(record.attributes))
+
+
 class _Campaign:
     def __init__(
         self, settings: CampaignSettings, effort: Effort, folder: Folder, start: float
@@ -198,10 +203,7 @@ class _Campaign:
             return self._chores.popleft()()
         if now >= self._deadline or not (self._batches or self._begin_round(workers)):
             return None
-        signs = tuple(
-            Sign(key, replace(x.cause, operators=()) if x.common else x.cause, x.diagnosed)
-            for key, x in self._failing().items()
-        )
+        signs = tuple(map(_sign_of, self._failing().values()))
         return Explore(self._batches.popleft(), *self._steering, signs)
 
     def _begin_round(self, workers: int) -> bool:
@@ -319,13 +321,16 @@ class _Campaign:
         if record := self._record_of(reply.cause):
             record.seen += 1
             record.diagnosed += 1
+            record.attributes = sorted(reply.attributes.union(record.attributes))
             record.common |= reply.common
             record.flaky |= reply.flaky
             record.now = ""
             self._folder.update(record)
         else:
             assert reply.finding and reply.files
-            record = FindingRecord(reply.cause, reply.finding, number)
+            record = FindingRecord(
+                reply.cause, reply.finding, number, attributes=sorted(reply.attributes)
+            )
             record.flaky, record.common = reply.flaky, reply.common
             record.repeat = bool(first_of_its_kind(record.cause, self._distinct()))
             self._folder.add(record, reply.files)

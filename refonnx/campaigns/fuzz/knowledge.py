@@ -13,7 +13,8 @@ from refonnx.strategies.options import Combination
 
 LEAST_ODDS = 0.002  # Never none: a refusal may have been put down to the wrong thing.
 RARE_SHARE = 0.004  # of the cases with a pattern: a pass that fires in fewer is rare
-FAVOUR = 2  # A pattern is drawn at most this many times more, on top of its own share.
+LIFT = 2  # A pass is a pattern's own if it fires so many times as often there as elsewhere.
+FAVOUR = 3  # A pattern is drawn at most this many times more, on top of its own share.
 _ABOUT_CONSTANTS = re.compile(r"const|dynamic|static|variable|\bknown|determined", re.I)
 _ABOUT_OPSET = re.compile(r"\bopset\b|IR version", re.I)
 _USUAL_TYPES = ("float32", "int64", "bool", "string", "uint8")
@@ -61,19 +62,20 @@ class Knowledge:
         self.add(dict.fromkeys(subjects, (1, 0, 0)))
 
     def pattern_odds(self, patterns: Iterable[str]) -> dict[str, float]:
-        """Toward the passes that have not fired, or seldom. Empty if the backend does not tell.
+        """Toward what the backend rewrites, above all by a rare pass. Empty if it does not tell.
 
         Nothing says which pattern a silent pass waits for, so those that were tried least go first.
         """
-        rarity: dict[str, float] = {}
-        rare = RARE_SHARE * self._of("patterns")[0]
-        for subject in self.tallies:
+        appeal: dict[str, float] = {}
+        cases = self._of("patterns")[0]
+        for subject, (times, _, _) in self.tallies.items():
             pattern, found, name = subject.removeprefix("pattern ").partition(" sets off ")
-            if found:
-                times = max(self._of(f"pass {name}")[0], 1)
-                rarity[pattern] = max(rarity.get(pattern, 0), min(rare / times, 1))
-        tries = {name: self._of(f"pattern {name}")[0] for name in patterns if rarity}
-        return {x: 1 + FAVOUR * max(rarity.get(x, 0), 1 / (1 + n)) for x, n in tries.items()}
+            if found and (share := self._of(f"pass {name}")[0] / max(cases, 1)):
+                is_its_own = times > LIFT * share * self._of(f"pattern {pattern}")[0]
+                worth = (1 + min(RARE_SHARE / share, 1)) / 2 * is_its_own
+                appeal[pattern] = max(appeal.get(pattern, 0), worth)
+        tries = {name: self._of(f"pattern {name}")[0] for name in patterns if appeal}
+        return {x: 1 + FAVOUR * max(appeal.get(x, 0), 4 / (4 + n)) for x, n in tries.items()}
 
     def _of(self, subject: str) -> Sequence[int]:
         return self.tallies.get(subject, _NOTHING)

@@ -27,7 +27,8 @@ CANDIDATES = 3  # for each one-node case. Drawing one costs far less than most b
 OPENING_DRAWS = 16
 CASES_TO_COVER = 20  # for each operator: until then, most cases are single nodes
 FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.6  # of the cases that have no pattern
-PATTERN_SHARE, OWN_PATTERN_SHARE = 0.6, 0.9  # the second where there are regions of own models
+FEWEST_PATTERNS, MOST_PATTERNS = 0.6, 0.75  # of all cases
+OWN_PATTERN_SHARE = 0.9  # where there are regions of own models
 LARGE_SHARE = 0.1  # of the cases with a pattern
 
 
@@ -70,7 +71,8 @@ class CaseSource:
         covered = min(1, cases / (CASES_TO_COVER * len(_unsteered(scope, 1)[0].ops)))
         share = FEWEST_GRAPHS + (MOST_GRAPHS - FEWEST_GRAPHS) * covered
         self._graph_share = share if scope.max_nodes != 1 else 0
-        patterns = OWN_PATTERN_SHARE if scope.regions else PATTERN_SHARE
+        patterns = FEWEST_PATTERNS + (MOST_PATTERNS - FEWEST_PATTERNS) * covered
+        patterns = OWN_PATTERN_SHARE if scope.regions else patterns
         self._pattern_share = patterns if scope.max_nodes != 1 else 0
 
     @cached_property
@@ -126,15 +128,17 @@ class CaseSource:
         options = copy.copy(_unsteered(self._scope, self._scope.max_nodes)[0])
         options.constant_shapes = self._knowledge.wants_constants and chance() < 0.7
         options.pattern_odds = self._pattern_odds
-        large, fuzzed = chance() < LARGE_SHARE, None
+        taken = options.opsets[""].only(lambda x: not self._knowledge.refuses_opset(x))
+        options.opsets = options.opsets | {"": taken or options.opsets[""]}
+        large = chance() < LARGE_SHARE
         for variant in range(CANDIDATES):
             choices = SeededChoices(seed + (variant << 36))
             if not (drawn := draw_around_pattern(options, choices, large=large)):
                 break
             fuzzed = FuzzCase(drawn[0], tuple(drawn[1].values()), patterns=drawn[2])
             if chance() < 4 * min(map(self._knowledge.odds_alone, fuzzed.nodes)):
-                break
-        return fuzzed
+                return fuzzed
+        return None
 
     def _promise(self, fuzzed: FuzzCase, known: Sequence[Cause]) -> float:
         operator, traits = fuzzed.nodes[0].operator, set(fuzzed.traits)

@@ -18,11 +18,12 @@ from typing import TypeAlias
 from refonnx.backends.worker import StillStarting, starting_by
 from refonnx.campaigns.fuzz.causes import Cause, cause_in, symptom_of
 from refonnx.campaigns.fuzz.deadline import BackendUnusable, DeadlineRunner, OutOfTime
-from refonnx.campaigns.fuzz.diagnosis import Diagnosis, diagnose, shrunk, traits_in
+from refonnx.campaigns.fuzz.diagnosis import Diagnosis, diagnose, draft_of, shrunk, traits_in
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import FuzzCase, case_source_for
 from refonnx.campaigns.fuzz.packing import Files, packed, packed_bare, unpacked
 from refonnx.campaigns.fuzz.settings import CampaignSettings
+from refonnx.campaigns.fuzz.traits import attributes_set
 from refonnx.campaigns.results import Finding, finding_from
 from refonnx.differential.comparison import FAULTS, Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
@@ -31,6 +32,7 @@ from refonnx.differential.optimizer import cure_test
 from refonnx.differential.settings import settings_from
 from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
+from refonnx.graph.editable import EditableModel
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.violations import without_model_warnings
 from refonnx.strategies.options import Combination
@@ -67,6 +69,7 @@ class Reply:
     verdict: str = ""
     finding: Finding | None = None
     cause: Cause | None = None
+    attributes: frozenset[str] = frozenset()  # of the cause's operators, in the case as it came
     common: bool = False
     flaky: bool = False
 
@@ -78,6 +81,7 @@ class Sign:
     key: str
     cause: Cause  # with no operators, if any may show it
     diagnosed: int  # how many failures turned out to be this finding
+    attributes: frozenset[str] = frozenset()  # that its operators had in those
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +133,10 @@ class Explore:
         reply.verdicts[str(report.verdict), tuple(sorted({n.operator for n in nodes}))] += 1
 
     def _known_as(self, report: Comparison, seed: int) -> str | None:
-        """A likely duplicate is still diagnosed, ever more rarely: it may be a second bug."""
+        """A likely duplicate is still diagnosed, ever more rarely: it may be a second bug.
+
+        It always is if it has an attribute that no diagnosis has yet cleared of blame.
+        """
         failure, is_cured = cause_in(report, traits_in(report)), cure_test(report, examine)
         passes = getattr(evidence_of(report).examiner.runner, "optimizers", ())
 
@@ -142,7 +149,10 @@ class Explore:
         signs.sort(key=lambda s: (-s.cause.surely_explains(failure), -len(s.cause.needs)))
         if not (best := next((sign for sign in signs if has_its_pass(sign.cause)), None)):
             return None
-        doubt = 0 if best.cause.surely_explains(failure) else 1 / (1 + best.diagnosed)
+        if best.cause.surely_explains(failure):
+            return best.key
+        is_plain = attributes_set(draft_of(report), best.cause.operators) <= best.attributes
+        doubt = 1 / (1 + best.diagnosed) if is_plain else 1
         return None if random.Random(f"doubt {seed}").random() < doubt else best.key
 
 
@@ -180,6 +190,9 @@ class Diagnose:
             if found.cause.key not in self.known:
                 _attach(found.report, found.cause, seed, reply)
             reply.cause, reply.common, reply.flaky = found.cause, found.common, found.flaky
+            reply.attributes = frozenset(
+                attributes_set(EditableModel.of(*case), found.cause.operators)
+            )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What sets a case apart from the plainest one of its operator, and how to take each trait away."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -63,6 +63,12 @@ def traits_of(draft: EditableModel, results: Iterable[Value] = ()) -> list[str]:
     traits += sorted(set(_negative_operands(draft).values()))
     traits += [SCALAR] if typed and not typed[0].ndim else []
     return traits + [f"type {type_class(x.dtype)}" for x in typed[:1] if x.dtype != FLOAT32]
+
+
+def attributes_set(draft: EditableModel, operators: Collection[str]) -> set[str]:
+    """The traits that are attributes of these operators."""
+    nodes = (node for node in draft.nodes if operator_of(node) in operators)
+    return {trait for node in nodes for trait in _attribute_traits(draft, node).values()}
 
 
 def traits_of_tensor(x: Array) -> list[str]:
