@@ -88,6 +88,7 @@ class _Output:
 @dataclass
 class StoredReport:
     verdict: str
+    kind: str | None = None
     message: str = ""
     log: str = ""
     optimizer: str | None = None

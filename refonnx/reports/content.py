@@ -109,6 +109,12 @@ def title_of(finding: Finding) -> str:
     return finding.title or finding.key
 
 
+def label_of(finding: Finding) -> str:
+    """With the kind of a failure that is less than a breach of the specification."""
+    kind = finding.report.get("kind")
+    return label(finding.verdict) + f" ({kind})" * (kind not in (None, "breach"))
+
+
 def summary_of(finding: Finding) -> str:
     """Nothing, where the title has said it."""
     return (

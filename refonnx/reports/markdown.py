@@ -50,7 +50,7 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _finding(finding: Finding, state: str, standing: Standing | None) -> str:
-    title = f"{content.label(finding.verdict)}: {finding.operator} on {finding.backend}"
+    title = f"{content.label_of(finding)}: {finding.operator} on {finding.backend}"
     case = ", ".join(filter(None, [content.title_of(finding), content.times_seen(finding)]))
     repeats = content.repeats_of(finding, standing)
     blocks = (

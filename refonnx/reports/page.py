@@ -10,6 +10,7 @@ import numpy as np
 from refonnx.campaigns.baseline import Standing
 from refonnx.campaigns.results import Finding, Results
 from refonnx.differential.output.explain import percent
+from refonnx.differential.output.kinds import KINDS
 from refonnx.differential.output.layer_text import short
 from refonnx.reports import content, layout, plot
 from refonnx.values.text import printable
@@ -48,6 +49,7 @@ def template(name: str) -> Any:
     environment.globals.update(
         content=content,
         layout=layout,
+        kinds=KINDS,
         frame=plot,
         short=short,
         figure=_figure,

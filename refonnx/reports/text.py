@@ -63,7 +63,7 @@ def _findings(results: Results, standing: Standing | None) -> str:
     findings = [x for x, state in content.ranked(results, standing) if state != "known"]
     lines = ["New failures" if standing else "Findings"] if findings else []
     for x in findings[:SHOWN_FINDINGS]:
-        what = f"{content.label(x.verdict)}: {x.operator} on {x.backend}"
+        what = f"{content.label_of(x)}: {x.operator} on {x.backend}"
         lines.append(
             f"  {', '.join(filter(None, [what, content.title_of(x), content.times_seen(x)]))}"
         )

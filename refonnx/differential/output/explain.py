@@ -21,6 +21,7 @@ from refonnx.differential.formats import format_of
 from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.optimizer import blaming
 from refonnx.differential.output import layer_text
+from refonnx.differential.output.kinds import KINDS, kind_of
 from refonnx.differential.output.sentence import sentence_of
 from refonnx.graph.walk import module_of, node_label, operator_of
 from refonnx.values.attributes import decode_attribute
@@ -55,6 +56,7 @@ def as_document(report: Comparison) -> dict[str, Any]:
     evidence, runner = evidence_of(report), evidence_of(report).examiner.runner
     document = {
         "verdict": str(report.verdict),
+        "kind": kind_of(report, decisive(report)),
         "backend": report.backend,
         "backend_spec": runner.spec if runner else None,
         "settings": evidence.examiner.settings.changed(),
@@ -186,6 +188,8 @@ def facts(report: Comparison) -> list[tuple[str, str]]:
     rows += [("backend says", line) for line in _first_lines(report.message)]
     if report.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
         rows += [("its log ends", line) for line in evidence.log.strip().splitlines()[-3:]]
+    if kind := kind_of(report, decisive(report)):
+        rows.append(("kind", f"{kind}: {KINDS[kind]}"))
     for name in report.conventions:
         rows.append(("convention", f"{name}: {BY_NAME[name].rule}"))
         rows.append(("", f"to accept the backend's choice: waive={name!r}, or --waive {name}"))
