@@ -129,9 +129,12 @@ INLINE bool rms_norm(bool single, ROW_PARAMETERS) {
 INLINE bool rotate(bool single, int64_t step, int64_t gap, ROW_PARAMETERS) {
     (void)work;
     const float64 *cos = norm->scale + norm->places[row], *sin = norm->bias + norm->places[row];
+    // Where it sees a subtraction, gcc 12 fuses it with a product although it is told not to.
+    const volatile float64 hidden = -1;
+    float64 minus = hidden;
     for (int64_t i = 0, pairs = norm->span; i < pairs; i++) {
         float64 a = load(single, x, i * step), b = load(single, x, i * step + gap);
-        store(single, out, i * step, cos[i] * a - sin[i] * b);
+        store(single, out, i * step, cos[i] * a + minus * sin[i] * b);
         store(single, out, i * step + gap, sin[i] * a + cos[i] * b);
     }
     for (int64_t i = 2 * norm->span; i < n; i++) store(single, out, i, load(single, x, i));
