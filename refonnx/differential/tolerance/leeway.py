@@ -40,6 +40,8 @@ class Witness(NamedTuple):
 
 
 def rms(x: Array) -> float:
+    if x.dtype == np.float64 and 2.0**-800 < (squares := float(np.vdot(x, x))) < math.inf:
+        return math.sqrt(squares / x.size)
     largest = float(np.abs(x).max(initial=0.0))
     if not 0 < largest < math.inf:
         return math.inf if math.isnan(largest) else largest
@@ -112,9 +114,14 @@ class Leeway:
         move = np.where(self.counted, elements.distances(self.expected, twin), 0.0)
         is_discrete = self.cascades or not is_float_tensor(twin)
         self.allowed = np.maximum(self.allowed, (2 if is_discrete else ELEMENT_MARGIN[kind]) * move)
-        self._drift = np.maximum(self._drift, DRIFT_MARGIN[kind] * np.abs(self._drifts(twin)[0]))
+        self._drift = np.maximum(
+            self._drift, DRIFT_MARGIN[kind] * np.abs(self._drifts(self._errors(twin)))
+        )
         if kind == "typical":
-            self._typical = np.hypot(self._typical, move)
+            if twin.itemsize < 8:  # No square leaves the range, and hypot is ten times slower.
+                self._typical = np.sqrt(np.square(self._typical) + np.square(move))
+            else:
+                self._typical = np.hypot(self._typical, move)
             self.typical_twins += 1
         elif kind == "extreme":
             self._extreme = np.maximum(self._extreme, move)
@@ -151,17 +158,20 @@ class Leeway:
     def _cascade_rms(self) -> float:
         return CASCADE_MARGIN * 0.75 * float(most_rms(self.count)) * self._largest_rms
 
-    def _drifts(self, other: Array) -> tuple[Array, Array]:
-        """The error as a gain and as a bias, and the standard error of each."""
+    def _errors(self, other: Array) -> Array:
         if other.dtype == STRING or other.dtype.kind == "c":
-            return np.zeros(2), np.zeros(2)
-        error = finite(as_float64(other) - as_float64(self.expected)) * self.counted
-        along = error * (self.values / (self.scale or 1))
-        drifts = np.nan_to_num([along.sum(), error.sum()])
+            return np.zeros(other.shape)
+        return finite(as_float64(other) - as_float64(self.expected)) * self.counted
+
+    def _drifts(self, error: Array) -> Array:
+        """The error as a gain and as a bias."""
+        return np.nan_to_num([np.vdot(error, self.values / (self.scale or 1)), error.sum()])
+
+    def _standard_errors(self, error: Array, drifts: Array) -> Array:
         gain, bias = drifts / max(self.count, 1)
         unit = self.values / (self.scale or 1)
         rests = (error - gain * unit) * unit, (error - bias) * self.counted
-        return drifts, np.array(list(map(rms, rests))) * math.sqrt(error.size)
+        return np.array(list(map(rms, rests))) * math.sqrt(error.size)
 
     def witness(self, actual: Array, distance: Array) -> Witness | None:
         """For a tensor whose elements are each within their tolerance."""
@@ -183,9 +193,13 @@ class Leeway:
     def _drift_witness(self, actual: Array, bounded: Array) -> Witness | None:
         if not bounded.all():
             actual = np.where(bounded, actual, self.expected)
-        drifts, spread = self._drifts(actual)
+        error = self._errors(actual)
+        drifts = self._drifts(error)
         rounding = self._least * self.scale * self.count if self.format else 0.0
         room = np.maximum(self._drift, rounding)
+        if not (np.abs(drifts) > room).any():
+            return None
+        spread = self._standard_errors(error, drifts)
         if not (np.abs(drifts) > room + SIGNIFICANT * spread).any():
             return None
         sample = self.values[self.counted][:4096]

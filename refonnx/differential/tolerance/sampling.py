@@ -1,6 +1,6 @@
 """A small part of a large node, on which its error can be worked out quickly."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from refonnx.runtime.execute import Event
 from refonnx.values.dtypes import Array
 
 SAMPLED = 1 << 14  # elements of the result
+_PRODUCTS = ("MatMul", "Gemm")
 _ROW_WISE = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 
 
@@ -22,23 +23,29 @@ def sample_of(node: ExecutedNode) -> ExecutedNode:
     for axis in free:
         length = y.shape[axis]
         count = min(length, max(SAMPLED * length // size, 4))
-        if node.operator == "MatMul" and axis >= -2:
+        if node.operator in _PRODUCTS and axis >= -2:
             count = min(length, 32 if axis == -2 else 128)
         picks[axis] = np.linspace(0, length - 1, count).astype(np.intp)
         size = size // length * count
-    # A product's rows come from its first operand alone, and its columns from its second.
-    summed: Sequence[int | None] = (
-        (-1, -2) if node.operator == "MatMul" else [None] * len(node.inputs)
-    )
-    operands = [_taken(x, picks, axis) for x, axis in zip(node.inputs, summed, strict=True)]
+    operands = [_operand(node, index, picks) for index in range(len(node.inputs))]
     return ExecutedNode(Event(node.step, operands, [_taken(y, picks)], "", 0.0))
+
+
+def _operand(node: ExecutedNode, index: int, picks: Mapping[int, Array]) -> Array | None:
+    """A product's rows come from its first operand alone, and its columns from its second."""
+    x = node.inputs[index]
+    if node.operator not in _PRODUCTS or index > 1:
+        return _taken(x, picks)
+    if node.attribute(("transA", "transB")[index]):
+        return np.asarray(_taken(x.mT, picks, -1 - index)).mT
+    return _taken(x, picks, -1 - index)
 
 
 def _free_axes(node: ExecutedNode) -> range:
     """Counted from the end, the axes of the result along which elements do not meet."""
     rank, elementwise = node.y.ndim, node.facts.elementwise
-    if node.operator == "MatMul":
-        return range(-rank, 0 if min(x.ndim for x in node.inputs) > 1 else -rank)
+    if node.operator in _PRODUCTS:
+        return range(-rank, 0 if min(x.ndim for x in node.inputs[:2]) > 1 else -rank)
     if node.facts.unread:  # That operand's shape is its own.
         return range(0)
     if elementwise == ALL or (elementwise and all(x.size == 1 for x in node.inputs[1:])):
