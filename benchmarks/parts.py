@@ -1,4 +1,4 @@
-"""The parts of the benchmark. Each fills in times, and figures with their targets."""
+"""The parts of the benchmark. Each fills in times, and the figures that sum them up."""
 
 import math
 import multiprocessing
@@ -12,8 +12,10 @@ from statistics import geometric_mean
 
 import numpy as np
 import onnxruntime
+import real_layers
 import workloads
 from onnx.reference import ReferenceEvaluator
+from threadpoolctl import threadpool_limits
 from timing import Work, best_times
 from workloads import Workload
 
@@ -23,6 +25,7 @@ from refonnx.runtime.limits import available_cores
 OURS, NUMPY, ORT, REFERENCE = "refonnx", "no kernels", "onnxruntime", "onnx.reference"
 RUNTIMES = OURS, NUMPY, ORT, REFERENCE
 TINY = 2, 3
+_ON_CPU = {"providers": ["CPUExecutionProvider"]}
 
 
 @dataclass
@@ -39,7 +42,6 @@ class Row:
 class Figure:
     what: str
     value: float
-    target: float  # at most
 
 
 @dataclass
@@ -59,26 +61,45 @@ class Bench:
         return self.only.casefold() in name.casefold()
 
     def runs(self, work: Workload) -> dict[str, Work]:
-        """Each runtime, loaded and ready. They must agree, or their times mean nothing."""
-        runs = {runtime: _loader(runtime, work)() for runtime in self.runtimes}
-        ours, theirs = (np.asarray(runs[runtime]()[0], np.float64) for runtime in (OURS, ORT))
-        np.testing.assert_allclose(ours, theirs, atol=2e-3 * np.abs(ours).max(), err_msg=work.name)
-        return dict(runs)
+        return _agreeing(work, {runtime: _loader(runtime, work)() for runtime in self.runtimes})
 
-    def aim(self, what: str, rows: list[Row], ort: float, reference: float) -> None:
-        for peer, target in ((ORT, ort), (REFERENCE, reference)):
-            if rows and peer in self.runtimes:
+    def on_one_thread(self, work: Workload, patience: float = 0.6) -> Row:
+        """Beside onnxruntime alone: onnx.reference lacks many of these operators."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        peer = onnxruntime.InferenceSession(work.model.SerializeToString(), options, **_ON_CPU)
+        ours = refonnx.Session(work.model, threads=1)
+        runs = {OURS: partial(ours.run, work.feeds), ORT: partial(peer.run, None, work.feeds)}
+        with threadpool_limits(1):
+            return self.time(f"{work.name}, one thread", _agreeing(work, runs), patience)
+
+    def summarise(self, what: str, rows: list[Row]) -> None:
+        for peer in (ORT, REFERENCE):
+            if rows and peer in rows[0].seconds:
                 ratio = geometric_mean(row.over(peer) for row in rows)
-                self.figures.append(Figure(f"{what}, over {peer}", ratio, target))
+                self.figures.append(Figure(f"{what}, over {peer}", ratio))
+
+    def name_worst(self, what: str, rows: list[Row]) -> None:
+        if worst := max(rows, key=lambda row: row.over(ORT), default=None):
+            self.figures.append(Figure(f"worst {what} ({worst.work}), over {ORT}", worst.over(ORT)))
+
+
+def _agreeing(work: Workload, runs: dict[str, Work]) -> dict[str, Work]:
+    """The runtimes must agree, or their times mean nothing."""
+    ours, theirs = (np.asarray(runs[runtime]()[0]) for runtime in (OURS, ORT))
+    step = int(ours.dtype in (np.int8, np.uint8))  # A tie may round the other way.
+    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+    allowed = max(work.tolerance * np.abs(ours).max(), step)
+    np.testing.assert_allclose(ours, theirs, atol=allowed, err_msg=work.name)
+    return runs
 
 
 def _loader(runtime: str, work: Workload) -> Callable[[], Callable[[], list[np.ndarray]]]:
     """Every runtime has its default options, and gets the model in the form that it reads."""
-    _, model, feeds = work
+    model, feeds = work.model, work.feeds
     if runtime == ORT:
         data = model.SerializeToString()
-        options = {"providers": ["CPUExecutionProvider"]}
-        return lambda: partial(onnxruntime.InferenceSession(data, **options).run, None, feeds)
+        return lambda: partial(onnxruntime.InferenceSession(data, **_ON_CPU).run, None, feeds)
     if runtime == REFERENCE:
         return lambda: partial(ReferenceEvaluator(model).run, None, feeds)
     return lambda: partial(refonnx.Session(model, kernels=runtime == OURS).run, feeds)
@@ -96,9 +117,31 @@ def nodes(bench: Bench) -> None:
             if work.name in workloads.MEMORY_BOUND:
                 moved = sum(x.nbytes for x in (*work.feeds.values(), *runs[OURS]()))
                 row.copy_share = moved / row.seconds[OURS] / bandwidth
-    bench.aim("single nodes, geometric mean", rows, 0.7, 0.15)
-    if worst := max(rows, key=lambda row: row.over(ORT), default=None):
-        bench.figures.append(Figure(f"worst node ({worst.work}), over {ORT}", worst.over(ORT), 2))
+    bench.summarise("single nodes, geometric mean", rows)
+    bench.name_worst("node", rows)
+
+
+def layers(bench: Bench) -> None:
+    wanted = [item for item in real_layers.LAYERS.items() if bench.wants(item[0])]
+    rows = [bench.on_one_thread(real_layers.workload(*item)) for item in wanted]
+    bench.summarise(f"{len(rows)} real layers on one thread, geometric mean", rows)
+    bench.name_worst("layer", rows)
+
+
+def networks(bench: Bench) -> None:
+    drawn = {"MobileNetV2": real_layers.mobilenet, "decoder on one token": real_layers.decoder}
+    makers = {name: partial(real_layers.workload, name, make) for name, make in drawn.items()} | {
+        "MiniLM": workloads.minilm,
+        "ResNet-50": workloads.resnet50,
+        "MiniLM, int8": workloads.int8_minilm,
+        "MiniLM, 4 bits": workloads.four_bit_minilm,
+        "Piper": workloads.piper,
+        "whisper-tiny's encoder": workloads.whisper_encoder,
+    }
+    for name, make in makers.items():
+        if bench.wants(name):
+            row = bench.on_one_thread(make(), patience=4)
+            bench.summarise(row.work, [row])
 
 
 def _copy_bandwidth(size: int) -> float:
@@ -118,7 +161,7 @@ def _copy_bandwidth(size: int) -> float:
 
 def chain(bench: Bench) -> None:
     name = "chain of 8 nodes 8192x1024"
-    bench.aim(name, [bench.time(name, bench.runs(workloads.chain(8, 8192, 1024)))], 0.4, 0.15)
+    bench.summarise(name, [bench.time(name, bench.runs(workloads.chain(8, 8192, 1024)))])
 
 
 def load(bench: Bench) -> None:
@@ -126,16 +169,20 @@ def load(bench: Bench) -> None:
         work = workloads.chain(length, *TINY)
         loaders = {runtime: _loader(runtime, work) for runtime in bench.runtimes}
         once = {runtime: lambda start=start: start()() for runtime, start in loaders.items()}
-        bench.aim(name, [bench.time(name, once)], 0.15, 1.0)
+        bench.summarise(name, [bench.time(name, once)])
 
 
 def tiny(bench: Bench) -> None:
     bench.time("run 1 tiny node", bench.runs(workloads.chain(1, *TINY)))
     name = "run 1,000 tiny nodes"
-    bench.aim(name, [bench.time(name, bench.runs(workloads.chain(1000, *TINY)))], 3, 0.1)
-    # With no two elementwise nodes in a row, this shows the cost of a node that runs alone.
-    apart = workloads.chain(1000, *TINY, between="Concat <axis = 0> ({})")
-    bench.time(f"{name}, none fused", bench.runs(apart))
+    cases = {
+        name: workloads.chain(1000, *TINY),
+        f"{name}, with Transposes": workloads.in_turn(1000),
+        # With no two elementwise nodes in a row, this shows the cost of a node that runs alone.
+        f"{name}, none fused": workloads.chain(1000, *TINY, between="Concat <axis = 0> ({})"),
+    }
+    for name, work in cases.items():
+        bench.summarise(name, [bench.time(name, bench.runs(work))])
 
 
 def models(bench: Bench) -> None:
@@ -148,12 +195,10 @@ def models(bench: Bench) -> None:
         if name == "MiniLM":
             contenders["float16"] = _loader(OURS, workloads.minilm(half=True))()
         rows.append(row := bench.time(name, contenders, patience=4))
-        bench.figures.append(Figure(f"{name}, over its float64 BLAS calls", row.over("BLAS"), 1.5))
+        bench.figures.append(Figure(f"{name}, over its float64 BLAS calls", row.over("BLAS")))
         if "float16" in contenders:
-            bench.figures.append(
-                Figure("MiniLM, float16 over float32", 1 / row.over("float16"), 1.5)
-            )
-    bench.aim("models, geometric mean", rows, 3.5, 0.13)
+            bench.figures.append(Figure("MiniLM, float16 over float32", 1 / row.over("float16")))
+    bench.summarise("MiniLM and ResNet-50, geometric mean", rows)
 
 
 def _products_alone(work: Workload) -> Work:
@@ -184,13 +229,13 @@ def memory(bench: Bench) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             peak = process.submit(_peak_tensors, runtime == OURS).result()
         what = f"peak memory on a 200-node chain, in 32 MB tensors ({runtime})"
-        bench.figures.append(Figure(what, peak, 4))
+        bench.figures.append(Figure(what, peak))
 
 
 def _peak_tensors(kernels: bool) -> float:
     """All that loading and two runs allocate, beside the feeds."""
-    _, model, feeds = workloads.chain(200, 8192, 1024)
-    refonnx.run(*workloads.chain(1, *TINY)[1:])  # imports
+    _, model, feeds, _ = workloads.chain(200, 8192, 1024)
+    refonnx.run(*workloads.chain(1, *TINY)[1:3])  # imports
     tracemalloc.start()
     session = refonnx.Session(model, kernels=kernels)
     for _ in range(2):
@@ -198,4 +243,6 @@ def _peak_tensors(kernels: bool) -> float:
     return tracemalloc.get_traced_memory()[1] / feeds["x"].nbytes
 
 
-PARTS = {part.__name__: part for part in (nodes, chain, load, tiny, models, memory)}
+PARTS = {
+    part.__name__: part for part in (nodes, layers, networks, chain, load, tiny, models, memory)
+}

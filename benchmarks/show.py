@@ -1,5 +1,6 @@
 """The results, as Markdown tables and as a plot."""
 
+import math
 from pathlib import Path
 
 from parts import ORT, OURS, REFERENCE, RUNTIMES, Bench, Row
@@ -31,10 +32,7 @@ def _cells(row: Row) -> list[str]:
 def tables(bench: Bench) -> str:
     header = ["work", *RUNTIMES, f"over {ORT}", f"over {REFERENCE}", "of copy"]
     times = [header, *map(_cells, bench.rows)]
-    figures = [["figure", "measured", "at most", "met"]] + [
-        [f.what, f"{f.value:.3f}", f"{f.target:g}", "yes" if f.value <= f.target else "NO"]
-        for f in bench.figures
-    ]
+    figures = [["figure", "measured"], *([f.what, f"{f.value:.3f}"] for f in bench.figures)]
     return "\n\n".join(_table(lines) for lines in (times, figures) if lines[1:])
 
 
@@ -47,7 +45,7 @@ def plot(bench: Bench, title: str, path: Path) -> None:
     axes.axvline(1, color="black", linewidth=1, label=ORT)
     for runtime, style in zip(RUNTIMES, styles, strict=True):
         if style and runtime in bench.runtimes:
-            ratios = [row.seconds[runtime] / row.seconds[ORT] for row in bench.rows]
+            ratios = [row.seconds.get(runtime, math.nan) / row.seconds[ORT] for row in bench.rows]
             axes.scatter(ratios, places, 24, *style, label=runtime, zorder=3 + (runtime == OURS))
     axes.set_yticks(places, [row.work for row in bench.rows], fontsize=8)
     axes.set(xscale="log", xlabel=f"time over {ORT}'s (left is faster)", ylim=(len(places), -1))

@@ -10,7 +10,7 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Before numpy loads: BLAS picks its own code for the CPU, and uses all cores.
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
@@ -27,7 +27,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--only", default="", help="the nodes and models whose name holds this")
+    parser.add_argument(
+        "--only", default="", help="the nodes, layers and models whose name holds this"
+    )
     parser.add_argument("--quick", action="store_true", help="time refonnx and onnxruntime alone")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each runtime gets")
     parser.add_argument("--out", type=Path, default=Path("build"), help="for speed.json and .png")

@@ -19,6 +19,7 @@ class Workload(NamedTuple):
     name: str
     model: ModelProto
     feeds: dict[str, Array]
+    tolerance: float = 2e-3  # of the largest output, within which runtimes must agree
 
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -152,13 +153,14 @@ def _published(name: str, repository: str, path: str, feeds: dict[str, Array]) -
 
 
 def int8_minilm() -> Workload:
-    return _published("MiniLM, int8", _MINILM, "onnx/model_quantized.onnx", _tokens())
+    work = _published("MiniLM, int8", _MINILM, "onnx/model_quantized.onnx", _tokens())
+    return work._replace(tolerance=0.1)  # One tie that falls the other way spreads.
 
 
 def four_bit_minilm() -> Workload:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    _, model, feeds = minilm()
+    _, model, feeds, _ = minilm()
     logging.disable(logging.INFO)  # It reports on every node.
     quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True)
     quantizer.process()
