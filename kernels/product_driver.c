@@ -105,6 +105,12 @@ static void widen_strip(const Product *p, double strip[][DEPTH], const char *a, 
     }
 }
 
+static void decode_strip(const Product *p, double strip[][DEPTH], const char *a, int64_t first,
+                         int64_t k, int count) {
+    for (int i = 0; i < STRIP; i++)
+        ((Decode *)p->codes.decode)(strip[i], &p->codes, a, least(first + i, p->rows - 1), k, count);
+}
+
 typedef struct {
     const Product *product;
     char *result, *scratch;
@@ -113,11 +119,16 @@ typedef struct {
     int64_t end;
 } ProductCall;
 
+static char *result_at(const ProductCall *call, int64_t matrix, int64_t row, int64_t column) {
+    const Product *p = call->product;
+    return call->result + ((matrix * p->rows + row) * p->columns + column) * p->itemsize;
+}
+
 static void finish_row(const ProductCall *call, double *sums, int64_t matrix, int64_t row,
                        int64_t column, int n) {
     const Product *p = call->product;
     _Alignas(64) char rounded[COLUMNS * sizeof(float)];
-    char *result = call->result + ((matrix * p->rows + row) * p->columns + column) * p->itemsize;
+    char *result = result_at(call, matrix, row, column);
     if (!p->narrow) {
         memcpy(result, sums, n * p->itemsize);
         return;
@@ -157,14 +168,18 @@ static void multiply_block(const ProductCall *call, Scratch *scratch, int64_t bl
         for (int64_t row = top; row < bottom; row += STRIP) {
             // Sums that take one pass need not be kept, and can all use the same place.
             double(*sums)[COLUMNS] = scratch->sums + (p->depth > DEPTH ? row - top : 0);
-            if (!p->codes.decode) widen_strip(p, scratch->a, a, row, &depth);
-            for (int i = 0; p->codes.decode && i < STRIP; i++)
-                ((Decode *)p->codes.decode)(scratch->a[i], &p->codes, a,
-                                            least(row + i, p->rows - 1), k, depth.count);
+            int finished = k + DEPTH < p->depth ? 0 : least(STRIP, bottom - row);
+            if (p->codes.decode) decode_strip(p, scratch->a, a, row, k, depth.count);
+            else widen_strip(p, scratch->a, a, row, &depth);
+            // The places of the results come from memory while their last terms are added.
+            for (int i = 0; i < finished; i++) {
+                const char *result = result_at(call, matrix, row + i, left);
+                for (int j = 0; j < columns.count * p->itemsize; j += 64)
+                    __builtin_prefetch(result + j, 1, 2);
+            }
             ((StripFunction *)p->multiply)(sums, scratch->a, scratch->b, depth.count,
                                            columns.count, k == 0);
-            if (k + DEPTH < p->depth) continue;
-            for (int i = 0; i < least(STRIP, bottom - row); i++)
+            for (int i = 0; i < finished; i++)
                 finish_row(call, sums[i], matrix, row + i, left, columns.count);
         }
     }

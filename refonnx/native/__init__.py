@@ -9,7 +9,7 @@ from refonnx.errors import UnsupportedError
 
 LEVEL_VARIABLE = "REFONNX_CPU_LEVEL"
 _FAMILIES = """activations attention channels convolutions einsum elementwise pools products
-    quantization quantized_products reductions rows sampling selection"""
+    quantization quantized_products reductions recurrent rows sampling scatter selection"""
 
 
 @cache

@@ -8,6 +8,7 @@ import numpy as np
 from refonnx.native.library import NARROW_TYPES, Result, c_kernel, ffi, settings
 from refonnx.native.rows import doubles, map_rows
 from refonnx.native.thin import thin_product
+from refonnx.ops.contrib.decoding import group_query_attention
 from refonnx.ops.contrib.rotary import contrib_rotary_embedding
 from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import MICROSOFT
@@ -119,3 +120,19 @@ def _without_widening(name: str, operator: Any, domain: str = "") -> None:
 _without_widening("Attention", attention.attention)
 _without_widening("RotaryEmbedding", attention.rotary_embedding)
 _without_widening("RotaryEmbedding", contrib_rotary_embedding, MICROSOFT)
+
+
+@c_kernel("GroupQueryAttention", NARROW_TYPES, domain=MICROSOFT)
+def grouped_attention(
+    *operands: Array, **attributes: Annotated[Any, PassedTo(group_query_attention)]
+) -> Result:
+    """The cache is not widened as a whole, and not at all if the new rows are only copied."""
+    query, key, value, *past = operands[:5]
+    if any(x is None or x.dtype != query.dtype or x.size < settings.least_cheap for x in past):
+        return NotImplemented
+    new = [widen(x) if attributes["do_rotary"] else x for x in (query, key, value)]
+    if attributes["k_quant_type"] != "NONE" or attributes["v_quant_type"] != "NONE":
+        return NotImplemented
+    return group_query_attention(
+        *new, *past, *operands[5:9], *map(widen, operands[9:]), **attributes
+    )

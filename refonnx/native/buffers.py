@@ -11,9 +11,9 @@ MOST_BYTES = 1 << 27
 MOST_BUFFERS = 16
 _CACHE_LINE = 64
 
-# Oldest first, by id. Any thread, or the garbage collector, may hand a buffer back at any moment,
-# so there is no lock: each step is one atomic operation on the dict.
-_idle: dict[int, "_Buffer"] = {}
+# Oldest first, with sizes. Any thread, or the garbage collector, may hand a buffer back at any
+# moment, so there is no lock: each step is one atomic operation on the dict.
+_idle: dict["_Buffer", int] = {}
 
 # numpy's own temporaries gain from a free list too. glibc keeps freed memory for reuse only up to
 # the size of the largest block that it has seen freed, at most 32 MiB. This one is never touched.
@@ -29,17 +29,16 @@ class _Buffer:
     def hand_back(self, _: Pointer) -> None:
         if self.size > MOST_BYTES:
             return
-        _idle[id(self)] = self
-        room = MOST_BYTES
-        for age, (key, buffer) in enumerate(reversed(_idle.copy().items())):
-            room -= buffer.size
-            if room < 0 or age >= MOST_BUFFERS:
-                _idle.pop(key, None)
+        _idle[self] = self.size
+        while len(_idle) > MOST_BUFFERS or sum(_idle.copy().values()) > MOST_BYTES:
+            for oldest in list(_idle.copy())[:1]:
+                _idle.pop(oldest, None)
 
 
 def _take(size: int) -> _Buffer:
-    for key, buffer in reversed(_idle.copy().items()):
-        if size <= buffer.size <= size + size // 4 and _idle.pop(key, None) is buffer:
+    largest = size + size // 4
+    for buffer, held in reversed(_idle.copy().items()):
+        if size <= held <= largest and _idle.pop(buffer, 0):
             return buffer
     return _Buffer(size)
 

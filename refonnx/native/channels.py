@@ -5,7 +5,6 @@ import numpy as np
 from refonnx.native.library import FLOAT_TYPES, Result, c_kernel, ffi, settings
 from refonnx.native.rows import doubles, map_rows
 from refonnx.values.dtypes import FLOAT64, Array
-from refonnx.values.rounding import widen
 
 _SHORTEST_ROW = 8
 
@@ -20,11 +19,11 @@ def batch_normalization(
     batch, channels = x.shape[:2]
     if x.size < _SHORTEST_ROW * batch * channels or any(p.shape != (channels,) for p in parameters):
         return NotImplemented
-    scale, bias, mean, var = map(widen, parameters)
+    scale, bias, mean, var = [p.astype(FLOAT64) for p in parameters]
     table = np.empty((3, batch, channels))
     table[0], table[1], table[2] = mean, scale / np.sqrt(var + epsilon), bias
-    rows = [ffi.from_buffer("double[]", row) for row in table]
-    norm = ffi.new("Norm *", dict(zip(("centres", "inverses", "bias"), rows, strict=True)))
+    first, rows = doubles(table), batch * channels
+    norm = ffi.new("Norm *", {"centres": first, "inverses": first + rows, "bias": first + 2 * rows})
     return map_rows("standardize", x, tuple(range(2, x.ndim)), norm)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from refonnx.native.library import (
 from refonnx.native.rows import log_sum_exp
 from refonnx.ops.core.context import CURRENT_RUN
 from refonnx.ops.core.registry import DeclinedError
-from refonnx.ops.numerics.accumulate import Axes, squares_are_safe, term_count
+from refonnx.ops.numerics.accumulate import Axes, squares_are_safe
 from refonnx.ops.standard.reductions import LOG_NEAR_ZERO, reduction_axes
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, is_float
 
@@ -40,6 +41,7 @@ _SHORT = 32  # A run of fewer elements is not worth a call of a loop.
 _STRIP = 1024  # Results that one task works on side by side.
 _ENOUGH_TASKS = 16
 _LEAST_PART = 1 << 15
+_reduction_axes = lru_cache(maxsize=256)(reduction_axes)
 
 
 class _ReductionPlan(NamedTuple):
@@ -131,8 +133,11 @@ def _reduction(name: str, dtypes: Iterable[DType]) -> Callable[[Reducer], Reduce
             if x.size < settings.least_cheap:
                 return NotImplemented
             try:
-                named = axes if axes_input is None else axes_input
-                if not (over := reduction_axes(x.ndim, named, noop_with_empty_axes)):
+                if axes_input is not None:
+                    if axes_input.ndim != 1 or axes_input.size > x.ndim:
+                        return NotImplemented
+                    axes = tuple(axes_input.tolist())
+                if not (over := _reduction_axes(x.ndim, axes, noop_with_empty_axes)):
                     return NotImplemented
                 y = reducer(x, over)
             except ExecutionError:
@@ -154,7 +159,9 @@ def reduce_sum(x: Array, axes: Axes) -> Array:
 
 @_reduction("ReduceMean", FLOAT_TYPES)
 def reduce_mean(x: Array, axes: Axes) -> Array:
-    return reduce_sum(x, axes) / term_count(x, axes)
+    y = reduce_sum(x, axes)
+    y /= x.size // y.size
+    return y
 
 
 @_reduction("ReduceLogSum", FLOAT_TYPES)

@@ -10,10 +10,12 @@ from refonnx.native.library import Result, address, ffi, lib, settings, thread_c
 from refonnx.ops.core.context import CURRENT_RUN, check_deadline
 from refonnx.ops.core.registry import DeclinedError
 from refonnx.ops.core.shortcuts import shortcut
-from refonnx.ops.standard import sampling
+from refonnx.ops.numerics.windows import blocks
+from refonnx.ops.standard import regions, sampling
 from refonnx.ops.standard.sampling import Taps
 from refonnx.values.dtypes import FLOAT64, INT64, Array
 
+_TAPS_AT_ONCE = 1 << 16
 _MOST_TERMS = 1 << 30  # Nothing looks at the deadline during one call.
 
 
@@ -61,3 +63,34 @@ def sample(x: Array, taps: Sequence[Taps]) -> Result:
         flat = Taps(indices[:, item], weights[:, item])
         images.append(_resample(image.reshape(len(image), -1), 1, flat, 0.0))
     return images[0][None] if len(x) == 1 else np.stack(images)
+
+
+@shortcut(regions.align_regions)
+def align_regions(
+    y: Array, x: Array, images: Array, starts: Array, lengths: Array, samples: Array, mode: str
+) -> Result:
+    """Regions with the same counts of samples go together, and channels go side by side."""
+    if (
+        mode != "avg"
+        or y.size < settings.least_costly
+        or not 0 < samples.min() <= samples.max() < 64
+    ):
+        return NotImplemented
+    (_, channels, height, width), bins = x.shape, y.shape[2:]
+    pixels = np.ascontiguousarray(np.moveaxis(x, 1, -1)).reshape(-1, channels)
+    for counts in np.unique(samples, axis=0):
+        alike, down, across = np.flatnonzero((samples == counts).all(1)), *map(int, counts)
+        for (part,) in blocks(alike.shape, _TAPS_AT_ONCE // (4 * down * across * math.prod(bins))):
+            rois = alike[part]
+            rows = regions.bin_taps(starts[rois, 0], lengths[rois, 0], down, bins[0], height)
+            columns = regions.bin_taps(starts[rois, 1], lengths[rois, 1], across, bins[1], width)
+            # [row tap, column tap, row bin, column bin, region]
+            lines = (images[rois] * height + rows.indices) * width
+            indices = lines[:, None, :, None] + columns.indices[:, None]
+            weights = rows.weights[:, None, :, None] * columns.weights[:, None]
+            taps = Taps(*(table.reshape(4 * down * across, -1) for table in (indices, weights)))
+            means = _resample(pixels, 0, taps, -0.0) / (down * across)
+            if not np.isfinite(means).all():  # Perhaps only a sum overflowed.
+                return NotImplemented
+            y[rois] = means.reshape(*bins, len(rois), channels).transpose(2, 3, 0, 1)
+    return y

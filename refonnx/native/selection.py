@@ -38,8 +38,11 @@ def top_k(x: Array, k: Array, *, axis: int, largest: int = 1, sorted: int = 1) -
 
 
 @shortcut(regions.suppress)
-def suppress(corners: Array, most: float, overlap: float) -> Result:
-    count, boxes = 0, np.ascontiguousarray(corners.T)
+def suppress(corners: Array, scores: Array, most: float, overlap: float) -> Result:
+    ranked = np.argsort(-scores)  # Much quicker than a stable sort, and the same without ties.
+    if not (np.diff(scores[ranked]) < 0).all():
+        ranked = np.argsort(-scores, kind="stable")
+    count, boxes = 0, np.ascontiguousarray(corners.take(ranked, 1).T)
     if most <= 0 or not np.isfinite(boxes).all():
         return NotImplemented
     kept = np.empty(min(int(most), len(boxes)), INT64)
@@ -49,4 +52,4 @@ def suppress(corners: Array, most: float, overlap: float) -> Result:
         check_deadline()
         end = min(first + step, len(boxes))
         count = lib.suppress_boxes(places, count, len(kept), pointer, first, end, overlap)
-    return kept[:count].tolist()
+    return ranked[kept[:count]]

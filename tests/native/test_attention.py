@@ -1,8 +1,8 @@
-"""Attention and rotary embeddings in C."""
+"""Attention, rotary embeddings and recurrent layers in C."""
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.native.harness import FLOATS, assert_exact, assert_rounded, seeded, tensors
@@ -67,3 +67,34 @@ def test_rotary_embedding(data, dtype, pairs, interleaved, rest):
     if ids is not None:
         contrib = {"domain": "com.microsoft", "opset": 1}
         assert_exact("RotaryEmbedding", x, ids, cos, sin, **options, **contrib)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("do_rotary", "queries"), [(0, 1), (1, 1), (0, 5), (1, 5)])
+def test_group_query_attention(dtype, do_rotary, queries):
+    def normal(*shape):
+        return rng.normal(size=shape).astype(dtype)
+
+    rng = np.random.default_rng(0)
+    new = normal(1, queries, 64), normal(1, queries, 32), normal(1, queries, 32)
+    past, caches = (normal(1, 2, 20, 16), normal(1, 2, 20, 16)), (normal(30, 8), normal(30, 8))
+    lengths = np.int32([19 + queries]), np.int32(20 + queries)
+    rest = None, normal(1, 1, queries, 20 + queries), normal(4)
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": do_rotary, "outputs": 3}
+    operands = *new, *past, *lengths, *caches, *rest
+    options |= {"domain": "com.microsoft", "opset": 1}
+    assert_rounded("GroupQueryAttention", *operands, slack=SLACK, **options)
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+@settings(seeded, max_examples=12)
+@given(st.data(), TYPES, st.sampled_from([1, 3]), st.sampled_from([1, 9, 70]))
+def test_recurrent_layer(op, gates, data, dtype, batch, size):
+    x = data.draw(tensors((3, batch, 4), dtype, ["plain", "mixed"]))
+    shapes = (2, gates * size, 4), (2, gates * size, size), (2, 2 * gates * size)
+    weights = [(data.draw(tensors(shape, dtype, ["plain"])) / 32).astype(dtype) for shape in shapes]
+    lengths = data.draw(st.sampled_from([None, np.int32([3, 0, 2][:batch])]))
+    options = {"direction": "bidirectional", "hidden_size": size, "outputs": gates - 1}
+    if op == "GRU":
+        options["linear_before_reset"] = data.draw(st.integers(0, 1))
+    assert_rounded(op, x, *weights, lengths, slack=1e-14, **options)

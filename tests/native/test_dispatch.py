@@ -214,7 +214,7 @@ def test_the_pool_is_bounded():
         held = [buffers.allocate((size,), np.dtype(np.uint8), size) for _ in range(20)]
         del held
         assert 0 < len(buffers._idle) <= buffers.MOST_BUFFERS
-        assert sum(buffer.size for buffer in buffers._idle.values()) <= buffers.MOST_BYTES
+        assert sum(buffer.size for buffer in buffers._idle) <= buffers.MOST_BYTES
 
 
 def test_only_a_level_that_the_cpu_runs_can_be_chosen():

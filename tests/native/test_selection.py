@@ -66,3 +66,34 @@ def test_grid_sample(data, dtype, sizes):
         "align_corners": data.draw(st.integers(0, 1)),
     }
     assert_rounded("GridSample", x, grid, slack=slack_for(x), **options)
+
+
+@fewer
+@given(st.data(), st.sampled_from(FLOATS), st.sampled_from([0, 1, 2]), st.sampled_from([1, 9]))
+def test_roi_align(data, dtype, sampling_ratio, count):
+    x = data.draw(tensors((2, 5, 11, 14), dtype, SOME_SPECIAL))
+    rng = np.random.default_rng(data.draw(st.integers(0, 99)))
+    corners = rng.uniform(-3, 10, (count, 2))
+    rois = np.hstack([corners, corners + rng.uniform(-1, 9, (count, 2))]).astype(dtype)
+    options = {
+        "coordinate_transformation_mode": data.draw(
+            st.sampled_from(["half_pixel", "output_half_pixel"])
+        ),
+        "sampling_ratio": sampling_ratio,
+        "output_height": 3,
+        "output_width": 2,
+        "may_decline": count == 1,
+    }
+    assert_rounded("RoiAlign", x, rois, rng.integers(0, 2, count), slack=slack_for(x), **options)
+
+
+@fewer
+@given(st.data(), st.sampled_from([FLOATS[0], *FLOATS[2:], *INTEGERS]))
+def test_scatters_that_add(data, dtype):
+    rng = np.random.default_rng(data.draw(st.integers(0, 99)))
+    x, updates = (data.draw(tensors((n, 7), dtype, ("plain", "zeros"))) for n in (5, 40))
+    if dtype in FLOATS:  # Sums of these are exact in any order.
+        x, updates = np.rint(x), np.rint(updates)
+        updates[3, :3] = np.nan, np.inf, -np.inf
+    assert_exact("ScatterElements", x, rng.integers(-5, 5, (40, 7)), updates, reduction="add")
+    assert_exact("ScatterND", x, rng.integers(-5, 5, (40, 1)), updates, reduction="add")

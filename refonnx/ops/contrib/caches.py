@@ -11,7 +11,7 @@ from refonnx.ops.core.checks import require, require_shape
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.parts import part
 from refonnx.ops.standard.quantization import requantize
-from refonnx.values.dtypes import FLOAT64, Array, DType
+from refonnx.values.dtypes import FLOAT64, Array, DType, is_float
 from refonnx.values.rounding import round_to
 
 Quantization: TypeAlias = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
@@ -35,7 +35,7 @@ class Cache(NamedTuple):
     ) -> tuple[Array, Array]:
         """The real rows at their positions in the sequences, and the cache to hand on."""
         if kind == "NONE":
-            require(past is None or past.dtype == FLOAT64, "a cache of integers needs a quant_type")
+            require(past is None or is_float(past.dtype), "a cache of integers needs a quant_type")
             rows, present = self._extended(past, new)
             return rows, round_to(present, dtype) if past is None else present
         if scale is None:

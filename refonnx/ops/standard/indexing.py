@@ -1,5 +1,8 @@
 """Operators that pick elements by index, by position or by a mask."""
 
+import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -54,6 +57,15 @@ def tuple_coordinates(data: Array, indices: Array, batch_dims: int = 0) -> tuple
     return (*(_grid(columns[0], batch_dims) if columns else ()), *columns)
 
 
+def flat_positions(coordinates: Sequence[Array], shape: Sequence[int]) -> Array:
+    """Where coordinates that are in bounds, and may count from the end, lie in row-major order."""
+    terms = [np.zeros((), INT64)]
+    for axis, (x, size) in enumerate(zip(coordinates, shape, strict=True)):
+        x = x.astype(INT64, copy=False)
+        terms.append((x % size if x.min(initial=0) < 0 else x) * math.prod(shape[axis + 1 :]))
+    return reduce(np.add, sorted(terms, key=np.size))
+
+
 def _grid(x: Array, count: int) -> list[Array]:
     """The coordinates of the elements of `x` on its first `count` axes, ready to broadcast."""
     if not x.size:  # Its other axes may be of any length.
@@ -75,7 +87,10 @@ def gather(data: Array, indices: Array, *, axis: int) -> Array:
 
 @exact("GatherElements", SELECTS)
 def gather_elements(data: Array, indices: Array, *, axis: int) -> Array:
-    return data[element_coordinates(data, indices, axis)]
+    coordinates = element_coordinates(data, indices, axis)
+    if not data.flags.c_contiguous:  # `take` would copy all of it.
+        return data[coordinates]
+    return data.take(flat_positions(coordinates, data.shape))
 
 
 @exact("GatherND", SELECTS)

@@ -13,6 +13,7 @@ from refonnx.ops.core.define import accumulating
 from refonnx.ops.core.facts import FUSED
 from refonnx.ops.core.parameters import PassedTo
 from refonnx.ops.core.parts import part, scaled
+from refonnx.ops.core.shortcuts import replaceable
 from refonnx.ops.standard.indexing import require_lengths
 from refonnx.values.dtypes import Array
 
@@ -26,7 +27,7 @@ States: TypeAlias = tuple[Array, ...]  # the hidden state first
 Cell: TypeAlias = Callable[[Array, States], States]
 Product: TypeAlias = Callable[[Array, Array], Array]
 
-_add, _mul, _mat_mul = (partial(part, name) for name in ("Add", "Mul", "MatMul"))
+_add, _mul, mat_mul = (partial(part, name) for name in ("Add", "Mul", "MatMul"))
 
 # Each formula, with the defaults of the alpha and the beta that it takes (float32, as attributes).
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
@@ -106,7 +107,7 @@ def _drive(
     gates: int,
     operands: tuple[Array, Array, Array, Array | None, Array | None],
     initial: dict[str, Array | None],
-    product: Product = _mat_mul,
+    product: Product = mat_mul,
 ) -> tuple[Array, ...]:
     """Y, then each final state. `cell_for` takes a direction's index, its Rᵀ and its Rb."""
     x, w, r, b, lengths = operands
@@ -181,7 +182,7 @@ def rnn(
 
     def cell_for(index: int, recurrence: Array, bias: Array) -> Cell:
         (f,) = functions[index]
-        return lambda xt, states: (f(_add(xt + _mat_mul(states[0], recurrence), bias)),)
+        return lambda xt, states: (f(_add(xt + mat_mul(states[0], recurrence), bias)),)
 
     return _drive(layer, cell_for, 1, (x, w, r, b, sequence_lens), {"initial_h": initial_h})
 
@@ -205,22 +206,29 @@ def gru(
     functions = layer.activations_by_direction("Sigmoid", "Tanh")
 
     def cell_for(index: int, recurrence: Array, bias: Array) -> Cell:
-        (f, g), size = functions[index], len(recurrence)
-        zr, h = slice(2 * size), slice(2 * size, None)
-
-        def cell(xt: Array, states: States) -> States:
-            (before,) = states
-            gates = _add(xt[:, zr] + _mat_mul(before, recurrence[:, zr]), bias[:, zr])
-            update, reset = gates[:, :size], f(gates[:, size:])
-            if linear_before_reset:
-                recalled = _mul(reset, _add(_mat_mul(before, recurrence[:, h]), bias[:, h]))
-            else:
-                recalled = _add(_mat_mul(reset * before, recurrence[:, h]), bias[:, h])
-            return (_add(f.complement(update) * g(_add(xt[:, h], recalled)), f(update) * before),)
-
-        return cell
+        return gru_cell(recurrence, bias, functions[index], linear_before_reset)
 
     return _drive(layer, cell_for, 3, (x, w, r, b, sequence_lens), {"initial_h": initial_h})
+
+
+@replaceable
+def gru_cell(
+    recurrence: Array, bias: Array, functions: Sequence[Activation], linear_before_reset: int
+) -> Cell:
+    (f, g), size = functions, len(recurrence)
+    zr, h = slice(2 * size), slice(2 * size, None)
+
+    def cell(xt: Array, states: States) -> States:
+        (before,) = states
+        gates = _add(xt[:, zr] + mat_mul(before, recurrence[:, zr]), bias[:, zr])
+        update, reset = gates[:, :size], f(gates[:, size:])
+        if linear_before_reset:
+            recalled = _mul(reset, _add(mat_mul(before, recurrence[:, h]), bias[:, h]))
+        else:
+            recalled = _add(mat_mul(reset * before, recurrence[:, h]), bias[:, h])
+        return (_add(f.complement(update) * g(_add(xt[:, h], recalled)), f(update) * before),)
+
+    return cell
 
 
 @accumulating("LSTM", FUSED(steers=(4,)))
@@ -240,7 +248,7 @@ def lstm_layer(
     p: Array | None = None,
     *,
     input_forget: int,
-    product: Product = _mat_mul,
+    product: Product = mat_mul,
 ) -> tuple[Array, ...]:
     """`product` multiplies all of X by Wᵀ, and each H by Rᵀ: a quantised LSTM brings its own."""
     functions = layer.activations_by_direction("Sigmoid", "Tanh", "Tanh")
@@ -248,22 +256,34 @@ def lstm_layer(
         require_shape(p, (layer.directions, 3 * r.shape[2]), "P")
 
     def cell_for(index: int, recurrence: Array, bias: Array) -> Cell:
-        (f, g, h), size = functions[index], len(recurrence)
-        peepholes = None if p is None else p[index].reshape(3, size)
-
-        def peek(gate: Array, which: int, memory: Array) -> Array:
-            return gate if peepholes is None else _add(gate, peepholes[which] * memory)
-
-        def cell(xt: Array, states: States) -> States:
-            hidden, memory = states
-            gates = _add(xt + product(hidden, recurrence), bias)
-            enter, emit, forget, candidate = gates.reshape(-1, 4, size).swapaxes(0, 1)
-            enter = peek(enter, 0, memory)
-            kept = f.complement(enter) if input_forget else f(peek(forget, 2, memory))
-            memory = _add(kept * memory, f(enter) * g(candidate))
-            return _mul(f(peek(emit, 1, memory)), h.unclipped(memory)), memory
-
-        return cell
+        peepholes = None if p is None else p[index].reshape(3, len(recurrence))
+        return lstm_cell(recurrence, bias, functions[index], peepholes, input_forget, product)
 
     initial = {"initial_h": initial_h, "initial_c": initial_c}
     return _drive(layer, cell_for, 4, (x, w, r, b, sequence_lens), initial, product)
+
+
+@replaceable
+def lstm_cell(
+    recurrence: Array,
+    bias: Array,
+    functions: Sequence[Activation],
+    peepholes: Array | None,
+    input_forget: int,
+    product: Product,
+) -> Cell:
+    (f, g, h), size = functions, len(recurrence)
+
+    def peek(gate: Array, which: int, memory: Array) -> Array:
+        return gate if peepholes is None else _add(gate, peepholes[which] * memory)
+
+    def cell(xt: Array, states: States) -> States:
+        hidden, memory = states
+        gates = _add(xt + product(hidden, recurrence), bias)
+        enter, emit, forget, candidate = gates.reshape(-1, 4, size).swapaxes(0, 1)
+        enter = peek(enter, 0, memory)
+        kept = f.complement(enter) if input_forget else f(peek(forget, 2, memory))
+        memory = _add(kept * memory, f(enter) * g(candidate))
+        return _mul(f(peek(emit, 1, memory)), h.unclipped(memory)), memory
+
+    return cell

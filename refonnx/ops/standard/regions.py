@@ -1,6 +1,5 @@
 """Operators on boxes in an image: pooling within them, and choosing among them."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -54,9 +53,26 @@ def roi_align(
         starts = starts - 0.5
     else:
         lengths = np.maximum(lengths, 1)
-    for roi, image in enumerate(batch_indices if x.size else ()):
+    samples = np.maximum(np.ceil(lengths / bins), 0)
+    if sampling_ratio:
+        samples[...] = sampling_ratio
+    return align_regions(y, x, batch_indices, starts, lengths, samples, mode) if x.size else y
+
+
+@replaceable
+def align_regions(
+    y: Array, x: Array, images: Array, starts: Array, lengths: Array, samples: Array, mode: str
+) -> Array:
+    """Fill `y`. On each axis, a region has a start, a length and a bin's count of samples."""
+    for roi, image in enumerate(images):
         rows, columns = (
-            _bin_taps(starts[roi, i], lengths[roi, i], bins[i], x.shape[2 + i], sampling_ratio)
+            bin_taps(
+                starts[roi, i],
+                lengths[roi, i],
+                int(samples[roi, i]),
+                y.shape[2 + i],
+                x.shape[2 + i],
+            )
             for i in range(2)
         )
         if not rows.indices.size or not columns.indices.size:
@@ -78,15 +94,18 @@ def _pool_bins(rows: Taps, columns: Taps, mode: str, patch: Array) -> Array:
     return y / (len(rows.indices) * len(columns.indices) // 4) if mode == "avg" else y
 
 
-def _bin_taps(start: float, length: float, bins: int, size: int, sampling_ratio: int) -> Taps:
-    """The two taps of every sample in each bin. A sample over a pixel beyond the image is 0."""
-    samples = sampling_ratio or max(math.ceil(length / bins), 0)
-    reserve([samples, bins, 16])
+def bin_taps(start: Array, length: Array, samples: int, bins: int, size: int) -> Taps:
+    """The two taps of every sample in each bin. A sample over a pixel beyond the image is 0.
+
+    For several regions, `start` and `length` are vectors, and the taps are [tap, bin, region].
+    """
+    reserve([samples, bins, start.size, 16])
     centres = np.arange(samples)[:, None] + np.arange(bins) * samples + 0.5
+    centres = centres.reshape(samples, bins, *[1] * start.ndim)
     positions = start + centres * length / (samples * bins)
     indices, weights = clamped(taps_at(np.clip(positions, 0, size - 1), size), size)
     weights = weights * ((positions >= -1) & (positions <= size))
-    return Taps(indices.reshape(-1, bins), weights.reshape(-1, bins))
+    return Taps(*(x.reshape(2 * samples, bins, *start.shape) for x in (indices, weights)))
 
 
 @exact("MaxRoiPool", COMPUTES)
@@ -146,9 +165,10 @@ def non_max_suppression(
     selected = []
     for batch, label in np.argwhere(eligible.any(axis=2)) if scores.size else ():
         candidates = np.flatnonzero(eligible[batch, label])
-        ranked = candidates[np.argsort(-scores[batch, label, candidates], kind="stable")]
-        kept = suppress(corners[:, batch, ranked], most, overlap)
-        selected += [(batch, label, box) for box in ranked[kept]]
+        kept = suppress(
+            corners[:, batch].take(candidates, 1), scores[batch, label, candidates], most, overlap
+        )
+        selected += [(int(batch), int(label), box) for box in candidates[kept].tolist()]
     return np.array(selected, INT64).reshape(-1, 3)
 
 
@@ -157,9 +177,10 @@ def _setting(operand: Array | None, name: str) -> float:
 
 
 @replaceable
-def suppress(corners: Array, most: float, overlap: float) -> list[int]:
+def suppress(corners: Array, scores: Array, most: float, overlap: float) -> Array:
     """Which of the boxes, best first, no box that was kept before overlaps too much."""
-    low, high = corners[:2], corners[2:]
+    ranked = np.argsort(-scores, kind="stable")
+    low, high = corners[:2, ranked], corners[2:, ranked]
     areas = (high - low).prod(axis=0)
     alive = np.ones(len(areas), bool)
     kept: list[int] = []
@@ -174,4 +195,4 @@ def suppress(corners: Array, most: float, overlap: float) -> list[int]:
         iou = shared / (areas[best:] + areas[best] - shared)
         # Compared in the threshold's type, so that 1/7 equals a threshold of 1/7.
         alive[best:] &= ~(iou.astype(FLOAT32) > np.float32(overlap))
-    return kept
+    return ranked[kept]

@@ -10,8 +10,9 @@ from refonnx.ops.core.checks import normalize_axis, require
 from refonnx.ops.core.context import tolerate
 from refonnx.ops.core.define import exact
 from refonnx.ops.core.facts import MOVES
+from refonnx.ops.core.shortcuts import replaceable
 from refonnx.ops.numerics.accumulate import balanced_factors, without_overflow
-from refonnx.ops.standard.indexing import element_coordinates, tuple_coordinates
+from refonnx.ops.standard.indexing import element_coordinates, flat_positions, tuple_coordinates
 from refonnx.values.dtypes import (
     BOOL,
     INT64,
@@ -79,20 +80,23 @@ def _scatter(
         return data
     # As a matrix with a row for each slice.
     result = data.copy().reshape(math.prod(leading), -1)
-    rows = np.zeros(layout, INT64)
-    for coordinate, size in zip(coordinates, leading, strict=True):
-        rows = rows * size + coordinate.astype(INT64) % size
-    rows = rows.reshape(-1)
+    rows = np.broadcast_to(flat_positions(coordinates, leading), layout).reshape(-1)
     updates = updates.reshape(len(rows), -1)
     if reduction == "none":
         result[rows] = updates
     else:
-        # Sort the terms into one run for each row: its old value, then its updates in order.
-        touched, counts = np.unique(rows, return_counts=True)
-        order = np.concatenate([touched, rows]).argsort(kind="stable")
-        terms = np.concatenate([result[touched], updates])[order]
-        result[touched] = _reduce_runs(terms, counts + 1, reduction)
+        result = reduce_into(result, rows, updates, reduction)
     return result.reshape(data.shape)
+
+
+@replaceable
+def reduce_into(result: Array, rows: Array, updates: Array, reduction: Reduction) -> Array:
+    """Sort the terms into one run for each row: its old value, then its updates in order."""
+    touched, counts = np.unique(rows, return_counts=True)
+    order = np.concatenate([touched, rows]).argsort(kind="stable")
+    terms = np.concatenate([result[touched], updates])[order]
+    result[touched] = _reduce_runs(terms, counts + 1, reduction)
+    return result
 
 
 def _require_defined(reduction: Reduction, data: Array, version: int) -> None:

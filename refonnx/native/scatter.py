@@ -1,0 +1,26 @@
+"""Scatters that add, without sorting their updates."""
+
+import numpy as np
+
+from refonnx.native.library import NARROW_TYPES, Result, settings
+from refonnx.ops.core.shortcuts import shortcut
+from refonnx.ops.standard import scatter
+from refonnx.values.dtypes import Array
+from refonnx.values.rounding import round_to, widen
+
+_MOST_UNTOUCHED = 16  # elements for each update; with more, widening them all costs more
+
+
+@shortcut(scatter.reduce_into)
+def reduce_into(result: Array, rows: Array, updates: Array, reduction: str) -> Result:
+    if reduction != "add" or updates.size < max(
+        settings.least_costly, result.size // _MOST_UNTOUCHED
+    ):
+        return NotImplemented
+    if result.dtype not in NARROW_TYPES and result.dtype.kind not in "iu":
+        return NotImplemented
+    sums, width = widen(result), result.shape[1]
+    # numpy has a quick loop only for single elements.
+    places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
+    np.add.at(sums.reshape(-1), places, widen(updates).ravel())
+    return round_to(sums, result.dtype)
