@@ -47,10 +47,10 @@ def precision(args):
     print("| --- | --- | --: | --: | --: | --: | --: |")
     for name, to, model, feeds in cases:
         found, seconds = timed(refonnx.precision, model, feeds, to)
-        peer = distance(planting.sound(found.model, feeds), planting.sound(model, feeds)).rms
-        errors = (
-            f"{found.outputs[0].plain:.2%} | {len(found.keep)} | {found.error:.2%} | {peer:.2%}"
-        )
+        peer = "no kernels"
+        if to == "float16":
+            peer = f"{distance(*(planting.sound(x, feeds) for x in (found.model, model))).rms:.2%}"
+        errors = f"{found.outputs[0].plain:.2%} | {len(found.keep)} | {found.error:.2%} | {peer}"
         print(f"| {name} | {to} | {errors} | {seconds:.0f} |", flush=True)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from refonnx.values.dtypes import FLOAT32, Array, DType
 
+MASK = -1e9  # From here down, a number is there to hide a score from a Softmax.
+
 
 @dataclass(frozen=True, slots=True)
 class FloatFormat:

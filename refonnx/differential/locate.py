@@ -7,12 +7,12 @@ from typing import Any
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.examiner import Examiner, Subject, no_progress
 from refonnx.differential.optimizer import Examine, is_due_to
-from refonnx.differential.replays import Region, Replays, has_body, overlapping
+from refonnx.differential.replays import Region, Replays, has_body, overlapping, tainted_by
 from refonnx.differential.tolerance import probes
 from refonnx.differential.tolerance.budgets import rounds_often
 from refonnx.differential.tolerance.probes import Case
 from refonnx.errors import RefOnnxError
-from refonnx.graph.walk import backward_slice, makers_of, operator_of, reads
+from refonnx.graph.walk import backward_slice, makers_of, operator_of
 from refonnx.ops.core.facts import ALL
 from refonnx.ops.core.registry import facts_of
 from refonnx.runtime.outputs import Outputs
@@ -230,10 +230,8 @@ def _with_evidence(report: Comparison, **changes: Any) -> Comparison:
 def _with_wrong_outputs(report: Comparison, replays: Replays) -> Comparison:
     """An output that was computed by a faulty part is no match, however near it is."""
     nodes = [report.culprit] if report.culprit else evidence_of(report).region
-    tainted = {name for node in nodes for name in node.output if name}
-    for step in replays.steps_for(None):
-        if not tainted.isdisjoint(reads(step.node)):
-            tainted.update(filter(None, step.outputs))
+    made = (name for node in nodes for name in node.output if name)
+    tainted = tainted_by(replays.steps_for(None), made)
     rows = [
         replace(row, verdict=Verdict.MISMATCH) if row.name in tainted else row
         for row in evidence_of(report).rows

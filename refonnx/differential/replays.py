@@ -74,7 +74,7 @@ class Replays:
             with session_scope(subject.session):
                 results = dict(zip(step.outputs, observe(step, dead, live).outputs, strict=False))
             kept |= {name: value for name, value in results.items() if name in readers}
-            shapes |= {name: _stand_in(value) for name, value in results.items()}
+            shapes |= {name: stand_in(value) for name, value in results.items()}
             for region, edge in ending.get(step, ()):
                 own = {name: shapes[name] for each in region for name in each.outputs if name}
                 yield region, own | {name: kept[name] for name in edge}
@@ -119,6 +119,15 @@ def has_body(step: Step) -> bool:
     return step.operator is None or any(isinstance(x, Body) for x in step.attributes.values())
 
 
+def tainted_by(steps: Iterable[Step], names: Iterable[str]) -> set[str]:
+    """The names, and all that is computed from them."""
+    tainted = set(names)
+    for step in steps:
+        if not tainted.isdisjoint(step.inputs):
+            tainted.update(filter(None, step.outputs))
+    return tainted
+
+
 def overlapping(steps: Sequence[Step]) -> list[Region]:
     """Runs of nodes that are long enough for a fusion, and too short for errors to add up.
 
@@ -141,8 +150,8 @@ def _kind_of(value: Value) -> object:
     return describe(value), is_small and value.tolist()
 
 
-def _stand_in(value: Value) -> Value:
-    """Only the type and the shape of a region's own results are needed."""
+def stand_in(value: Value) -> Value:
+    """A value's type and shape, without its memory."""
     if not isinstance(value, np.ndarray):
         return value
     return np.broadcast_to(np.zeros((), value.dtype), value.shape)

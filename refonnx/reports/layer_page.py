@@ -39,7 +39,7 @@ def comparison_page(report: Comparison, command: Sequence[str]) -> str:
 
 
 def lowering_page(found: Lowering, command: Sequence[str]) -> str:
-    rows, kept = found.layers, [row for row in found.layers if row.kept]
+    rows, kept = found.layers, lowering_text.kept_rows(found)
     series = [
         Series("allowed", "tolerance", [found.tolerance] * len(rows)),
         Series("total", "error so far, with nothing kept", [row.total for row in rows]),
@@ -56,6 +56,6 @@ def lowering_page(found: Lowering, command: Sequence[str]) -> str:
         marked="first node to keep",
         wrong="kept in float32",
         rows=rows,
-        title="the nodes to keep, in graph order",
+        title="the nodes to keep",
         notable=kept,
     )

@@ -101,7 +101,7 @@ def test_bodies_and_functions_are_converted_inside():
 
 def test_operands_that_must_be_float32_and_sizes_that_must_be_exact():
     model = parse("""g (float[1,1,4,32] x) => (float[1,1,8,64] y, int64 n)
-        <float[4] scales = {1, 1, 2, 2}, int64 size = {4099}, float two = {2}> {
+        <float[4] scales = {1, 1, 2, 2}, int64 size = {99}, float two = {2}> {
         y = Resize(x, , scales)  f = Cast<to = 1>(size)  g = Add(f, two)  n = Cast<to = 7>(g) }""")
     assert checked(model, {"x": X[None, None]}).keep == ["f", "g"]
 

@@ -37,6 +37,16 @@ def test_the_conversion_may_come_first():
     assert refonnx.diff_models(in_float(block(), "float16"), block(), FEEDS).verdict == "match"
 
 
+def test_a_constant_that_was_rounded_and_widened_again():
+    def angles(dtype, rate):
+        text = f"""g (float[64] x) => ({dtype}[64] y) <float rate = {{{rate}}}> {{
+            a = Mul(x, rate)  s = Sin(a)  y = Cast<to = {10 if dtype == "float16" else 1}>(s) }}"""
+        return parse(text)
+
+    models = angles("float", 0.562341), angles("float16", float(np.float16(0.562341)))
+    assert refonnx.diff_models(*models, {"x": range(64)}).verdict == "match"
+
+
 def test_a_clipped_mask_does_not_take_the_blame_for_a_later_fault():
     report = refonnx.diff_models(block(), in_float(with_gain("h"), "float16"), FEEDS)
     assert (report.verdict, report.culprit.name) == ("mismatch", "widen")

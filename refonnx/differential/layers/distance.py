@@ -58,10 +58,3 @@ def closeness(ours: Value, theirs: Value) -> dict[str, Any]:
     a, b = (x.ravel() / (rms(x) or 1.0) for x in map(finite, (ours, theirs)))
     largest = float(elements.distances(ours, theirs).max(initial=0.0))
     return {"max_error": largest, "cosine": min(float(a @ b) / max(a.size, 1), 1.0)}
-
-
-def stand_in(value: Value) -> Value:
-    """A value's type and shape, without its memory."""
-    if not isinstance(value, np.ndarray):
-        return value
-    return np.broadcast_to(np.zeros((), value.dtype), value.shape)

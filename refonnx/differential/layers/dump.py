@@ -20,9 +20,9 @@ from refonnx.differential.comparison import (
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Subject
 from refonnx.differential.executed import as_float64, is_float_tensor, is_integer_tensor
-from refonnx.differential.formats import EVERY_OPERATOR, format_of
+from refonnx.differential.formats import EVERY_OPERATOR, MASK, format_of
 from refonnx.differential.judge import ENOUGH_CHECKED
-from refonnx.differential.layers.distance import relative_error, stand_in
+from refonnx.differential.layers.distance import relative_error
 from refonnx.differential.layers.judging import (
     OPEN,
     Judged,
@@ -31,10 +31,10 @@ from refonnx.differential.layers.judging import (
     gravest,
     judge_layers,
     layer_row,
-    tainted_by,
     with_blame,
 )
 from refonnx.differential.layers.stretches import Stretches, made_in_order
+from refonnx.differential.replays import stand_in, tainted_by
 from refonnx.differential.tensor_pair import MOST_CASCADE_ERROR
 from refonnx.runtime.execute import Event
 from refonnx.runtime.outputs import Outputs
@@ -45,7 +45,7 @@ from refonnx.values.rounding import round_to
 from refonnx.values.types import describe
 
 STANDS_OUT = 4  # times the error of every layer like it
-MASK, CLIPPED_MASK = -1e9, -9e3  # Converters clip to -65,504 or to -10,000.
+CLIPPED_MASK = -9e3  # Converters clip to -65,504 or to -10,000.
 
 
 @np.errstate(all="ignore")

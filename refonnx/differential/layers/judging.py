@@ -127,12 +127,3 @@ def gravest(verdicts: Container[Verdict]) -> Verdict:
     return next(
         (x for x in (Verdict.MISMATCH, Verdict.INCONCLUSIVE) if x in verdicts), Verdict.MATCH
     )
-
-
-def tainted_by(steps: Sequence[Step], names: Sequence[str]) -> set[str]:
-    """The names, and all that is computed from them."""
-    tainted = set(names)
-    for step in steps:
-        if not tainted.isdisjoint(step.inputs):
-            tainted.update(filter(None, step.outputs))
-    return tainted

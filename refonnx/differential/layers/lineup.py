@@ -67,14 +67,17 @@ def line_up(first: Subject, second: Subject) -> Lineup:
         cuts, local = {}, {name: values[name] for name in theirs}
     own = counterparts.treatments(ours, cuts)
     others = counterparts.treatments(other, {sources.get(name, name) for name in cuts})
-    treatments = {name: _difference(own[name], others[sources.get(name, name)]) for name in theirs}
+    # Where a conversion computes in float32, its constants may still have been through 16 bits.
+    halves = [max((x.half for x in each.values()), default=0) for each in (own, others)]
+    least = halves[1] if halves[1] > halves[0] else 0
+    treatments = {x: _difference(own[x], others[sources.get(x, x)], least) for x in theirs}
     actual = [converted(outputs[name], getattr(x, "dtype", None)) for name, x in expected.items()]
     return Lineup(expected, actual, values, theirs, cuts, local, treatments)
 
 
-def _difference(ours: Treatment, theirs: Treatment) -> Treatment:
+def _difference(ours: Treatment, theirs: Treatment, least: int) -> Treatment:
     half = theirs.half if theirs.half > ours.half else 0
-    return Treatment(ours.is_quantised != theirs.is_quantised, half)
+    return Treatment(ours.is_quantised != theirs.is_quantised, max(half, least))
 
 
 def _on_their_values(

@@ -34,11 +34,11 @@ from refonnx.differential.layers.judging import (
     gravest,
     judge_layers,
     layer_row,
-    tainted_by,
     with_blame,
 )
 from refonnx.differential.layers.lineup import Lineup, line_up
 from refonnx.differential.layers.stretches import Stretches
+from refonnx.differential.replays import tainted_by
 from refonnx.differential.tensor_pair import MOST_CASCADE_ERROR
 from refonnx.runtime.session import Session, graph_of
 from refonnx.runtime.violations import without_model_warnings
@@ -148,7 +148,7 @@ def _end_to_end(first: Subject, second: Subject, lineup: Lineup) -> Comparison:
     examiner = _allowing(first.examiner, HALVES[half - 1] if half else None)
     examiner = replace(examiner, widened=examiner.widened or _widened(first))
     report = examine(examiner, first.model, first.feeds, lineup.actual, measure=True)
-    # A mask of -3e38 makes NaN of twins in float16, and then they allow anything.
+    # Twins that overflow in 16 bits allow anything, although a mixed model does not overflow.
     boundless = {row.name for row in evidence_of(report).rows if row.allowed == math.inf and half}
     if not (boundless or report.verdict == Verdict.MISMATCH) or examiner.settings.is_fixed:
         return report

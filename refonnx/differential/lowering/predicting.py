@@ -28,6 +28,7 @@ from refonnx.values.dtypes import DType
 # Shares of the tolerance to aim at. Another runtime rounds elsewhere, so the first leaves room.
 # The others are for a written model that errs more than its trial did.
 AIMS = 0.8, 0.4, 0.1, 0.0
+INDEXING = "it computes an index or a size"
 SAME_MODEL = 1e-5  # relative error
 
 
@@ -62,18 +63,20 @@ def lower(
         if not trials.forms:
             raise ModelError(f"the model has no node in float32 that could compute in {dtype.name}")
         kept: list[Block] = []
+        indexing = survey.index_arithmetic()
+        free = {node: form for node, form in trials.forms.items() if node not in indexing}
         for aim in AIMS:
-            if aim != AIMS[0] or trials.error(trials.forms) > tolerance:
-                kept = blocks_to_keep(trials, survey.groups(), aim * tolerance)
+            if aim != AIMS[0] or trials.error(free) > tolerance:
+                kept = blocks_to_keep(trials, free, survey.groups(), aim * tolerance)
             progress("checking the mixed model", 0, None)
             effects = {node: block.effect for block in kept for node in block.nodes}
-            forms = {node: form for node, form in trials.forms.items() if node not in effects}
+            forms = {node: form for node, form in free.items() if node not in effects}
             mixed = converted_model(model, forms, dtype)
             errors = _errors(trials.expected, _outputs_of(mixed, samples, limits))
             if max(errors) <= tolerance:
                 break
         plain = errors
-        if effects:
+        if len(forms) < len(trials.forms):
             plain = _errors(trials.expected, [trials.attempt(x, trials.forms) for x in samples])
         outputs = list(map(OutputErrors, trials.expected[0].keys(), plain, errors))
         rows = _rows(trials, survey, forms, effects)
@@ -104,11 +107,13 @@ def _errors(expected: Sequence[Outputs], runs: Sequence[Outputs | None]) -> list
 def _rows(
     trials: Trials, survey: Survey, lowered: Collection[str], effects: Mapping[str, float]
 ) -> list[NodeRow]:
-    plain, *mixed = errors_so_far(trials, trials.forms, *[lowered] * bool(effects))
+    plain, *mixed = errors_so_far(
+        trials, trials.forms, *[lowered] * (len(lowered) < len(trials.forms))
+    )
     return [
         NodeRow(
             next(filter(None, found.step.outputs)),
-            Verdict.MISMATCH if name in effects else Verdict.MATCH,
+            Verdict.MATCH if name in lowered else Verdict.MISMATCH,
             checked=1.0,
             error=found.error,
             node=name,
@@ -116,8 +121,12 @@ def _rows(
             module=module_of(found.step.node),
             total=plain.get(name),
             effect=effects.get(name),
-            note=(found.hazard or "rounding") if name in effects else "",
-            kept=name in effects,
+            note=(found.hazard or "rounding")
+            if name in effects
+            else ""
+            if name in lowered
+            else INDEXING,
+            kept=name not in lowered,
             hazard=found.hazard,
             mixed=[plain, *mixed][-1].get(name),
         )

@@ -1,7 +1,7 @@
 """Finding few nodes to keep in float32, in a number of runs that does not grow with the model."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
@@ -22,8 +22,13 @@ class Block(NamedTuple):
         return list(chain.from_iterable(self.units))
 
 
-def blocks_to_keep(trials: Trials, suspects: Sequence[Unit], goal: float) -> list[Block]:
-    """The block that harms most is halved, until the rest together stay under `goal`."""
+def blocks_to_keep(
+    trials: Trials, nodes: Collection[str], groups: Sequence[Unit], goal: float
+) -> list[Block]:
+    """Of `nodes`, the block that harms most is halved until the rest stay under `goal`.
+
+    `groups` are those that are most likely to harm.
+    """
 
     def measured(units: Sequence[Unit]) -> Block:
         return Block(units, trials.error(list(chain.from_iterable(units))))
@@ -31,8 +36,9 @@ def blocks_to_keep(trials: Trials, suspects: Sequence[Unit], goal: float) -> lis
     def error_of(blocks: Iterable[Block]) -> float:
         return trials.error([node for block in blocks for node in block.nodes])
 
+    suspects = [unit for group in groups if (unit := [x for x in group if x in nodes])]
     taken = set(chain.from_iterable(suspects))
-    others = [[node] for node in trials.forms if node not in taken]
+    others = [[node] for node in nodes if node not in taken]
     lowered, kept = [measured(units) for units in (suspects, others) if units], []
     # Rounding errors add up as squares. That estimate says when a real trial is worth its run.
     while math.hypot(*(block.effect for block in lowered)) > goal or error_of(lowered) > goal:

@@ -14,10 +14,11 @@ from refonnx.differential.layers.distance import relative_error
 from refonnx.differential.lowering.forms import form_of, has_work
 from refonnx.differential.lowering.trials import Trials
 from refonnx.errors import RefOnnxError
+from refonnx.graph.walk import foldable
 from refonnx.ops.core.registry import facts_of
 from refonnx.runtime.execute import Event
 from refonnx.runtime.plan import Step
-from refonnx.values.dtypes import BFLOAT16, Array, Value
+from refonnx.values.dtypes import BFLOAT16, Array, Value, is_integer
 
 LOSS = 4  # ULPs: a node that loses more has met something worse than rounding
 BFLOAT16_OPSETS = 13, 14, 15, 16, 18, 22  # Each gave that type to more operators.
@@ -96,6 +97,26 @@ class Survey:
         if any(np.any((x != 0) & (np.abs(x) < self._format.tiny / 16)) for x in operands):
             return "underflow in a part of an operand"
         return "it magnifies the rounding of an operand"
+
+    def index_arithmetic(self) -> set[str]:
+        """The nodes that work out integers from sizes and constants alone.
+
+        Those often lie right at a step, so that another runtime's rounding or another size tips
+        them, and converting them saves nothing.
+        """
+        graph = self._trials.graph
+        known = foldable((x.node for x in graph.steps), self._trials.constants, {}, shapes=True)
+        needed, found = set[str](), set[str]()
+        for step in reversed(graph.steps):
+            if not known.issuperset(step.outputs) or step.node.op_type in ("Shape", "Size"):
+                continue
+            result = graph.types.get(step.outputs[0])
+            if step.node.op_type == "Cast" and isinstance(result, np.dtype) and is_integer(result):
+                needed.update(step.inputs)
+            elif step.node.name in self.findings and not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                found.add(step.node.name)
+        return found
 
     def groups(self) -> list[list[str]]:
         """The nodes with a hazard. Those that share a value out of range must stay together."""

@@ -41,7 +41,8 @@ class Trials:
         self._room = KEPT_BYTES
         self._calls: dict[Step, Call] = {}
         self.constants: set[str] = set()
-        for graph in graphs_in(graph_of(session)):
+        self.graph = graph_of(session)
+        for graph in graphs_in(self.graph):
             self.constants |= graph.constants.keys() - {info.name for info in graph.inputs}
             for step in graph.steps:
                 self._calls[step], step.call = step.call, partial(self._call, step)

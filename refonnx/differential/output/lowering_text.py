@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from refonnx.differential.lowering.found import Lowering
+from refonnx.differential.lowering.found import Lowering, NodeRow
 from refonnx.differential.output.layer_text import layer_table, listed, row_document
 from refonnx.values.documents import DocumentFormat
 from refonnx.values.plain import to_plain
@@ -44,15 +44,18 @@ def facts(found: Lowering) -> list[tuple[str, str]]:
     return lines
 
 
+def kept_rows(found: Lowering) -> list[NodeRow]:
+    """Those that harm an output, and then those that are kept to be safe, each in graph order."""
+    return sorted((row for row in found.layers if row.kept), key=lambda row: row.effect is None)
+
+
 def as_text(found: Lowering) -> str:
     lines, last = [headline(found)], ""
     for label, text in facts(found):
         lines.append(f"  {label if label != last else '':13}{one_line(text)}")
         last = label
     if found.keep:
-        table = layer_table(
-            "the nodes to keep, in graph order", [x for x in found.layers if x.kept]
-        )
+        table = layer_table("the nodes to keep", kept_rows(found))
     else:
         rows = [row for row in found.layers if row.error and not row.hazard]
         rows.sort(key=lambda row: -(row.error or 0))

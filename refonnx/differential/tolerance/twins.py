@@ -10,7 +10,7 @@ import numpy as np
 
 from refonnx.differential.examiner import Subject
 from refonnx.differential.executed import ExecutedNode, as_float64, is_float_tensor
-from refonnx.differential.formats import FloatFormat, format_of
+from refonnx.differential.formats import MASK, FloatFormat, format_of
 from refonnx.differential.fused import run_parts
 from refonnx.differential.tolerance import rows, sums
 from refonnx.differential.tolerance.budgets import allowance, working_type
@@ -139,6 +139,8 @@ def _through(narrow: FloatFormat | None, x: Array) -> Array:
     """`x` as it is after a stay in a narrower type."""
     if narrow is None or not narrow.is_bounded or narrow.eps <= format_of(x.dtype).eps:
         return x
+    if not x.flags.writeable and x.size and x.min() <= MASK:  # Converters clip a constant mask.
+        x = np.where((x <= MASK) & np.isfinite(x), np.maximum(x, -narrow.max), x)
     return round_to(round_to(x, narrow.dtype), x.dtype)
 
 
