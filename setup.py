@@ -13,6 +13,18 @@ from setuptools.errors import CompileError
 
 MODULE = "refonnx.native._kernels"
 KERNELS = Path("kernels")
+# Such a Python has no stable ABI and no wheel of RE2, and no dependency marker can tell it.
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+DEPENDENCIES = [
+    "numpy>=2.0",
+    "onnx>=1.19",
+    "ml_dtypes>=0.5.1",
+    "cffi>=1.16",
+    "hypothesis>=6.130",
+    "jinja2>=3.1",
+    "rich>=13",
+    *([] if FREE_THREADED else ["google-re2>=1.1.20240501"]),
+]
 DRIVER = [
     "driver",
     "levels",
@@ -87,6 +99,7 @@ class BuildKernels(build_ext):
 
 if __name__ == "__main__":
     setup(
+        install_requires=DEPENDENCIES,
         ext_modules=[
             Extension(
                 MODULE,
@@ -94,10 +107,10 @@ if __name__ == "__main__":
                 include_dirs=[str(KERNELS)],
                 libraries=["m"],
                 extra_link_args=["-pthread"],
-                py_limited_api=True,
+                py_limited_api=not FREE_THREADED,
                 optional=True,
             )
         ],
         cmdclass={"build_ext": BuildKernels},
-        options={"bdist_wheel": {"py_limited_api": "cp311"}},
+        options={} if FREE_THREADED else {"bdist_wheel": {"py_limited_api": "cp311"}},
     )

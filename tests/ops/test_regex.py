@@ -107,3 +107,9 @@ def test_other_operators_do_not_load_re2():
     """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert printed.stdout == "['aa'] False\n", printed.stderr
+
+
+def test_without_re2_the_operator_is_unsupported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    with pytest.raises(refonnx.UnsupportedError, match="pip install google-re2"):
+        matches("no re2", "a")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from refonnx.errors import ExecutionError
+from refonnx.errors import ExecutionError, UnsupportedError
 from refonnx.ops.core.checks import require
 from refonnx.ops.core.context import check_deadline
 
@@ -19,10 +19,17 @@ _OPTIONAL = re.compile(r"\?|\{(\d{1,4}),(\d{1,4})\}")
 Finder: TypeAlias = Callable[[bytes, int], tuple[int, int] | None]
 
 
+def _re2() -> Any:
+    try:
+        import re2
+    except ImportError:  # It is not installed with refonnx on a free-threaded Python.
+        raise UnsupportedError("regular expressions need RE2: pip install google-re2") from None
+    return re2
+
+
 def _checked(pattern: str) -> tuple[bytes, Any]:
     """The pattern as RE2 takes it, and the options to compile it with."""
-    import re2
-
+    re2 = _re2()
     source = utf8(pattern)
     for count, most, what in (
         (len(source), _MOST_BYTES, "bytes"),
@@ -37,8 +44,7 @@ def _checked(pattern: str) -> tuple[bytes, Any]:
 
 def longest_finder(pattern: str) -> Finder:
     """Finds the leftmost match, and of those the longest."""
-    import re2
-
+    re2 = _re2()
     source, options = _checked(pattern)
     options.longest_match = options.never_capture = True
     try:
@@ -56,8 +62,7 @@ def longest_finder(pattern: str) -> Finder:
 
 def full_matcher(pattern: str) -> Callable[[str], bool]:
     """Tells whether a whole text matches, in time linear in the text."""
-    import re2
-
+    re2 = _re2()
     source, options = _checked(pattern)
     # A set of one, since `fullmatch` also tracks every named group, at a cost for each byte.
     patterns = re2.Set.FullMatchSet(options)
@@ -94,8 +99,7 @@ def _optional_terms(pattern: str) -> int:
 
 def _fault(source: bytes, options: Any) -> str:
     """A set does not say why it cannot parse a pattern, but a single pattern does."""
-    import re2
-
+    re2 = _re2()
     try:
         re2.compile(source, options)
     except re2.error as error:
