@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from refonnx.native import recipes
-from refonnx.native.library import BYTE_TYPES, Result, c_kernel, function, settings
+from refonnx.native.library import BYTE_TYPES, FLOAT_TYPES, Result, c_kernel, function, settings
 from refonnx.native.programs import Recipe, Term, run
 from refonnx.ops.contrib import qlinear
 from refonnx.ops.core.define import MICROSOFT
 from refonnx.ops.core.shortcuts import shortcut
 from refonnx.ops.standard import quantization
 from refonnx.values.dtypes import FLOAT32, FLOAT64, INT16, Array, DType
-from refonnx.values.rounding import widen
+from refonnx.values.rounding import round_to
 
 _CODE_TYPES = (*BYTE_TYPES, INT16, np.dtype(np.uint16))
 _BYTES = np.arange(256, dtype=np.uint8)
@@ -55,6 +55,8 @@ def _dequantizing(dtype: DType) -> Recipe:
 def quantize(x: Array, scale: Array, zero_point: Array, *, saturate: bool = True) -> Result:
     if x.size < settings.least_cheap or zero_point.dtype not in _CODE_TYPES:
         return NotImplemented
+    if scale.dtype not in FLOAT_TYPES:  # The division is then in float64.
+        return NotImplemented
     work = FLOAT64 if scale.dtype == FLOAT64 else FLOAT32
     return run(_quantizing(zero_point.dtype), x, scale, zero_point.astype(work))
 
@@ -71,7 +73,7 @@ def rescale(sums: Array, bias: Array, scale: Array, unit: Array, zero_point: Arr
 def dequantize(x: Array, scale: Array, zero_point: Array, dtype: DType = FLOAT64) -> Result:
     if x.size < settings.least_cheap or x.dtype not in _CODE_TYPES or zero_point.dtype != x.dtype:
         return NotImplemented
-    scale = scale if dtype == scale.dtype == FLOAT32 else widen(scale)
+    scale = scale if dtype == scale.dtype == FLOAT32 else round_to(scale, FLOAT64)
     return run(_dequantizing(dtype), x, scale, zero_point.astype(scale.dtype))
 
 

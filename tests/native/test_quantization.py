@@ -47,6 +47,11 @@ def test_ties_go_to_even_before_the_zero_point_is_added(dtype):
     assert_exact("QuantizeLinear", np.arange(-300, 300).astype(dtype), dtype(2), np.int8(1))
 
 
+def test_a_scale_that_is_an_integer_does_not_truncate():
+    x = np.arange(250, dtype=np.int32)
+    assert_exact("QuantizeLinear", x, np.int32(2), may_decline=True)
+
+
 @fewer
 @given(st.data(), shapes())
 def test_dynamic_quantize(data, shape):
