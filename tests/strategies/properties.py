@@ -111,7 +111,8 @@ def check_kernels(case, events):
             if numerics != "exact":
                 terms = max(x.size for x in event.inputs if x is not None)
                 noise = terms**2 * 2.0**-52 * largest(event.inputs) * (numerics == "accumulating")
-                ulps = 8 if want.outputs[0].dtype == np.float64 else 1
+                first = next((y for y in want.outputs if y is not None), np.zeros(()))
+                ulps = 8 if first.dtype == np.float64 else 1
                 tolerance = {"ulps": ulps, "atol": noise}
         reason = differs(list(event.outputs), list(want.outputs), **tolerance)
         assert not reason, f"{event.step.node.name} by {event.implementation}: {reason}"

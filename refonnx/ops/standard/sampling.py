@@ -76,9 +76,12 @@ def resample(x: Array, axis: int, taps: Taps, combine: np.ufunc = np.add) -> Arr
     reserve(shape)
     weights = taps.weights.reshape(taps.weights.shape + (1,) * (x.ndim - axis - 1))
     y = None
+    start: Any = {"initial": -0.0} if combine is np.add and x.dtype == FLOAT64 else {}
     for block in blocks([len(weights)], 2**16 // max(math.prod(shape), 1)):
         terms = _weigh(x.take(taps.indices[block], axis), weights[block])
-        part = terms.squeeze(axis) if terms.shape[axis] == 1 else combine.reduce(terms, axis)
+        part = (
+            terms.squeeze(axis) if terms.shape[axis] == 1 else combine.reduce(terms, axis, **start)
+        )
         y = part if y is None else combine(y, part, out=y)
     return np.zeros(shape) if y is None else y
 
