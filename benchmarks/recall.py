@@ -1,6 +1,6 @@
 """How many publicly reported bugs of onnxruntime a blind campaign finds in its old releases.
 
-    python -m benchmarks.recall [--seconds S] [--jobs N] [--seed N] [--bugs FILE] [--work FOLDER]
+    python -m benchmarks.recall [--seconds S] [--jobs N] [--seed N] [--bugs FILE...] [--work FOLDER]
 
 It installs each release in a virtual environment of its own, and fuzzes it. A bug is found if the
 reproducer of a finding, in a release that has the bug:
@@ -23,6 +23,7 @@ import sys
 import tempfile
 import tomllib
 import venv
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -32,6 +33,7 @@ import refonnx
 from refonnx.graph.walk import stored_nodes, stored_tensors
 
 RELEASES = ("1.19.2", "1.22.1")
+BUG_FILES = [Path(__file__).with_name(f"{x}_bugs.toml") for x in ("optimiser", "held_out")]
 ROOT = Path(refonnx.__file__).parent.parent
 ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": str(ROOT)}
 # Whether an overrun kills the process or only spoils the result is chance.
@@ -40,9 +42,10 @@ REPLAY = """
 import json, sys, refonnx
 from pathlib import Path
 from refonnx.differential.output import reproducer
-case = reproducer.load(Path(sys.argv[1]))
-report = refonnx.diff(case.model, next(iter(case.data_sets.values())), backend=sys.argv[2])
-print(json.dumps([str(report.verdict), report.message]))
+for folder, backend in map(json.loads, sys.stdin):
+    case = reproducer.load(Path(folder))
+    report = refonnx.diff(case.model, next(iter(case.data_sets.values())), backend, timeout=10)
+    print(json.dumps([str(report.verdict), report.message]), flush=True)
 """
 
 
@@ -68,10 +71,21 @@ def run_without(model, feeds, *, optimizer):
     return session.run(None, dict(feeds))
 
 
+@cache
+def replayer(python):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([python, "-c", REPLAY], env=ENVIRONMENT, cwd=ROOT, **pipes)
+
+
+@cache
 def replay(python, folder, backend="onnxruntime"):
     """The verdict and the message."""
-    command = [python, "-c", REPLAY, folder, backend]
-    return json.loads(subprocess.check_output(command, env=ENVIRONMENT, cwd=ROOT))
+    print(json.dumps([str(folder), backend]), file=replayer(python).stdin, flush=True)
+    return json.loads(replayer(python).stdout.readline())
+
+
+def record_in(folder):
+    return json.loads((folder / "finding.json").read_text())
 
 
 def looks_like(bug, model):
@@ -92,8 +106,7 @@ def is_bug(bug, folder, release, pythons):
     def same(verdict, listed):
         return verdict in ALIKE.get(listed, {listed})
 
-    record = json.loads((folder / "finding.json").read_text())
-    if not same(record["cause"]["verdict"], bug["verdicts"][release]):
+    if not same(record_in(folder)["cause"]["verdict"], bug["verdicts"][release]):
         return False
     if not looks_like(bug, onnx.load(folder / "model.onnx")):
         return False
@@ -116,9 +129,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=600, help="for each release")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument(
-        "--bugs", type=Path, default=Path(__file__).with_name("optimiser_bugs.toml")
-    )
+    parser.add_argument("--bugs", type=Path, nargs="+", default=BUG_FILES)
     parser.add_argument("--work", type=Path, help="keeps the environments and the campaigns")
     args = parser.parse_args()
     work = (args.work or Path(tempfile.mkdtemp(prefix="refonnx-recall-"))).resolve()
@@ -141,7 +152,22 @@ def main():
             f"{len(findings[release])} findings and repeats, in {out}",
             flush=True,
         )
-    bugs, count = tomllib.loads(args.bugs.read_text())["bug"], 0
+    for path in args.bugs:
+        bugs = tomllib.loads(path.read_text())["bug"]
+        count = score(bugs, findings, pythons)
+        print(f"\nSeed {args.seed} found {count} of the {len(bugs)} bugs in {path.name}.")
+    named = [
+        bool(record_in(folder)["finding"]["report"]["optimizer"])
+        for release in RELEASES
+        for folder in findings[release]
+        if not record_in(folder)["flaky"]
+        and replay(pythons[release], folder, "onnxruntime[optimization=none]")[0] == "match"
+    ]
+    print(f"{len(named)} reproducers pass with optimisation off, and {sum(named)} name a pass.")
+
+
+def score(bugs, findings, pythons):
+    count = 0
     print("\n| Bug | Found in | As |\n| --- | --- | --- |")
     for bug in bugs:
         affected = (r for r in RELEASES if bug["verdicts"][r] != "match")
@@ -154,7 +180,7 @@ def main():
         release, name = next(hits, ("", ""))
         count += bool(release)
         print(f"| {bug['name']} | {release} | {name} |", flush=True)
-    print(f"\nSeed {args.seed} found {count} of {len(bugs)}.")
+    return count
 
 
 if __name__ == "__main__":

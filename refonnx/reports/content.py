@@ -100,13 +100,19 @@ def ranked(results: Results, standing: Standing | None) -> list[tuple[Finding, s
 
     def urgency(x: Finding) -> tuple[Any, ...]:
         known = states.get(id(x)) == "known"
-        return known, gravity.get(x.verdict, len(gravity)), x.operator, x.backend, x.key
+        is_mild = x.report.get("kind") in ("convention", "accuracy")
+        return known, gravity.get(x.verdict, len(gravity)), is_mild, x.operator, x.backend, x.key
 
     return [(x, states.get(id(x), "")) for x in sorted(results.findings, key=urgency)]
 
 
 def title_of(finding: Finding) -> str:
     return finding.title or finding.key
+
+
+def detail_of(finding: Finding) -> str:
+    """The title, for a place that already shows the operator and the verdict."""
+    return title_of(finding).removeprefix(f"{finding.operator} {finding.verdict}; ")
 
 
 def label_of(finding: Finding) -> str:

@@ -65,7 +65,7 @@ def _findings(results: Results, standing: Standing | None) -> str:
     for x in findings[:SHOWN_FINDINGS]:
         what = f"{content.label_of(x)}: {x.operator} on {x.backend}"
         lines.append(
-            f"  {', '.join(filter(None, [what, content.title_of(x), content.times_seen(x)]))}"
+            f"  {', '.join(filter(None, [what, content.detail_of(x), content.times_seen(x)]))}"
         )
         texts = [content.summary_of(x), content.shell_line(x.command)]
         repeats = content.repeats_of(x, standing)

@@ -48,7 +48,7 @@ def test_one_bug_in_several_reductions_is_one_finding_that_names_them_all(reduct
     assert len(list(folder.glob("findings/*"))) == 1
     assert len(list(folder.glob("repeats/*/model.onnx"))) == len(finding.repeats)
     for render in as_text, as_markdown, as_page, as_junit:
-        assert all(x.key in render(results) for x in finding.with_repeats)
+        assert all(x.key in render(results) for x in finding.repeats)
     (resumed,) = fuzz(settings, Effort(count=1), folder).findings
     assert [x.key for x in resumed.with_repeats] == [x.key for x in finding.with_repeats]
 
@@ -79,12 +79,18 @@ def cause(operators, *needs, verdict="mismatch", **more):
         (cause("Add", "type integer"), cause("Div", "type integer"), False),
         (cause("Add+Mul", optimizer="a"), cause("Add+Mul+Neg", optimizer="a"), True),
         (cause("Add+Mul", optimizer="a"), cause("Add+Mul", optimizer="b"), False),
+        (cause("Add+Mul", optimizer="FuseL1"), cause("Add+Mul", optimizer="FuseL2"), True),
         (cause("Add+Mul", optimizer="a"), cause("Add+Mul", "axis", optimizer="a"), False),
     ],
 )
 def test_which_causes_are_one_bug(one, other, is_repeat):
     assert bool(first_of_its_kind(one, [other])) == is_repeat
     assert bool(first_of_its_kind(other, [one])) == is_repeat
+
+
+def test_a_cause_with_no_pass_repeats_its_like_that_has_one_and_not_the_other_way():
+    named, bare = cause("Add+Mul", optimizer="a"), cause("Add+Mul")
+    assert (first_of_its_kind(bare, [named]), first_of_its_kind(named, [bare])) == (named, None)
 
 
 def error_key(message):
@@ -110,7 +116,8 @@ def test_an_error_is_titled_by_its_sentence_and_a_released_baseline_still_lists_
     settings = settings_for("raises", ("Ceil",), max_nodes=1)
     results = fuzz(settings, Effort(count=3), tmp_path)
     text = as_text(results)
-    assert "Ceil error; RuntimeError: cannot lower " in text and "#" not in text
+    assert f"error: Ceil on {settings.backend}, RuntimeError: cannot lower " in text
+    assert "#" not in text
     assert text.index("Findings") < text.index("Operators")
     page = as_page(results)
     assert page.index('id="findings"') < page.index('id="operators"')

@@ -23,7 +23,7 @@ from refonnx.campaigns.fuzz.traits import (
 from refonnx.differential.comparison import FAULTS, Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
-from refonnx.differential.optimizer import blaming, is_due_to
+from refonnx.differential.optimizer import blaming, is_due_to, with_optimizer
 from refonnx.differential.output.explain import decisive
 from refonnx.differential.shrink import ShrinkLimits, shrink
 from refonnx.differential.shrink.failure import is_vaguer
@@ -60,7 +60,10 @@ def diagnose(
             continue
         if attempt:  # Experiments mean nothing if the failure comes and goes.
             return Diagnosis(decisive(report), cause_in(decisive(report)), flaky=True)
-        report, cause = _with_needs(_failing_constant(report) or _least_pattern(report))
+        small = _failing_constant(report) or _least_pattern(report)
+        if small.optimizer is None and len(small.model.graph.node) < len(model.graph.node):
+            small = with_optimizer(small, examine)  # A second fault may have hidden it.
+        report, cause = _with_needs(small)
         common = None if report.optimizer else _common_cause(report, cause, controls)
         return Diagnosis(*common, common=True) if common else Diagnosis(report, cause)
     return None

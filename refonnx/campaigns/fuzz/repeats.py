@@ -3,7 +3,9 @@
 A repeat keeps its own reproducer and key, so a wrong guess here hides nothing.
 """
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 
 from refonnx.campaigns.fuzz.causes import CUT, Cause
@@ -12,6 +14,7 @@ from refonnx.ops import load_operators
 from refonnx.ops.core.registry import BUILT_IN, entries
 
 TELLING_WORDS = 8  # A shorter message, such as "list index out of range", can come from anywhere.
+_LEVEL = re.compile(r"L\d$")  # onnxruntime runs some passes at two levels, under two names.
 
 
 def first_of_its_kind(cause: Cause, earlier: Iterable[Cause]) -> Cause | None:
@@ -20,8 +23,12 @@ def first_of_its_kind(cause: Cause, earlier: Iterable[Cause]) -> Cause | None:
 
 
 def _is_one_bug(a: Cause, b: Cause) -> bool:
-    if (a.verdict, a.optimizer, a.conventions) != (b.verdict, b.optimizer, b.conventions):
+    """`b` is the earlier one."""
+    if (a.verdict, a.conventions) != (b.verdict, b.conventions):
         return False
+    if _LEVEL.sub("", a.optimizer) != _LEVEL.sub("", b.optimizer):
+        # No pass is named for a model that the backend refuses without it.
+        return not a.optimizer and a == replace(b, optimizer="")
     if a.verdict == Verdict.ERROR:
         return _is_one_error(a, b)
     if a.symptom != b.symptom:

@@ -75,7 +75,7 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
 def _grouped(records: Sequence[FindingRecord]) -> dict[Cause, list[Cause]]:
     """Each distinct cause with its repeats."""
     groups: dict[Cause, list[Cause]] = {}
-    for record in sorted(records, key=lambda x: (x.repeat, x.number)):
+    for record in sorted(records, key=lambda x: (x.repeat, not x.cause.optimizer, x.number)):
         if first := first_of_its_kind(record.cause, groups):
             groups[first].append(record.cause)
         else:
@@ -139,10 +139,9 @@ def _provisional(settings: CampaignSettings, folder: Folder, number: int) -> Fin
 
 def _finding(settings: CampaignSettings, folder: Folder, record: FindingRecord) -> Finding:
     place = str(folder.place_of(record))
-    needs = f" (needs {', '.join(record.cause.needs)})" if record.cause.needs else ""
     return replace(
         record.finding,
-        summary=f"{'flaky: ' * record.flaky}{record.finding.summary}{needs}",
+        summary=f"{'flaky: ' * record.flaky}{record.finding.summary}",
         seen=record.seen,
         title=headline_of(record),
         short_key=record.cause.short_key,

@@ -141,7 +141,7 @@ class Explore:
         passes = getattr(evidence_of(report).examiner.runner, "optimizers", ())
 
         def has_its_pass(cause: Cause) -> bool:
-            if not passes or report.verdict in (Verdict.ERROR, Verdict.TIMEOUT):
+            if not passes or report.verdict == Verdict.TIMEOUT:
                 return True
             return is_cured((cause.optimizer,)) if cause.optimizer else not is_cured(passes)
 
