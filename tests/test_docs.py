@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import refonnx
+from refonnx.cli.main import main
 from refonnx.differential.open_points import BY_NAME
 from tests.support import parse
 
@@ -40,6 +41,18 @@ def test_examples_run(page, tmp_path, monkeypatch):
     scope = {"refonnx": refonnx, "model": model, "x": x, "feeds": {"x": x}}
     for example in examples_in(page):
         exec(compile(example, str(page), "exec"), scope)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_the_report_that_is_shown_is_the_one_that_is_printed(page, capsys):
+    if pytest.importorskip("onnxruntime").__version__ != "1.32.0":
+        pytest.skip("the report is of another version of onnxruntime")
+    assert main(["diff", str(ROOT / "examples" / "block.onnxtxt")]) == 1
+    # The last digits of the backend's numbers depend on the processor.
+    printed, shown = (
+        re.sub(r"\d+", "", x) for x in (capsys.readouterr().out, text_of(ROOT / page))
+    )
+    assert printed in shown
 
 
 def anchors_of(page):
