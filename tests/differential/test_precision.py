@@ -119,6 +119,11 @@ def test_bad_arguments(options, error):
         refonnx.precision(block(), **{"feeds": FEEDS} | options)
 
 
+def test_a_model_that_is_converted_already_is_refused():
+    with pytest.raises(refonnx.ModelError, match="no node in float32"):
+        refonnx.precision(refonnx.precision(block(), FEEDS).model, FEEDS)
+
+
 def test_the_command(command, tmp_path):  # noqa: F811
     model = parse(NORM, opset=17)
     model.graph.node[1].name = "<b>square"

@@ -60,7 +60,8 @@ def lower(
                     f"{dtype.name} needs opset {opset}, and onnx's converter changes this model's "
                     "results: export it for that opset"
                 )
-        if not trials.forms:
+        operators = {found.step.node.op_type for found in survey.findings.values()}
+        if not operators or (operators == {"Cast"} and dtype in trials.graph.types.values()):
             raise ModelError(f"the model has no node in float32 that could compute in {dtype.name}")
         kept: list[Block] = []
         indexing = survey.index_arithmetic()
