@@ -7,7 +7,8 @@ reproducer of a finding, in a release that has the bug:
 
 - holds the bug's operators, and the attribute, type and message that the file gives for it;
 - fails in the same way in every release that has the bug, and passes in each that has it fixed;
-- passes once the bug's optimiser pass is disabled, if it has one.
+- passes once the bug's optimiser pass is disabled, if it has one, together with any later passes that
+  then make the same mistake.
 
 With `--seconds 0` it only scores the campaigns that `--work` already holds.
 """
@@ -62,11 +63,11 @@ def install(release, work):
     return python
 
 
-def run_without(model, feeds, *, optimizer):
-    """A backend: onnxruntime with one pass disabled, under each name that releases give it."""
+def run_without(model, feeds, *, optimizers):
+    """A backend: onnxruntime with some passes disabled, under each name that releases give them."""
     import onnxruntime
 
-    names = {optimizer, f"{optimizer}L1", f"{optimizer}L2"}
+    names = {name + level for name in optimizers.split("+") for level in ("", "L1", "L2")}
     session = onnxruntime.InferenceSession(model.SerializeToString(), disabled_optimizers=names)
     return session.run(None, dict(feeds))
 
@@ -111,7 +112,11 @@ def is_bug(bug, folder, release, pythons):
     if not looks_like(bug, onnx.load(folder / "model.onnx")):
         return False
     if bug["optimizer"]:
-        backend = f"benchmarks.recall:run_without[optimizer={bug['optimizer']}]"
+        cure = record_in(folder)["finding"]["report"]["passes_without"]
+        later = cure[1:] if cure and cure[0].startswith(bug["optimizer"]) else []
+        backend = (
+            f"benchmarks.recall:run_without[optimizers={'+'.join([bug['optimizer'], *later])}]"
+        )
         if replay(pythons[release], folder, backend)[0] != "match":
             return False
     for other in pythons.keys() & bug["verdicts"].keys():

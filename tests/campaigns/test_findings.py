@@ -7,11 +7,14 @@ import numpy as np
 import onnx.parser
 import pytest
 
+import refonnx
 from refonnx.backends import open_backend
 from refonnx.campaigns.baseline import Known, standing_of, updated
 from refonnx.campaigns.fuzz.campaign import Effort, fuzz
 from refonnx.campaigns.fuzz.causes import Cause, cause_in
 from refonnx.campaigns.fuzz.deadline import DeadlineRunner
+from refonnx.campaigns.fuzz.diagnosis import diagnose
+from refonnx.campaigns.fuzz.forms import FORMS, forms_of
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import CaseSource
 from refonnx.campaigns.fuzz.repeats import first_of_its_kind
@@ -20,6 +23,7 @@ from refonnx.campaigns.fuzz.tasks import Explore, Sign
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
 from refonnx.differential.settings import Settings
+from refonnx.graph.editable import EditableModel
 from refonnx.reports.junit import as_junit
 from refonnx.reports.markdown import as_markdown
 from refonnx.reports.page import as_page
@@ -31,6 +35,7 @@ REDUCTIONS = ("ReduceMax", "ReduceMin", "ReduceSum")
 NEG = onnx.parser.parse_model(
     '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
 )
+WIDENS = "an operand that widens the result"
 FEEDS = {"x": np.float32([1])}
 
 
@@ -179,3 +184,41 @@ def test_an_attribute_that_no_diagnosis_has_cleared_is_always_looked_into():
     for met, key in ((), None), (("alpha",), "known"):
         sign = Sign("known", cause("Elu"), 10**9, frozenset(met))
         assert Explore(range(1), "{}", 0, (sign,))._known_as(report, 0) == key
+
+
+@pytest.mark.parametrize(
+    ("text", "forms"),
+    [
+        ("=> (y) <float[1] c = {2}> { t = Neg(x) y = Mul(t, c) }", []),
+        ("=> (y, t) { t = Neg(x) y = Abs(t) }", ["an inner value as an output"]),
+        ("=> (y) <float[1,1] c = {2}> { t = Neg(x) y = Mul(t, c) }", [WIDENS]),
+        ("=> (y) <float[2] c = {2,3}> { t = Neg(x) y = Add(c, t) }", [WIDENS]),
+        (
+            "=> (y) <int16[2] q = {1,2}, float[2] s = {1,2}> "
+            "{ t = DequantizeLinear<axis = 0>(q, s) y = Add(t, x) }",
+            ["several scales", "16-bit codes"],
+        ),
+    ],
+)
+def test_each_form_is_seen_and_can_be_taken_away(text, forms):
+    head = '<ir_version: 10, opset_import: ["" : 21]> g (float[1] x)'
+    draft = EditableModel.of(onnx.parser.parse_model(f"{head} {text}"), FEEDS)
+    assert forms_of(draft) == forms
+    for form in forms:
+        assert forms_of(FORMS[form](draft)) == [x for x in forms if x != form]
+
+
+def test_a_pass_that_forgets_a_broadcast_needs_that_form_and_keeps_its_short_key():
+    def backend(model, feeds, *, disabled_optimizers=()):
+        is_fused = len(model.graph.node) > 1 and not disabled_optimizers
+        return [y.ravel() if is_fused and y.ndim > 1 else y for y in refonnx.run(model, feeds)]
+
+    backend.optimizers = ["fuse"]
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1,1] y) '
+        "<float[1,1] c = {2}> { t = Neg(x) y = Mul(t, c) }"
+    )
+    examiner = Examiner(open_backend(backend), Settings(), Limits())
+    found = diagnose(examiner, model, FEEDS, None).cause
+    assert found.key == f"Mul+Neg mismatch; shape; needs {WIDENS}; pass fuse"
+    assert found.short_key == "Mul+Neg mismatch; shape"

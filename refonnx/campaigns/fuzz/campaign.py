@@ -103,7 +103,7 @@ def _versions(
 
 def _sign_of(record: FindingRecord) -> Sign:
     cause = replace(record.cause, operators=()) if record.common else record.cause
-    return Sign(record.cause.key, cause, record.diagnosed, frozenset(record.attributes))
+    return Sign(record.cause.key, cause, record.diagnosed, frozenset(record.suspects))
 
 
 class _Campaign:
@@ -321,7 +321,7 @@ class _Campaign:
         if record := self._record_of(reply.cause):
             record.seen += 1
             record.diagnosed += 1
-            record.attributes = sorted(reply.attributes.union(record.attributes))
+            record.suspects = sorted(reply.suspects.union(record.suspects))
             record.common |= reply.common
             record.flaky |= reply.flaky
             record.now = ""
@@ -329,7 +329,7 @@ class _Campaign:
         else:
             assert reply.finding and reply.files
             record = FindingRecord(
-                reply.cause, reply.finding, number, attributes=sorted(reply.attributes)
+                reply.cause, reply.finding, number, suspects=sorted(reply.suspects)
             )
             record.flaky, record.common = reply.flaky, reply.common
             record.repeat = bool(first_of_its_kind(record.cause, self._distinct()))

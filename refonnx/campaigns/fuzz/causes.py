@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto
 
+from refonnx.campaigns.fuzz.forms import FORMS
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
 from refonnx.differential.output.sentence import MOST_CHARACTERS, cause_lines, sentence_of
 from refonnx.differential.shrink import cause_of
@@ -49,8 +50,9 @@ class Cause:
 
     @property
     def short_key(self) -> str:
-        """Without the wording and the pass. Stored baselines and folders may name it so."""
-        return replace(self, wording="", optimizer="").key
+        """Without the wording, the pass and the forms. Stored baselines and folders may have it."""
+        needs = tuple(need for need in self.needs if need not in FORMS)
+        return replace(self, needs=needs, wording="", optimizer="").key
 
     @property
     def file_name(self) -> str:

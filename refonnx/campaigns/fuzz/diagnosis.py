@@ -12,6 +12,7 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from refonnx.campaigns.fuzz.causes import Cause, cause_in, operators_in, symptom_of
+from refonnx.campaigns.fuzz.forms import FORMS, forms_of
 from refonnx.campaigns.fuzz.traits import (
     EMPTY,
     OF_VALUES,
@@ -100,16 +101,22 @@ def draft_of(report: Comparison) -> EditableModel:
 
 
 def traits_in(report: Comparison) -> list[str]:
-    return traits_of(draft_of(report), report.expected)
+    draft = draft_of(report)
+    return [*forms_of(draft), *traits_of(draft, report.expected)]
 
 
 def _with_needs(report: Comparison) -> tuple[Comparison, Cause]:
     """The failure without the traits that it can do without, and its cause."""
     # A message tells causes apart by itself, and experiments on a hang take too long.
-    if report.verdict in (Verdict.ERROR, Verdict.TIMEOUT):
+    is_error = report.verdict == Verdict.ERROR
+    if report.verdict == Verdict.TIMEOUT or (is_error and not report.optimizer):
         return report, cause_in(report)
     needs, tried = [], set()
-    while trait := next((t for t in traits_in(report) if t not in tried), None):
+
+    def is_open(trait: str) -> bool:
+        return trait not in tried and (bool(report.optimizer) if trait in FORMS else not is_error)
+
+    while trait := next(filter(is_open, traits_in(report)), None):
         tried.add(trait)
         plainer, cure = _run_without(report, trait), evidence_of(report).cure
         if plainer is not None and _alike(plainer, report):
@@ -128,7 +135,10 @@ def _alike(one: Comparison, other: Comparison) -> bool:
 def _run_without(report: Comparison, trait: str) -> Comparison | None:
     examiner = evidence_of(report).examiner
     try:
-        for draft in without(draft_of(report), trait):
+        drafts = (
+            [FORMS[trait](draft_of(report))] if trait in FORMS else without(draft_of(report), trait)
+        )
+        for draft in filter(None, drafts):
             model = draft.as_model()
             outputs = Session(model, limits=examiner.limits).run(draft.feeds)
             if trait not in traits_of(draft, outputs):

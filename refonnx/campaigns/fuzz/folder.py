@@ -74,7 +74,7 @@ class FindingRecord:
     files: list[str] = field(default_factory=list)
     seen: int = 1
     diagnosed: int = 1
-    attributes: list[str] = field(default_factory=list)  # that the diagnosed cases had set
+    suspects: list[str] = field(default_factory=list)  # attributes and forms of the diagnosed cases
     shrunk: bool = False
     flaky: bool = False
     common: bool = False  # whether other operators have shown it too

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from refonnx.campaigns.fuzz.causes import CUT, Cause
+from refonnx.campaigns.fuzz.forms import FORMS
 from refonnx.differential.comparison import Verdict
 from refonnx.ops import load_operators
 from refonnx.ops.core.registry import BUILT_IN, entries
@@ -30,13 +31,16 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
         # No pass is named for a model that the backend refuses without it.
         return not a.optimizer and a == replace(b, optimizer="")
     if a.verdict == Verdict.ERROR:
-        return _is_one_error(a, b)
+        return a.needs == b.needs and _is_one_error(a, b)
     if a.symptom != b.symptom:
         return False
     ours, theirs = _kinds_of(a.needs), _kinds_of(b.needs)
     is_nested, is_shared = ours <= theirs or theirs <= ours, bool(ours & theirs)
     if a.optimizer:  # One pass has many rules, and each can lack a check of its own.
-        return (ours == theirs or (is_nested and is_shared)) and _is_part(a.operators, b.operators)
+        agree = ours == theirs or (
+            is_nested and is_shared and FORMS.keys().isdisjoint(ours ^ theirs)
+        )
+        return agree and _is_part(a.operators, b.operators)
     if a.operators == b.operators:
         return is_nested
     # That two operators are both wrong in float16, say, does not make them one bug.

@@ -19,6 +19,7 @@ from refonnx.backends.worker import StillStarting, starting_by
 from refonnx.campaigns.fuzz.causes import Cause, cause_in, symptom_of
 from refonnx.campaigns.fuzz.deadline import BackendUnusable, DeadlineRunner, OutOfTime
 from refonnx.campaigns.fuzz.diagnosis import Diagnosis, diagnose, draft_of, shrunk, traits_in
+from refonnx.campaigns.fuzz.forms import FORMS, forms_of
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import FuzzCase, case_source_for
 from refonnx.campaigns.fuzz.packing import Files, packed, packed_bare, unpacked
@@ -69,7 +70,7 @@ class Reply:
     verdict: str = ""
     finding: Finding | None = None
     cause: Cause | None = None
-    attributes: frozenset[str] = frozenset()  # of the cause's operators, in the case as it came
+    suspects: frozenset[str] = frozenset()  # of the case as it came
     common: bool = False
     flaky: bool = False
 
@@ -81,7 +82,7 @@ class Sign:
     key: str
     cause: Cause  # with no operators, if any may show it
     diagnosed: int  # how many failures turned out to be this finding
-    attributes: frozenset[str] = frozenset()  # that its operators had in those
+    suspects: frozenset[str] = frozenset()  # that those had
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +136,7 @@ class Explore:
     def _known_as(self, report: Comparison, seed: int) -> str | None:
         """A likely duplicate is still diagnosed, ever more rarely: it may be a second bug.
 
-        It always is if it has an attribute that no diagnosis has yet cleared of blame.
+        It always is if it has an attribute or a form that no diagnosis has yet cleared of blame.
         """
         failure, is_cured = cause_in(report, traits_in(report)), cure_test(report, examine)
         passes = getattr(evidence_of(report).examiner.runner, "optimizers", ())
@@ -149,11 +150,17 @@ class Explore:
         signs.sort(key=lambda s: (-s.cause.surely_explains(failure), -len(s.cause.needs)))
         if not (best := next((sign for sign in signs if has_its_pass(sign.cause)), None)):
             return None
-        if best.cause.surely_explains(failure):
+        new = _suspects(draft_of(report), best.cause) - best.suspects
+        if best.cause.surely_explains(failure) and new.isdisjoint(FORMS):
             return best.key
-        is_plain = attributes_set(draft_of(report), best.cause.operators) <= best.attributes
-        doubt = 1 / (1 + best.diagnosed) if is_plain else 1
+        doubt = 1 if new else 1 / (1 + best.diagnosed)
         return None if random.Random(f"doubt {seed}").random() < doubt else best.key
+
+
+def _suspects(draft: EditableModel, cause: Cause) -> frozenset[str]:
+    """The traits of a case that could be a second bug's in the cause's operators or pass."""
+    forms = forms_of(draft) if cause.optimizer else ()
+    return frozenset([*attributes_set(draft, cause.operators), *forms])
 
 
 def _answerable(fuzzed: FuzzCase, report: Comparison) -> list[Combination]:
@@ -190,9 +197,7 @@ class Diagnose:
             if found.cause.key not in self.known:
                 _attach(found.report, found.cause, seed, reply)
             reply.cause, reply.common, reply.flaky = found.cause, found.common, found.flaky
-            reply.attributes = frozenset(
-                attributes_set(EditableModel.of(*case), found.cause.operators)
-            )
+            reply.suspects = _suspects(EditableModel.of(*case), found.cause)
 
 
 @dataclass(frozen=True, slots=True)
