@@ -7,8 +7,8 @@ reproducer of a finding, in a release that has the bug:
 
 - holds the bug's operators, and the attribute, type and message that the file gives for it;
 - fails in the same way in every release that has the bug, and passes in each that has it fixed;
-- passes once the bug's optimiser pass is disabled, if it has one, together with any later passes that
-  then make the same mistake.
+- passes once the bug's optimiser pass is disabled, if it has one, together with any later passes
+  that then make the same mistake.
 
 With `--seconds 0` it only scores the campaigns that `--work` already holds.
 """

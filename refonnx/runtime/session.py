@@ -200,10 +200,6 @@ def graph_of(session: Session) -> Graph:
     return session._graph
 
 
-def limits_of(session: Session) -> Limits | None:
-    return session._limits
-
-
 def run_with_hook(
     session: Session, feeds: Feeds, outputs: Sequence[str] | None, hook: Hook | None
 ) -> Outputs:
