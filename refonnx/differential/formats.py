@@ -38,7 +38,7 @@ class FloatFormat:
         return replace(self, max=sys.float_info.max)
 
     def ulp(self, x: Array) -> Array:
-        binade = np.frexp(np.clip(np.abs(x), self.tiny, self.max))[1]
+        binade = np.frexp(np.minimum(np.maximum(np.abs(x), self.tiny), self.max))[1]
         return np.ldexp(self.eps, binade - 1)
 
 

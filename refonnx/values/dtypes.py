@@ -1,5 +1,6 @@
 """ONNX element types as numpy dtypes."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -76,11 +77,13 @@ def is_integer(dtype: DType) -> bool:
     return dtype in INTEGERS
 
 
+@cache
 def is_numpy_type(dtype: DType) -> bool:
     """False for the types that ml_dtypes adds."""
     return dtype.type.__module__ == "numpy"
 
 
+@cache
 def bit_width(dtype: DType) -> int:
     """Bits per element in a serialised tensor, where sub-byte types are packed."""
     if is_float(dtype):
@@ -88,6 +91,7 @@ def bit_width(dtype: DType) -> int:
     return int(ml_dtypes.iinfo(dtype).bits) if is_integer(dtype) else 8 * dtype.itemsize
 
 
+@cache
 def finite_range(dtype: DType) -> tuple[Any, Any]:
     """The lowest and the highest finite value, as Python numbers."""
     if is_float(dtype):

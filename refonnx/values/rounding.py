@@ -67,6 +67,8 @@ def round_to(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
         return x
     if x.size > FEW_ELEMENTS:
         require_room(x.shape, dtype)
+    if dtype is FLOAT64 and x.dtype is FLOAT32 and not saturate:  # by far the commonest
+        return x.astype(FLOAT64)
     x = _as_native(x)
     if dtype == BOOL:
         return np.asarray(x != 0)

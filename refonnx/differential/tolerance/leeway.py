@@ -165,7 +165,8 @@ class Leeway:
 
     def _drifts(self, error: Array) -> Array:
         """The error as a gain and as a bias."""
-        return np.nan_to_num([np.vdot(error, self.values / (self.scale or 1)), error.sum()])
+        drifts = np.array([np.vdot(error, self.values / (self.scale or 1)), error.sum()])
+        return drifts if np.isfinite(drifts).all() else np.nan_to_num(drifts)
 
     def _standard_errors(self, error: Array, drifts: Array) -> Array:
         gain, bias = drifts / max(self.count, 1)

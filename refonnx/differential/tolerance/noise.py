@@ -1,5 +1,6 @@
 """Moving a node's results as a sound backend's errors might."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
@@ -73,10 +74,13 @@ class Noise:
 
     def _field(self, shape: tuple[int, ...]) -> Array:
         """Random signs, with sizes so close to 1 that a few runs show the spread of many."""
-        table, size = _table(self.extreme), int(np.prod(shape))
+        table, size = _table(self.extreme), math.prod(shape)
+        if size < _BLOCK:  # The same draw, in a third of the time.
+            start = int(self.rng.integers(len(table) - _BLOCK))
+            return table[start : start + size].reshape(shape)
         starts = self.rng.integers(len(table) - _BLOCK, size=1 + size // _BLOCK)
-        pieces = [table[start : start + min(size, _BLOCK)] for start in starts]
-        joined = pieces[0] if size <= _BLOCK else np.concatenate(pieces)
+        pieces = [table[start : start + _BLOCK] for start in starts]
+        joined = pieces[0] if size == _BLOCK else np.concatenate(pieces)
         return joined[:size].reshape(shape)
 
     def _direction(self) -> tuple[int, bool]:

@@ -254,7 +254,7 @@ def multi_head_attention(
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
     unidirectional: Literal[0, 1] = 0,
-    output_count: int,
+    output_count: int = 4,
 ) -> tuple[Array, ...]:
     require(num_heads > 0, f"num_heads must be positive, but is {num_heads}")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")

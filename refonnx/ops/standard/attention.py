@@ -205,7 +205,7 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
     version: int,
-    output_count: int,
+    output_count: int = 4,
 ) -> tuple[Array, ...]:
     require(q.ndim == k.ndim == v.ndim, "Q, K and V must have the same rank")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
