@@ -49,7 +49,8 @@ def _overflows(node: ExecutedNode) -> bool:
     """Whether a result is infinite that would be finite in float64."""
     infinite = [is_float_tensor(y) and np.isinf(y) for y in node.outputs]
     has_body = Body in map(type, node.step.attributes.values())
-    if node.facts.random or has_body or not any(map(np.any, infinite)):
+    reads_bits = node.step.operator is not None and node.step.operator.reads_bits
+    if node.facts.random or has_body or reads_bits or not any(map(np.any, infinite)):
         return False
     event = Event(node.step, list(map(unrounded, node.inputs)), node.outputs, "", 0.0)
     pairs = zip(infinite, ExecutedNode(event).rerun_with({}), strict=False)

@@ -34,7 +34,8 @@ class EditableModel:
     stale: Mapping[str, Value] = field(default_factory=dict)  # initializers that a feed overrides
 
     @classmethod
-    def of(cls, model: ModelProto, feeds: Mapping[str, Value]) -> Self:
+    def of(cls, model: ModelProto, feeds: Mapping[str, Value], *, typed: bool = True) -> Self:
+        """Without `typed` it is quicker to make, and only for reading its nodes and leaves."""
         graph, inputs = model.graph, {value.name for value in model.graph.input}
         nodes, leaves, roles = take_constants(graph)
         roles |= {name: "default" for name in leaves if name in inputs}
@@ -43,9 +44,8 @@ class EditableModel:
         roles |= dict.fromkeys(feeds, "input")
         nodes = tuple(in_order(nodes, {"", *leaves, *initializer_names(graph)}))
         outputs = tuple(dict.fromkeys(value.name for value in graph.output))
-        return cls(
-            Frame.of(model), nodes, outputs, leaves, roles, inferred_types(model), stale=stale
-        )
+        types = inferred_types(model) if typed else {}
+        return cls(Frame.of(model), nodes, outputs, leaves, roles, types, stale=stale)
 
     def pruned(self) -> Self:
         """Without what no output depends on."""

@@ -149,7 +149,7 @@ class CaseSource:
 
 def _single(options: Options, choices: SeededChoices) -> FuzzCase:
     case, labels = draw_by_rules(options, choices)
-    draft = EditableModel.of(*case)
+    draft = EditableModel.of(*case, typed=False)
     operands = (item for node in draft.nodes for item in enumerate(node.input[1:4], 1))
     fed = {f"operand {position} fed" for position, name in operands if name in case.feeds}
     return FuzzCase(case, tuple(labels.values()), (*traits_of(draft), *sorted(fed)))

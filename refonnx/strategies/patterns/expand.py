@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ def expand(draft: Draft, pattern: Pattern, arguments: Sequence[str] = ()) -> lis
     return [scope.names[x.name] for x in body.output]
 
 
+@lru_cache(maxsize=1024)
 def _parsed(text: str, dtype: DType) -> GraphProto:
     """`float` stands for the instance's type. It is read as double, which rounds no literal."""
 
