@@ -25,15 +25,8 @@ DEPENDENCIES = [
     "rich>=13",
     *([] if FREE_THREADED else ["google-re2>=1.1.20240501"]),
 ]
-DRIVER = [
-    "driver",
-    "levels",
-    "product_driver",
-    "resampling",
-    "selection",
-    "threads",
-    "window_driver",
-]
+DRIVER = ["driver", "levels", "product_driver", "threads", "window_driver"]
+DRIVER += ["recurrence", "resampling", "selection"]
 FAMILIES = [
     *("reductions", "arithmetic", "rows", "thin", "activations"),
     *("elementary", "casts", "products", "windows"),

@@ -175,6 +175,7 @@ LAYERS = {
     "MatMul": lambda g: g.x(*TOKENS) @ g.normal(768, 3072),
     "MatMul, one token": lambda g: g.x(1, 1, 2048) @ g.normal(2048, 2048),
     "MatMul, four tokens": lambda g: g.x(1, 4, 2048) @ g.normal(2048, 2048),
+    "MatMul, eight tokens": lambda g: g.x(1, 8, 2048) @ g.normal(2048, 2048),
     "MatMul, heads": lambda g: g.x(12, 128, 64) @ g.x(12, 64, 128),
     "MatMul, float16": lambda g: g.x(*TOKENS, dtype="f2") @ g.normal(768, 768, dtype="f2"),
     "Gemm, classifier": lambda g: g.Gemm(
@@ -257,6 +258,7 @@ LAYERS = {
     "RotaryEmbedding, interleaved": partial(rotary, interleaved=1),
     "LSTM": partial(recurrent, operator="LSTM", gates=4, batch=1),
     "LSTM, batch of 16": partial(recurrent, operator="LSTM", gates=4, batch=16),
+    "LSTM, 64 units": partial(recurrent, operator="LSTM", gates=4, batch=1, size=64),
     "GRU": partial(recurrent, operator="GRU", gates=3, batch=1),
     "Resize, nearest": _on(IMAGE, "Resize", None, [1.0, 1, 2, 2]),
     "Resize, linear": _on(IMAGE, "Resize", None, [1.0, 1, 2, 2], mode="linear"),

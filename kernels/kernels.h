@@ -158,3 +158,25 @@ void select_largest(int64_t *positions, const int64_t *keys, int64_t rows, int64
 // them too much, up to `most`. A box is two finite corners. Returns the new count.
 int64_t suppress_boxes(int64_t *kept, int64_t count, int64_t most, const double *boxes,
                        int64_t first, int64_t end, float overlap);
+
+// The cell of an RNN, a GRU or an LSTM, which have 1, 3 and 4 gates.
+typedef struct {
+    Function across, sigmoid, tanh;  // A ThinFunction for `weights`, and Loops of float64.
+    int gates;
+    bool resets_last;  // GRU's linear_before_reset.
+    int64_t size, pitch;     // The hidden size, and the bytes between two lines of `weights`.
+    int64_t x_step, y_step;  // In elements, and negative for a sequence that runs backward.
+    const void *weights;
+    const double *bias;
+} Recurrence;
+
+// `x` has been multiplied by its weights. `scratch` starts as 3 * (4 * size + 64) zeros.
+typedef struct {
+    int64_t steps;
+    const double *x;
+    double *y, *hidden, *memory, *scratch;
+} Sequence;
+
+// Fills `y` and updates the states. Returns false if a sum was not finite.
+bool run_recurrence(const Recurrence *recurrence, const Sequence *sequences, int64_t count,
+                    int threads);

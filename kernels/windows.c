@@ -7,7 +7,7 @@ enum { SIDE_BY_SIDE = 8 };  // vectors
     static void name(void *restrict out, const void *x, const int64_t *taps, \
                      MAYBE_UNUSED const double *weights, int64_t count, double start, int64_t n)
 
-// Every product is exact, so all levels give the same bits.
+// Products of narrow operands are exact, so all levels give the same bits.
 #define WEIGHTED(name, weight)                                                            \
     WINDOW_HEAD(name) {                                                                   \
         for (int64_t i = 0; i < n; i += SIDE_BY_SIDE * WIDTH) {                           \

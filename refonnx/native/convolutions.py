@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import numpy as np
@@ -47,12 +48,10 @@ def _convolve(x: Array, w: Array, b: Array | None, slides: Sequence[Slide], grou
     if len(w) <= _FEW_FILTERS * group:
         starts = np.zeros(len(w)) if bias is None else bias.ravel() + 0.0
         weights = w.astype(FLOAT64, order="C")
-        try:
+        with suppress(DeclinedError):
             return slide_windows(
                 "weighted", x, slides, x.dtype, fill=0, starts=starts, weights=weights
             )
-        except DeclinedError:
-            pass
     filters = w.reshape(1, group, -1, *w.shape[1:])
     return multiply(shape, filters, _patches(x, slides, group), bias, 2, len(slides))
 
@@ -132,12 +131,10 @@ def centred_conv(
     if len(w) <= _FEW_FILTERS * group:
         weights = w.astype(FLOAT64, order="C")
         starts = -zero * weights.reshape(len(w), -1).sum(1)
-        try:
+        with suppress(DeclinedError):
             return slide_windows(
                 "weighted", x, slides, INT32, fill=zero, starts=starts, weights=weights
             )
-        except DeclinedError:
-            pass
     filters, patches = w.reshape(1, group, -1, *w.shape[1:]), _patches(x, slides, group, zero)
     return multiply(shape, filters, patches, np.array(zero, INT16), 2, len(slides))
 
@@ -150,6 +147,12 @@ def filter_windows(x: Array, w: Array, slides: Sequence[Slide], group: int) -> R
     filters, steps = w.reshape(group, len(w) // group, -1), [s.steps for s in slides]
     if _is_pointwise(slides):
         return (filters @ x.reshape(len(x), group, w.shape[1], -1)).reshape(len(x), -1, *steps)
+    if len(w) <= _FEW_FILTERS * group and x.dtype == w.dtype == FLOAT64:
+        with suppress(DeclinedError):
+            weights, starts = np.ascontiguousarray(w), np.zeros(len(w))
+            return slide_windows(
+                "weighted", x, slides, FLOAT64, fill=0, starts=starts, weights=weights
+            )
     patches: Any = _patches(x, slides, group)
     _, maps, depth = filters.shape
     y = np.empty((len(x), group, maps, *steps))

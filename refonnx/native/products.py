@@ -193,11 +193,26 @@ def mat_mul(a: Array, b: Array) -> Result:
 
 
 @c_kernel("Gemm", NARROW_TYPES, since=7)
-def gemm(a: Array, b: Array, c: Array | None = None, *, transA: int, transB: int) -> Result:
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Result:
     if is_small(a, b) or a.ndim != 2 or b.ndim != 2:
         return NotImplemented
     a, b = a.T if transA else a, b.T if transB else b
     shape = product_shape(a, b)
     if c is not None:
         require_broadcasts_to(c, shape, "C")
-    return matrix_product(a, b, widen(c))
+    bias = None if c is None or not beta else np.asarray(beta * widen(c))  # which is exact
+    if alpha == 1:
+        return matrix_product(a, b, bias)
+    if len(a) > MOST_VECTORS or not 0 < abs(alpha) < math.inf:
+        return NotImplemented
+    y = alpha * thin_product(a, b)
+    return y if bias is None else y + bias

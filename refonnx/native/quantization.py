@@ -1,7 +1,7 @@
 """Quantisation as elementwise programs, with the bits of the numpy path."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from refonnx.ops.contrib import qlinear
 from refonnx.ops.core.define import MICROSOFT
 from refonnx.ops.core.shortcuts import shortcut
 from refonnx.ops.standard import quantization
-from refonnx.values.dtypes import FLOAT32, FLOAT64, INT16, Array, DType
+from refonnx.values.dtypes import FLOAT32, FLOAT64, INT16, INT32, Array, DType
 from refonnx.values.rounding import round_to
 
 _CODE_TYPES = (*BYTE_TYPES, INT16, np.dtype(np.uint16))
@@ -71,9 +71,15 @@ def rescale(sums: Array, bias: Array, scale: Array, unit: Array, zero_point: Arr
 
 @shortcut(quantization.dequantize)
 def dequantize(x: Array, scale: Array, zero_point: Array, dtype: DType = FLOAT64) -> Result:
-    if x.size < settings.least_cheap or x.dtype not in _CODE_TYPES or zero_point.dtype != x.dtype:
+    if x.size < settings.least_cheap or zero_point.dtype != x.dtype:
         return NotImplemented
-    scale = scale if dtype == scale.dtype == FLOAT32 else round_to(scale, FLOAT64)
+    if x.dtype == INT32:  # float64 holds the product of 29 bits and a narrow scale.
+        if scale.dtype == FLOAT64 or zero_point.any() or max(-int(x.min()), int(x.max())) >= 2**29:
+            return NotImplemented
+    elif x.dtype not in _CODE_TYPES:
+        return NotImplemented
+    if not dtype == scale.dtype == FLOAT32 or x.dtype == INT32:
+        scale = round_to(scale, FLOAT64)
     return run(_dequantizing(dtype), x, scale, zero_point.astype(scale.dtype))
 
 
@@ -90,27 +96,46 @@ def centred(x: Array, zero_point: Array) -> Array:
 
 
 @lru_cache(maxsize=128)
-def _tabulating(operator: Callable[..., Array], dtype: DType, *given: Any) -> Recipe:
+def _tabulating(
+    operator: Callable[..., Array], dtype: DType, *given: Any, **alpha: float
+) -> Recipe:
     """`given` has the scale and zero point of each operand and of the result, as numbers."""
     parameters = [np.array(x or 0, dtype) if i % 2 else np.array(x) for i, x in enumerate(given)]
-    a, b = _BYTES.view(dtype)[:, None], _BYTES.view(dtype)
-    table = np.ascontiguousarray(operator(a, *parameters[:2], b, *parameters[2:]))
+    codes = _BYTES.view(dtype)
+    first = (codes[:, None], *parameters[:2]) if len(given) > 4 else ()
+    table = np.ascontiguousarray(operator(*first, codes, *parameters[-4:], **alpha))
     return lambda a, b: Term(dtype, function("look_up_bytes"), (a, a, b), table, cost=2)
 
 
-def _by_table(name: str, operator: Callable[..., Array]) -> None:
-    @c_kernel(name, BYTE_TYPES, domain=MICROSOFT)
-    def kernel(a: Array, a_scale: Array, a_zero: Array | None, b: Array, *rest: Array) -> Result:
-        given = (a_scale, a_zero, *rest, None)[:6]
-        if max(a.size, b.size) < _TABLE_COST * settings.least_cheap:
-            return NotImplemented
-        if any(x is not None and x.size != 1 for x in given):
-            return NotImplemented
-        numbers = [None if x is None else x.item() for x in given]
-        if not all(numbers[::2]):  # The cache cannot tell the two zeros apart.
-            return NotImplemented
-        return run(_tabulating(operator, a.dtype, *numbers), a, b)
+def _look_up(
+    operator: Callable[..., Array],
+    a: Array,
+    b: Array,
+    given: Sequence[Array | None],
+    **alpha: float,
+) -> Result:
+    if max(a.size, b.size) < _TABLE_COST * settings.least_cheap:
+        return NotImplemented
+    if any(x is not None and x.size != 1 for x in given):
+        return NotImplemented
+    numbers = [None if x is None else x.item() for x in given]
+    if not all(numbers[::2]):  # The cache cannot tell the two zeros apart.
+        return NotImplemented
+    return run(_tabulating(operator, b.dtype, *numbers, **alpha), a, b)
 
 
-_by_table("QLinearAdd", qlinear.q_linear_add)
-_by_table("QLinearMul", qlinear.q_linear_mul)
+def _of_two(operator: Callable[..., Array], a: Array, *rest: Array) -> Result:
+    return _look_up(operator, a, rest[2], (*rest[:2], *rest[3:], None)[:6])
+
+
+def _of_one(operator: Callable[..., Array], x: Array, *rest: Array, **alpha: float) -> Result:
+    return _look_up(operator, np.zeros((), x.dtype), x, (*rest, None)[:4], **alpha)
+
+
+for _name, _kernel in {
+    "QLinearAdd": partial(_of_two, qlinear.q_linear_add),
+    "QLinearMul": partial(_of_two, qlinear.q_linear_mul),
+    "QLinearSigmoid": partial(_of_one, qlinear.q_linear_sigmoid),
+    "QLinearLeakyRelu": partial(_of_one, qlinear.q_linear_leaky_relu),
+}.items():
+    c_kernel(_name, BYTE_TYPES, domain=MICROSOFT)(_kernel)

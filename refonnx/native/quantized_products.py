@@ -8,7 +8,7 @@ from refonnx.native.convolutions import MOST_BYTE_TERMS
 from refonnx.native.library import BYTE_TYPES, NARROW_TYPES, Result, c_kernel, ffi, function
 from refonnx.native.products import is_small, multiply, tiled_product
 from refonnx.native.quantization import centred
-from refonnx.native.thin import MOST_VECTORS, thin_product
+from refonnx.native.thin import thin_product
 from refonnx.ops.contrib.blocks import block_tables
 from refonnx.ops.core.context import reserve
 from refonnx.ops.core.define import MICROSOFT
@@ -19,7 +19,8 @@ from refonnx.ops.standard.linalg import product_shape
 from refonnx.values.dtypes import FLOAT32, INT16, INT32, Array
 from refonnx.values.rounding import widen
 
-_MOST_BYTE_VECTORS = 2
+# With more rows than these, tiles are quicker.
+_MOST_BYTE_VECTORS, _MOST_CODED_VECTORS = 5, 10
 
 
 @shortcut(quantized_linalg.centred_product)
@@ -68,7 +69,7 @@ def mat_mul_n_bits(
     codes = function("decode", str(bits)), *[*pointers, ffi.NULL][:2], *sizes
     rows, bytes_ = a.reshape(-1, K), np.ascontiguousarray(b)
     # Views with the shape of the weights, at the address of their codes.
-    if len(rows) <= 2 * MOST_VECTORS:
+    if len(rows) <= _MOST_CODED_VECTORS:
         y = thin_product(rows, np.ndarray((K, N), b.dtype, bytes_, 0, (0, 0)), codes)
         return (y if bias is None else y + widen(bias)).reshape(shape)
     weights = np.ndarray((N, K), b.dtype, bytes_, 0, (0, 0))

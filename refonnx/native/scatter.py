@@ -1,4 +1,4 @@
-"""Scatters that add, without sorting their updates."""
+"""Scatters that add or take an extreme, without sorting their updates."""
 
 import numpy as np
 
@@ -8,12 +8,13 @@ from refonnx.ops.standard import scatter
 from refonnx.values.dtypes import Array
 from refonnx.values.rounding import round_to, widen
 
+_UFUNCS: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}
 _MOST_UNTOUCHED = 16  # elements for each update; with more, widening them all costs more
 
 
 @shortcut(scatter.reduce_into)
 def reduce_into(result: Array, rows: Array, updates: Array, reduction: str) -> Result:
-    if reduction != "add" or updates.size < max(
+    if reduction not in _UFUNCS or updates.size < max(
         settings.least_costly, result.size // _MOST_UNTOUCHED
     ):
         return NotImplemented
@@ -22,5 +23,5 @@ def reduce_into(result: Array, rows: Array, updates: Array, reduction: str) -> R
     sums, width = widen(result), result.shape[1]
     # numpy has a quick loop only for single elements.
     places = rows if width == 1 else (rows[:, None] * width + np.arange(width)).ravel()
-    np.add.at(sums.reshape(-1), places, widen(updates).ravel())
+    _UFUNCS[reduction].at(sums.reshape(-1), places, widen(updates).ravel())
     return round_to(sums, result.dtype)

@@ -23,7 +23,7 @@ from refonnx.ops.core.context import CURRENT_RUN
 from refonnx.ops.core.registry import DeclinedError
 from refonnx.values.dtypes import FLOAT64, INT32, Array, DType
 
-MOST_VECTORS = 5  # With more, tiles are quicker.
+MOST_VECTORS = 8  # With more, tiles are quicker.
 _SHORTEST_LINE = 16
 _MOST_SUMS = 3072  # in one task, so that they stay in the first cache
 _MOST_TERMS = 1 << 31  # Nothing looks at the deadline during one call.

@@ -86,15 +86,15 @@ def test_group_query_attention(dtype, do_rotary, queries):
     assert_rounded("GroupQueryAttention", *operands, slack=SLACK, **options)
 
 
-@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
 @settings(seeded, max_examples=12)
-@given(st.data(), TYPES, st.sampled_from([1, 3]), st.sampled_from([1, 9, 70]))
+@given(st.data(), TYPES, st.sampled_from([1, 3, 120]), st.sampled_from([1, 9, 70]))
 def test_recurrent_layer(op, gates, data, dtype, batch, size):
     x = data.draw(tensors((3, batch, 4), dtype, ["plain", "mixed"]))
     shapes = (2, gates * size, 4), (2, gates * size, size), (2, 2 * gates * size)
     weights = [(data.draw(tensors(shape, dtype, ["plain"])) / 32).astype(dtype) for shape in shapes]
-    lengths = data.draw(st.sampled_from([None, np.int32([3, 0, 2][:batch])]))
-    options = {"direction": "bidirectional", "hidden_size": size, "outputs": gates - 1}
+    lengths = data.draw(st.sampled_from([None, np.resize(np.int32([3, 0, 2]), batch)]))
+    options = {"direction": "bidirectional", "hidden_size": size, "outputs": max(gates - 1, 2)}
     if op == "GRU":
         options["linear_before_reset"] = data.draw(st.integers(0, 1))
     assert_rounded(op, x, *weights, lengths, slack=1e-14, **options)

@@ -53,6 +53,11 @@ def test_an_average_of_a_whole_plane(dtype):
         assert_sums("AveragePool", x, kernel_shape=[7, 7], may_decline=True, **more)
 
 
+def test_an_average_of_large_tiles():
+    x = np.random.default_rng(0).normal(size=(2, 3, 6, 27)).astype(np.float32)
+    assert_sums("AveragePool", x, kernel_shape=[2, 9], strides=[2, 9])
+
+
 @pytest.mark.parametrize("name", ["strides", "dilations", "pads"])
 def test_huge_attributes_reach_no_memory(name):
     huge = {"strides": [2**40, 1], "dilations": [2**62, 1], "pads": [0, 0, 0, 0]} | {

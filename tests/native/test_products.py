@@ -23,7 +23,7 @@ from tests.native.harness import (
 from tests.support import assert_same, node_model, run_node
 
 # Around a strip, a panel, a block and a pass.
-ROWS = st.sampled_from([1, 2, 3, 5, 6, 7, 13, 540])
+ROWS = st.sampled_from([1, 2, 3, 8, 9, 12, 13, 540])
 COLUMNS = st.sampled_from([16, 17, 24, 64, 193, 700])
 DEPTHS = st.sampled_from([1, 3, 64, 192, 193, 400])
 
@@ -38,7 +38,9 @@ def test_mat_mul(data, dtype, rows, depth, columns):
 
 
 @seeded
-@given(st.data(), NARROW, st.sampled_from([1, 7]), DEPTHS, COLUMNS, st.booleans(), st.booleans())
+@given(
+    st.data(), NARROW, st.sampled_from([1, 7, 11]), DEPTHS, COLUMNS, st.booleans(), st.booleans()
+)
 def test_gemm(data, dtype, rows, depth, columns, trans_a, trans_b):
     shapes = [(rows, depth)[:: -1 if trans_a else 1], (depth, columns)[:: -1 if trans_b else 1]]
     shapes += data.draw(st.sampled_from([[], [()], [(columns,)], [(rows, 1)], [(rows, columns)]]))
@@ -63,7 +65,11 @@ def test_conv(data, dtype, sizes):
 
 
 @seeded
-@given(st.data(), st.sampled_from(FLOATS), st.sampled_from([(2, 3, 9), (1, 5, 8, 9), (3, 1, 70)]))
+@given(
+    st.data(),
+    st.sampled_from(FLOATS),
+    st.sampled_from([(2, 3, 9), (1, 5, 8, 9), (3, 1, 70), (9, 5), (2, 4, 3)]),
+)
 def test_batch_normalization(data, dtype, shape):
     parameters = [data.draw(tensors(shape[1:2], dtype, SOME_SPECIAL)) for _ in range(4)]
     x = data.draw(tensors(shape, dtype))
@@ -71,6 +77,7 @@ def test_batch_normalization(data, dtype, shape):
     with np.errstate(all="ignore"):  # Only numpy can tell whether an intermediate overflowed.
         plain = (x.astype("f8") - mean) * (scale / np.sqrt(var + 0.25)) + bias
     unsure = dtype != FLOAT32 and not np.isfinite(plain).all()  # The others share one C loop.
+    unsure |= dtype.itemsize == 8 and x[0, 0].size < 8
     assert_exact("BatchNormalization", x, *parameters, epsilon=0.25, may_decline=unsure)
 
 
@@ -142,11 +149,12 @@ def test_conv_transpose(data, dtype, sizes):
     assert_sums("ConvTranspose", *inputs, group=group, may_decline=unsure, **slides)
 
 
-@pytest.mark.parametrize("kernel", [(1, 1), (3, 2)])
-def test_conv_in_float64(kernel):
+@pytest.mark.parametrize(("kernel", "maps"), [((1, 1), 6), ((3, 2), 2), ((3, 2), 10)])
+def test_conv_in_float64(kernel, maps):
     rng = np.random.default_rng(0)
-    x, w = rng.normal(size=(2, 60, 40, 30)), rng.normal(size=(6, 30, *kernel))
-    assert_sums("Conv", x, w, rng.normal(size=6), group=2)
+    x, w = rng.normal(size=(2, 60, 40, 30)), rng.normal(size=(maps, 30, *kernel))
+    x, w = (np.float64(np.float32(z)) for z in (x, w))  # Exact products are the same on all levels.
+    assert_sums("Conv", x, w, rng.normal(size=maps), group=2)
 
 
 @seeded
@@ -163,13 +171,21 @@ def test_norms_of_groups(data, dtype, shape):
 
 
 def test_a_sum_is_kept_in_float64_between_passes():
-    a = np.ones((8, 1000), np.float32)
+    a = np.ones((9, 1000), np.float32)
     a[:, 0], a[:, -1] = 2.0**40, -(2.0**40)
-    for (y,) in c_paths("MatMul", a, np.ones((1000, 8), np.float32)):
-        assert_same(y, np.full((8, 8), 998, np.float32))
+    for (y,) in c_paths("MatMul", a, np.ones((1000, 9), np.float32)):
+        assert_same(y, np.full((9, 9), 998, np.float32))
 
 
-def test_gemm_with_factors_is_left_to_numpy():
+@pytest.mark.parametrize(("rows", "alpha"), [(2, 0.3), (20, 1.0)])
+@pytest.mark.parametrize("beta", [0.0, 0.7])
+def test_gemm_with_factors(rows, alpha, beta):
+    rng = np.random.default_rng(0)
+    operands = [random_values(rng, shape, FLOAT32, "mixed") for shape in [(rows, 40), (40, 33), 33]]
+    assert_sums("Gemm", *operands, alpha=alpha, beta=beta)
+
+
+def test_a_large_gemm_with_factors_is_left_to_numpy():
     ones = np.ones((64, 64), np.float32)
     assert_same(run_node("Gemm", ones, ones, ones, alpha=0.5, beta=3.0), 35 * ones)
 
@@ -178,5 +194,5 @@ def test_a_long_product_keeps_to_the_time_limit():
     x = np.broadcast_to(np.float32(1), (2048, 1 << 17))
     with pytest.raises(refonnx.LimitError, match="time limit"):
         refonnx.run(
-            *node_model("MatMul", x[:6], x.T), limits=refonnx.Limits(seconds=0.01), threads=1
+            *node_model("MatMul", x[:9], x.T), limits=refonnx.Limits(seconds=0.01), threads=1
         )

@@ -47,6 +47,20 @@ def test_ties_go_to_even_before_the_zero_point_is_added(dtype):
     assert_exact("QuantizeLinear", np.arange(-300, 300).astype(dtype), dtype(2), np.int8(1))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("reach", [2**29, 2**31])
+def test_dequantize_int32(dtype, reach):
+    x = np.random.default_rng(0).integers(1 - reach, reach, 5000, np.int32)
+    assert_exact("DequantizeLinear", x, dtype(1e-5), may_decline=reach > 2**29)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_function_of_one_byte(dtype):
+    x, scale = np.arange(300).astype(dtype), np.float32(0.03)
+    assert_exact("QLinearSigmoid", x, scale, dtype(9), scale / 8, **CONTRIB)
+    assert_exact("QLinearLeakyRelu", x, scale, None, scale, dtype(99), alpha=0.3, **CONTRIB)
+
+
 def test_a_scale_that_is_an_integer_does_not_truncate():
     x = np.arange(250, dtype=np.int32)
     assert_exact("QuantizeLinear", x, np.int32(2), may_decline=True)
@@ -74,7 +88,7 @@ def test_a_function_of_two_bytes(op, data, dtype, has_zeros):
     st.data(),
     BYTES,
     BYTES,
-    st.sampled_from([1, 2, 6, 7, 13]),
+    st.sampled_from([1, 5, 6, 7, 13]),
     st.sampled_from([1, 3, 64, 192, 193, 401]),
     st.sampled_from([16, 17, 24, 193]),
 )

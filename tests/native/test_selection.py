@@ -88,12 +88,16 @@ def test_roi_align(data, dtype, sampling_ratio, count):
 
 
 @fewer
-@given(st.data(), st.sampled_from([FLOATS[0], *FLOATS[2:], *INTEGERS]))
-def test_scatters_that_add(data, dtype):
+@given(
+    st.data(),
+    st.sampled_from([FLOATS[0], *FLOATS[2:], *INTEGERS]),
+    st.sampled_from(["add", "max", "min"]),
+)
+def test_scatters_that_reduce(data, dtype, reduction):
     rng = np.random.default_rng(data.draw(st.integers(0, 99)))
     x, updates = (data.draw(tensors((n, 7), dtype, ("plain", "zeros"))) for n in (5, 40))
     if dtype in FLOATS:  # Sums of these are exact in any order.
         x, updates = np.rint(x), np.rint(updates)
         updates[3, :3] = np.nan, np.inf, -np.inf
-    assert_exact("ScatterElements", x, rng.integers(-5, 5, (40, 7)), updates, reduction="add")
-    assert_exact("ScatterND", x, rng.integers(-5, 5, (40, 1)), updates, reduction="add")
+    assert_exact("ScatterElements", x, rng.integers(-5, 5, (40, 7)), updates, reduction=reduction)
+    assert_exact("ScatterND", x, rng.integers(-5, 5, (40, 1)), updates, reduction=reduction)

@@ -137,7 +137,7 @@ def _drive(
         projected = _add(product(x.reshape(steps * batch, width), w[index].T), input_bias)
         backward = index == 1 or layer.direction == "reverse"
         states = tuple(state[index] for state in carried)
-        states = _scan(
+        states = scan(
             cell, projected.reshape(steps, batch, -1), states, lengths, backward, y[:, index]
         )
         for state, last in zip(carried, states, strict=True):
@@ -145,7 +145,8 @@ def _drive(
     return y.transpose(2, 0, 1, 3) if layer.layout else y, *results
 
 
-def _scan(
+@replaceable
+def scan(
     cell: Cell, projected: Array, states: States, lengths: Array | None, backward: bool, y: Array
 ) -> States:
     """Fill `y` for one direction. Past its length, a sequence gives zeros and keeps its states."""
@@ -181,10 +182,15 @@ def rnn(
     functions = layer.activations_by_direction("Tanh")
 
     def cell_for(index: int, recurrence: Array, bias: Array) -> Cell:
-        (f,) = functions[index]
-        return lambda xt, states: (f(_add(xt + mat_mul(states[0], recurrence), bias)),)
+        return rnn_cell(recurrence, bias, functions[index])
 
     return _drive(layer, cell_for, 1, (x, w, r, b, sequence_lens), {"initial_h": initial_h})
+
+
+@replaceable
+def rnn_cell(recurrence: Array, bias: Array, functions: Sequence[Activation]) -> Cell:
+    (f,) = functions
+    return lambda xt, states: (f(_add(xt + mat_mul(states[0], recurrence), bias)),)
 
 
 @accumulating("GRU", FUSED(steers=(4,)))
