@@ -10,7 +10,7 @@ from refonnx.cli.console import BACKEND_AT_FAULT, BAD_INPUT, FINE, print_json, s
 from refonnx.errors import RefOnnxError
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.session import Session
-from refonnx.runtime.stored import as_feeds, as_recorded, record_reader
+from refonnx.runtime.stored import as_feeds, as_recorded, record_reader, with_bfloat16
 from refonnx.values.dtypes import Value
 from refonnx.values.plain import to_plain
 from refonnx.values.saving import require_vacant
@@ -151,6 +151,7 @@ def _judge(
 
     session = Session(case.model, limits=examiner.limits)
     given = inputs.read_sources(args.outputs or (), record_reader(session))
+    given = with_bfloat16(given, examiner.settings.narrow)
     other = self_contained(args.against) if args.against else None
     data_sets, generated = _data_sets(args, case, session, given)
     judged = []

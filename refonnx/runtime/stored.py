@@ -9,7 +9,7 @@ from refonnx.errors import FeedError
 from refonnx.runtime.plan import Graph
 from refonnx.runtime.session import Session, graph_of
 from refonnx.runtime.sizes import Sizes
-from refonnx.values.dtypes import DType, Value, is_float
+from refonnx.values.dtypes import BFLOAT16, DType, Value, is_float
 from refonnx.values.formats import RawFile
 from refonnx.values.reading import ValueReader
 from refonnx.values.types import ValueInfo, ValueType, describe, describe_shape
@@ -83,6 +83,19 @@ def _raw_shape(
         )
     rest = file.count(info.dtype) // max(math.prod(n for n in shape if n is not None), 1)
     return tuple(rest if size is None else size for size in shape)
+
+
+def with_bfloat16(values: Mapping[str, Value], narrow: DType | None) -> dict[str, Value]:
+    """numpy saves that type as pairs of bytes, which a float32 model does not explain."""
+    found = dict(values)
+    for name, x in values.items():
+        if isinstance(x, np.ndarray) and x.dtype == np.dtype("V2"):
+            if narrow is None or narrow != BFLOAT16:
+                raise FeedError(
+                    f"{name!r} is saved as pairs of bytes: for bfloat16, give --computes-in bfloat16"
+                )
+            found[name] = x.view(narrow)
+    return found
 
 
 def as_recorded(

@@ -22,6 +22,7 @@ from refonnx.values.types import ValueInfo, ValueType
 
 _ONE_VALUE = (".npy", ".bin", ".raw", ".pb")
 _ARCHIVES = (".npz", ".safetensors")
+_KINDS = "a .npy, .npz, .safetensors, .bin, .raw, .pb or .json file"
 # What a name may become as a file's, from the closest spelling to the loosest.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     unquote,
@@ -61,24 +62,39 @@ class ValueReader:
         if (folder / "test_data_set_0").is_dir():
             folder /= "test_data_set_0"
         values = read_data_set(folder, self.role, self._infos)
-        for path in () if values else sorted(folder.rglob("*")):
+        is_official, unread = bool(values), {}
+        for path in sorted(folder.rglob("*")):
+            if path.is_dir() or re.fullmatch(r"(in|out)put_\d+\.pb", path.name):
+                continue
             # A name's slashes may have become folders.
             relative, suffix = path.relative_to(folder), path.suffix.lower()
             stem = relative.with_suffix("").as_posix()
             name = self._find(stem, path)
-            if path.is_dir() or (name is None and any(x[0] == "." for x in relative.parts)):
+            if name is None and any(x[0] == "." for x in relative.parts):
                 continue
             if name is not None and suffix in (*_ONE_VALUE, ".json"):
                 add_values(values, self._read_file(path, self.known[name]), self.role, path)
-            elif suffix in _ARCHIVES:
+            elif suffix in _ARCHIVES or (suffix == ".json" and self._holds_values(path)):
                 add_values(values, self._read_file(path, None), self.role, path)
-            elif suffix in _ONE_VALUE and not re.fullmatch(r"(in|out)put_\d+\.pb", path.name):
+            elif suffix in _ONE_VALUE and not is_official:
                 raise self._unknown(stem, path)
+            elif name := self._find(relative.as_posix(), path) or name:
+                unread[name] = path
+        # To pass over a value would let a dump match without it.
+        for name, path in unread.items():
+            if name in self._file_names and name not in values:
+                raise FeedError(f"{path} is named after {name!r}, but is not {_KINDS}")
         if self._infos and not values:
             raise FeedError(
                 f"{folder} holds no {self.role}_N.pb files, and none that is named after a value"
             )
         return values
+
+    def _holds_values(self, path: Path) -> bool:
+        """Other JSON files in a folder are notes."""
+        document = read_json(path, FeedError)
+        keys = document if isinstance(document, dict) else ()
+        return formats.is_polygraphys(document) or any(self._find(key, path) for key in keys)
 
     def _read_file(self, path: Path, target: ValueInfo | None, runner: str = "") -> dict[str, Any]:
         if not path.exists():
@@ -157,9 +173,7 @@ def _contents(path: Path, declared: ValueType, is_named: bool, runner: str) -> d
                 return formats.from_polygraphy(path, document, runner)
             whole = not isinstance(document, dict) or (is_named and declared.kind == "map")
             return {UNNAMED: document} if whole else document
-    raise FeedError(
-        f"{path} is not a .npy, .npz, .safetensors, .bin, .raw, .pb or .json file, or a folder"
-    )
+    raise FeedError(f"{path} is not {_KINDS}, or a folder")
 
 
 def _restored(path: Path, value: Any, info: ValueInfo) -> Value:

@@ -1,5 +1,6 @@
 """Dumps as other tools save them. `saved/` was written by Polygraphy 0.53 and safetensors 0.8."""
 
+import json
 from pathlib import Path
 from urllib.parse import quote
 
@@ -93,3 +94,35 @@ def test_the_page_marks_the_first_wrong_layer(diff):
     assert diff("--outputs", "all.npz", "--html", "page.html").code == 1
     page = Path("page.html").read_text()
     assert ("first wrong layer: /block/Neg:0" in page, page.count("<circle")) == (True, 4)
+
+
+@pytest.mark.parametrize("name", ["y", "y.dat", "_block_Neg_0.txt"])
+def test_a_value_in_a_file_of_an_unknown_kind_is_not_passed_over(diff, name):
+    write_folder({"/block/Exp:0": np.exp(X)})
+    X.tofile(Path("dump", name))
+    done = diff("-i", "x.raw", "--outputs", "dump")
+    assert (done.code, f"{name} is named after" in done.err) == (2, True)
+
+
+def test_a_folder_may_mix_kinds_of_files_and_hold_notes(diff):
+    write_folder({"/block/Exp:0": np.exp(X)})
+    onnx.save_tensor(onnx.numpy_helper.from_array(VALUES["y"]), "dump/output_0.pb")
+    Path("dump/rest.json").write_text(json.dumps({"/block/Neg:0": np.exp(X).tolist()}))
+    Path("dump/device.json").write_text('{"clock": 800}')
+    Path("dump/y.png").write_bytes(b"")
+    found = diff("-i", "x.raw", "--outputs", "dump", "--json").json
+    assert (found["first_wrong"], found["not_recorded"]) == ("/block/Neg:0", [])
+
+
+def test_inner_values_as_json(diff):
+    Path("dump.json").write_text(json.dumps({name: x.tolist() for name, x in VALUES.items()}))
+    assert diff("-i", "x.raw", "--outputs", "dump.json").out.startswith("match")
+
+
+@pytest.mark.parametrize("names", [["x", "y"], ["x", *VALUES], ["y"]])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_device_saves_all_that_it_has_in_its_own_type(diff, names, dtype):
+    np.savez("all.npz", **{name: (VALUES | {"x": X})[name].astype(dtype) for name in names})
+    files = "--outputs", "all.npz", *["-i", "x.raw"] * ("x" not in names)
+    assert diff(*files, "--computes-in", dtype).out.startswith("match")
+    assert diff(*files).code != 0

@@ -98,3 +98,11 @@ def test_a_twin_that_lacks_room_does_not_allow_everything():
     wrong = 2 * x * x * np.float32(1.01)
     with pytest.raises(refonnx.LimitError):
         refonnx.compare(model, {"x": x}, wrong, limits=refonnx.Limits(memory=x.nbytes + 8))
+
+
+def test_constants_and_sizes_alone_prove_nothing():
+    nodes = "c = Constant<value_floats = [1.0, 2.0]>() n = Neg(c) s = Shape(x) m = Mul(x, n)"
+    model = parse(f"g (float[2] x) => (float[2] y) {{ {nodes} y = Reshape(m, s) }}")
+    dump, feeds = {"c": [1, 2], "n": [-1, -2], "s": [2]}, {"x": [3, 4]}
+    assert refonnx.compare(model, feeds, dump).verdict == "inconclusive"
+    assert refonnx.compare(model, feeds, dump | {"m": [-3, -8]}).verdict == "match"

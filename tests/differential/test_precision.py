@@ -148,3 +148,10 @@ def test_a_mixed_model_too_large_for_one_file(command, tmp_path, monkeypatch):  
     assert command("precision", "m.onnx", "--save", "out.onnx").code == 0
     assert (tmp_path / "out.onnx.data").stat().st_size == w.size * 2
     assert error_of(run_onnxruntime("out.onnx", {"x": X})[0], X @ w) < 0.01
+
+
+def test_inputs_that_give_only_nan_vouch_for_nothing():
+    model = parse("g (float[2] x) => (float[2] y) { y = Sqrt(x) }")
+    with pytest.raises(refonnx.ExecutionError, match="'y' is all NaN"):
+        refonnx.precision(model, {"x": [-1, -2]})
+    assert refonnx.precision(model, [{"x": [-1, -2]}, {"x": [1, 4]}]).error == 0

@@ -243,8 +243,11 @@ def _located(
     sizes = [getattr(ours[row.name], "size", 1) for row in rows]
     checked = np.average([row.checked for row in rows], weights=sizes) if any(sizes) else 1.0
     verdicts = {row.verdict for row in outputs if row.name in recorded}
-    if doubtful or checked < ENOUGH_CHECKED or not any(row.operator for row in rows):
-        verdicts.add(Verdict.INCONCLUSIVE)  # Inputs and weights alone show nothing of a device.
+    # Inputs, constants, sizes and empty tensors alone show nothing of a device.
+    shows = any(size and stretches.is_computed(x.name) for x, size in zip(rows, sizes, strict=True))
+    is_whole = all(row.name in recorded for row in outputs)
+    if doubtful or checked < ENOUGH_CHECKED or not (shows or is_whole):
+        verdicts.add(Verdict.INCONCLUSIVE)
     verdict = Verdict.MISMATCH if wrong else gravest(verdicts)
     evidence = replace(evidence_of(report), rows=outputs)
     report = replace(report, verdict=verdict, checked=float(checked), _evidence=evidence)

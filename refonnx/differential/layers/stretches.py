@@ -39,6 +39,10 @@ class Stretches:
     def step_of(self, name: str) -> Step | None:
         return self._steps[self._makers[name]] if name in self._makers else None
 
+    def is_computed(self, name: str) -> bool:
+        """Whether a device must work it out as it runs, from the numbers in the feeds."""
+        return name in self._makers and name not in self._foldable
+
     def nodes(self, names: Iterable[str]) -> list[NodeProto]:
         own = {self._makers[name] for name in names}
         operands = [name for at in own for name in reads(self._nodes[at])]

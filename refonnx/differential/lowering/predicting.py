@@ -9,6 +9,7 @@ from onnx import ModelProto
 
 from refonnx.differential.comparison import Verdict
 from refonnx.differential.examiner import Progress
+from refonnx.differential.executed import is_float_tensor
 from refonnx.differential.layers.distance import relative_error
 from refonnx.differential.lowering.converting import converted_model
 from refonnx.differential.lowering.found import Lowering, NodeRow, OutputErrors
@@ -52,6 +53,7 @@ def lower(
     with without_model_warnings():
         fed = {name for feeds in samples for name in feeds}
         trials, survey = surveyed(model := prepared(model, fed))
+        _require_numbers(trials.expected)
         if opset := survey.better_opset:
             before = trials.expected
             trials, survey = surveyed(model := prepared(model, fed, opset))
@@ -84,6 +86,16 @@ def lower(
     keep = [row.node for row in rows if row.kept]
     found = keep, outputs, rows, fill_in(mixed), list(survey.fixed), opset
     return Lowering(dtype.name, tolerance, *found)
+
+
+def _require_numbers(expected: Sequence[Outputs]) -> None:
+    """An output that is all NaN loses nothing in any conversion, and would vouch for each."""
+    for at, name in enumerate(expected[0].keys()):
+        values = [outputs[at] for outputs in expected]
+        if all(is_float_tensor(x) and x.size and np.isnan(x).all() for x in values):
+            raise ExecutionError(
+                f"output {name!r} is all NaN in float32, so these inputs show nothing of a conversion"
+            )
 
 
 def _outputs_of(
