@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from refonnx.native.buffers import allocate
-from refonnx.native.library import NARROW_TYPES, Result, c_kernel, settings
+from refonnx.native.library import NARROW_TYPES, Result, c_kernel, planner, settings
 from refonnx.native.products import is_small, matrix_product, multiply
 from refonnx.native.quantization import centred
 from refonnx.native.windows import slide_windows
@@ -43,7 +43,8 @@ def _convolve(x: Array, w: Array, b: Array | None, slides: Sequence[Slide], grou
     reserve(shape)
     bias = None if b is None else widen(b).reshape(group, -1, 1)
     if _is_pointwise(slides) and group == 1:
-        planes = x.reshape(len(x), 1, x.shape[1], -1)
+        planes = x.reshape(x.shape[1], -1) if len(x) == 1 else x.reshape(len(x), 1, x.shape[1], -1)
+        bias = None if bias is None else bias[0]
         return matrix_product(w.reshape(w.shape[:2]), planes, bias).reshape(shape)
     if len(w) <= _FEW_FILTERS * group:
         starts = np.zeros(len(w)) if bias is None else bias.ravel() + 0.0
@@ -56,11 +57,20 @@ def _convolve(x: Array, w: Array, b: Array | None, slides: Sequence[Slide], grou
     return multiply(shape, filters, _patches(x, slides, group), bias, 2, len(slides))
 
 
+@planner
+def _slides(*shapes: tuple[int, ...], **attributes: Any) -> list[Slide]:
+    return conv_slides(*(np.broadcast_to(False, shape) for shape in shapes), **attributes)
+
+
 @c_kernel("Conv", NARROW_TYPES)
 def conv(x: Array, w: Array, b: Array | None = None, **attributes: ConvAttributes) -> Result:
     if is_small(x, w) or not (x.size and w.size) or (b is not None and b.shape != w.shape[:1]):
         return NotImplemented
-    return _convolve(x, w, b, conv_slides(x, w, **attributes), attributes["group"])
+    if attributes["auto_pad"] == "NOTSET":  # Otherwise there may be a violation to report.
+        slides = _slides(x.shape, w.shape, **attributes)
+    else:
+        slides = conv_slides(x, w, **attributes)
+    return _convolve(x, w, b, slides, attributes["group"])
 
 
 @c_kernel("ConvTranspose", NARROW_TYPES)
