@@ -1,6 +1,7 @@
 """Findings as a person reads them: one for each bug, with its pass and in its operators' rows."""
 
 import json
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -115,6 +116,32 @@ def test_an_errors_key_is_its_sentence_without_what_belongs_to_the_case():
 @pytest.mark.parametrize("start", ["It failed\n", "word " * 40])
 def test_errors_that_differ_only_at_the_end_have_different_keys(start):
     assert error_key(f"{start}no memory") != error_key(f"{start}no kernel")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("[out of memory]", "[bad stride]"),
+        ("It failed\n(no memory)", "It failed\n(bad stride)"),
+        ("It failed\n内存不足", "It failed\n形状错误"),
+        ("It failed in conv2d_nchw", "It failed in pool2d_grad"),
+        (
+            "f.cc:1 void a::b() rank was false. Invalid",
+            "f.cc:1 void a::b() size was false. Invalid",
+        ),
+        ("listing\n" * 600 + "no memory", "listing\n" * 600 + "no kernel"),
+    ],
+    ids=range(6),
+)
+def test_words_that_look_like_a_list_or_a_name_still_tell_errors_apart(one, other):
+    assert error_key(one) != error_key(other)
+
+
+@pytest.mark.parametrize("message", ["a.cc:1 ::" * 440, "(" * 1990 + ")" * 1990], ids=range(2))
+def test_a_message_that_makes_a_search_go_back_and_forth_gets_its_key_at_once(message):
+    start = time.process_time()
+    assert error_key(message).startswith("Neg error; ")
+    assert time.process_time() - start < 0.5
 
 
 def test_an_error_is_titled_by_its_sentence_and_a_released_baseline_still_lists_it(tmp_path):

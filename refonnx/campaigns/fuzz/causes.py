@@ -16,14 +16,18 @@ from refonnx.graph.walk import all_nodes, operator_of
 
 SHOWN_WORDS, MOST_WORDS = 16, 100
 LONGEST_WORDING, CUT = 120, " ... "
+DEEPEST_BRACKETS = 20  # Each level costs a pass over the message.
 _WORD = re.compile(r"[A-Za-z_][\w:]*\w")
 # Paths, and the names that a runtime numbers for itself.
-_LOCAL = re.compile(r"\S*/\S*|\b[A-Z]\w*_(?!\w)")
+_LOCAL = re.compile(r"(?<!\S)\S*/\S*|\b[A-Z]\w*_(?!\w)")
 # Operands, shapes and types come in brackets. The condition of a failed check tells causes apart.
 _ASIDE = re.compile(r"(?<!failed: )\([^()]*\)|# Metadata omitted.*?show it\.")
 _TYPE_WORD = re.compile(r"(tensor_?)?(u?int|b?float|double|half|bool|string|fn|fnuz)(_t)?", re.I)
 _QUOTED_OR_WORD = re.compile(r"""(?<!\w)(?:'[^' ]*'|"[^" ]*")|-?[\w/]+(?:[.+-]\d\w*)*""")
 _LIST = re.compile(r"\[(?!\w+Error)[^][]*\]|\{[^{}]*\}|(?<=\w)\([^()]*\)|\([^()a-zA-Z]*\)")
+_PROSE = re.compile(r"[\[({][A-Za-z]{2,}(?: [A-Za-z]+)+[\])}]")  # in brackets, and yet no list
+_BEYOND_ASCII = re.compile(r"[^\W\x00-\x7f]+")
+_RANK = re.compile(r"(?<=[A-Za-z_]{3})[123][dD](?![a-z\d])")  # conv2d is no numbered name.
 _BLANKS = re.compile(r"#(?:[\s,.]*#)+")
 
 
@@ -119,26 +123,43 @@ def _wording_of(report: Comparison) -> str:
     def blanked(found: re.Match[str]) -> str:
         parts = [found[0].strip("'\""), *re.split(r"[\W_]+", found[0])]
         is_local = any(x in names or _TYPE_WORD.fullmatch(x) or x in ("inf", "nan") for x in parts)
-        return "#" if is_local or re.search(r"[\d/]", found[0]) else found[0]
+        return "#" if is_local or re.search(r"[\d/]", _RANK.sub("", found[0])) else found[0]
 
-    text, count = sentence_of(report.message), 1
+    def unlisted(found: re.Match[str]) -> str:
+        return found[0] if _PROSE.fullmatch(found[0]) else "" if found[0][0] == "(" else "#"
+
+    text = sentence_of(report.message)
     for name in sorted((x for x in names if re.search(r"\W", x)), key=lambda x: (-len(x), x)):
         text = text.replace(name, "#")
     text = _QUOTED_OR_WORD.sub(blanked, text).replace("tensor(#)", "#")
-    while count:
-        text, count = _LIST.subn(lambda found: "" if found[0][0] == "(" else "#", text)
+    for _ in range(DEEPEST_BRACKETS):
+        text = _LIST.sub(unlisted, text)
     text = " ".join(_BLANKS.sub("#", text).split()).rstrip(". ")
-    if len(text) <= LONGEST_WORDING and len(cause_lines(report.message)) <= 1:
+    is_whole = len(report.message) <= MOST_CHARACTERS and len(cause_lines(report.message)) <= 1
+    if len(text) <= LONGEST_WORDING and is_whole:
         return text
     # What is left out may be all that tells two causes apart.
-    return f"{text[:LONGEST_WORDING]}{CUT}{_digest(symptom_of(report))[:6]}"
+    return f"{text[:LONGEST_WORDING]}{CUT}{_digest(_all_words(report, names))[:6]}"
+
+
+def _all_words(report: Comparison, names: Collection[str]) -> str:
+    """The symptom, which stored keys hold, and the words that it passes over."""
+    rest = "\n".join(cause_lines(report.message))
+    found = [*_PROSE.findall(rest), *_BEYOND_ASCII.findall(rest)]
+    more = [x for x in found if not any(word in names for word in re.findall(r"\w+", x))]
+    if len(report.message) > MOST_CHARACTERS:  # After a long listing, the cause comes last.
+        last_line = report.message[-MOST_CHARACTERS:].strip().rpartition("\n")[2]
+        more.append(symptom_of(replace(report, message=last_line)))
+    return " ".join(dict.fromkeys([symptom_of(report), *more]))
 
 
 def symptom_of(report: Comparison) -> str:
     """The kind of discrepancy, the signal, or the words of the message that stay the same."""
-    message, asides = report.message[:MOST_CHARACTERS], report.verdict == Verdict.ERROR
-    while asides:
-        message, asides = _ASIDE.sub(" ", message), bool(_ASIDE.search(message))
+    message = report.message[:MOST_CHARACTERS]
+    for _ in range(DEEPEST_BRACKETS if report.verdict == Verdict.ERROR else 0):
+        message, count = _ASIDE.subn(" ", message)
+        if not count:
+            break
     detail = cause_of(replace(report, message=message))[1]
     discrepancy = evidence_of(report).discrepancy
     if discrepancy is not None:

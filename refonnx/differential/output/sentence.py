@@ -13,14 +13,16 @@ _WRAPPER = re.compile(
     r"|Exception from \S+:\n|While validating .*?':\s|FrontEnd API failed with \w+:\n",
     re.MULTILINE,
 )
-_PLACE = r"\S+\.(?:cc|cpp|h|hpp):\d+"
+# A word is tried only from its start, and a signature has a limit, or a search takes cubic time.
+_PLACE = r"(?<!\S)\S+\.(?:cc|cpp|h|hpp):\d+"
 _CHECK_BEFORE_TEXT = re.compile(rf"Check '.*' failed at {_PLACE}:\n(?=\S)")
 # A place in C++ source, and then the function, by its signature or by its name.
 _FUNCTION = re.compile(
-    rf"{_PLACE} (?:[^()]*?::[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?:::<lambda\(.*?\)>)?"
-    r"(?: \[with (?:[^][]|\[[^]]*\])*\])? |\w+ )"
+    _PLACE + r" (?:(?=[^()]{0,500}::)[^()]{0,500}+\((?:[^()]|\([^()]*+\))*+\)(?: const)?"
+    r"(?:::<lambda\(.{0,500}?\)>)?(?: \[with (?:[^][]|\[[^]]*+\])*+\])? |\w+ )"
 )
-_CONDITION_BEFORE_TEXT = re.compile(r"^.* was false\. (?=\S)")
+# A text of one or two words says less than the condition.
+_CONDITION_BEFORE_TEXT = re.compile(r"^.* was false\. (?=\S+ +\S+ +\S)")
 _WHERE = re.compile(rf" at {_PLACE}:?")
 
 
