@@ -91,6 +91,7 @@ class Layers:
     first: str = ""  # the first wrong value,
     stretch: tuple[NodeProto, ...] = ()  # the nodes that may be to blame for it,
     edge: tuple[str, ...] = ()  # and the compared values that they start from
+    of_two_models: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -92,7 +92,7 @@ def with_bfloat16(values: Mapping[str, Value], narrow: DType | None) -> dict[str
         if isinstance(x, np.ndarray) and x.dtype == np.dtype("V2"):
             if narrow is None or narrow != BFLOAT16:
                 raise FeedError(
-                    f"{name!r} is saved as pairs of bytes: for bfloat16, give --computes-in bfloat16"
+                    f"{name!r} holds pairs of bytes: for bfloat16, give --computes-in bfloat16"
                 )
             found[name] = x.view(narrow)
     return found

@@ -97,3 +97,18 @@ def test_quantising_does_not_excuse_a_fault_in_another_layer():
     faulty = refonnx.diff_models(block(), other, FEEDS)
     assert (faulty.verdict, faulty.culprit.name) == ("mismatch", "bend")
     assert refonnx.diff_models(block(), static_int8(block(), [FEEDS]), FEEDS).culprit is None
+
+
+def test_two_quantised_models_part_at_the_weight_that_differs():
+    model, other = (static_int8(x, [FEEDS]) for x in (block(), block(wo=WEIGHTS["wo"] * 1.2)))
+    assert not any(row.error for row in refonnx.diff_models(model, model, FEEDS).layers)
+    report = refonnx.diff_models(model, other, FEEDS)
+    assert (report.verdict, report.culprit.name) == ("mismatch", "wo_DequantizeLinear")
+    assert report.to_dict()["kind"] is None
+
+
+def test_the_ranking_is_the_same_if_the_quantised_model_comes_first():
+    models = block(), static_int8(block(), [FEEDS])
+    forth, back = (refonnx.diff_models(*x, FEEDS) for x in (models, models[::-1]))
+    assert any(row.effect for row in forth.layers)
+    assert back.layers == forth.layers

@@ -36,8 +36,13 @@ def line_up(first: Subject, second: Subject) -> Lineup:
     expected = _run(first, values.setdefault)
     steps = [step for step, _ in plan_for(ours, expected.keys()).steps]
     names = [x for step in steps if step.node.op_type != "Constant" for x in step.outputs if x]
-    whole = counterparts.stored_as_integers(other)
-    sources = counterparts.after_quantisers(other) | whole
+    whole, own_pairs = counterparts.stored_as_integers(other), counterparts.after_quantisers(ours)
+    # Where both quantise a value, it is compared before and after. The integers between are not,
+    # since each model may have its own scale for them.
+    between = {x.outputs[0] for x in steps if x.inputs and x.inputs[0] in own_pairs}
+    names = [name for name in names if name not in between or name in expected]
+    pairs = counterparts.after_quantisers(other).items()
+    sources = {name: after for name, after in pairs if name not in own_pairs} | whole
     given, wanted = {}, {sources.get(name, name) for name in names}
 
     def keep(name: str, value: Value) -> Value:

@@ -23,7 +23,7 @@ from refonnx.differential.comparison import (
 from refonnx.differential.examine import BLUNT, examine, subject_of
 from refonnx.differential.examiner import Examiner, Subject
 from refonnx.differential.formats import EVERY_OPERATOR, format_of
-from refonnx.differential.layers.counterparts import HALVES, check_interface, converted
+from refonnx.differential.layers.counterparts import HALVES, check_interface, converted, treatments
 from refonnx.differential.layers.distance import closeness, relative_error, worst_error
 from refonnx.differential.layers.effects import Effects
 from refonnx.differential.layers.judging import (
@@ -60,6 +60,9 @@ def compare_models(
     check_interface("output", ours.outputs, theirs.outputs, name)
     first = subject_of(examiner, model, _suited(feeds, ours), ours)
     second = subject_of(examiner, other, _suited(first.feeds, theirs), theirs)
+    # Effects are measured in the first model, where quantisers would hide and distort them.
+    if _is_quantised(first) and not _is_quantised(second):
+        first, second = second, first
     lineup = line_up(first, second)
     with without_model_warnings():  # Their first runs have said it.
         stretches = Stretches(first, lineup.cuts)
@@ -70,6 +73,10 @@ def compare_models(
         else:
             report = _end_to_end(first, second, lineup)
         return _located(first, second, replace(report, backend=name), stretches, lineup, judged)
+
+
+def _is_quantised(subject: Subject) -> bool:
+    return any(x.is_quantised for x in treatments(graph_of(subject.session), ()).values())
 
 
 def _suited(feeds: Mapping[str, Any], session: Session) -> Any:
@@ -242,7 +249,7 @@ def _located(
         total = relative_error(lineup.values[name], lineup.theirs[name])
         step, effect = stretches.step_of(name), measured.get(name)
         rows.append(layer_row(row, step, total=total, effect=effect, note=note))
-    layers = Layers(tuple(rows))
+    layers = Layers(tuple(rows), of_two_models=True)
     if not wrong:
         return with_blame(report, layers, stretches, None)
     if report.verdict != Verdict.MISMATCH:

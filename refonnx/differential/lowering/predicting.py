@@ -94,7 +94,7 @@ def _require_numbers(expected: Sequence[Outputs]) -> None:
         values = [outputs[at] for outputs in expected]
         if all(is_float_tensor(x) and x.size and np.isnan(x).all() for x in values):
             raise ExecutionError(
-                f"output {name!r} is all NaN in float32, so these inputs show nothing of a conversion"
+                f"output {name!r} is all NaN in float32, so these inputs cannot test it"
             )
 
 

@@ -22,6 +22,8 @@ def kind_of(report: Comparison, part: Comparison) -> str | None:
     """`part` is the smallest piece of the model that shows the failure."""
     if report.verdict not in FAULTS:
         return None
+    if (layers := evidence_of(report).layers) and layers.of_two_models:
+        return None  # Both ran on the oracle, so no backend has broken anything.
     if set(report.conventions) - STATED:
         return "convention"
     return "accuracy" if _is_close(part) and _computes(part) else "breach"
