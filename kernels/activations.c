@@ -73,7 +73,8 @@ STAGED(mish,
 STAGED(exponential_unit,
        PASS(u[i] = CLAMP(x[i] * p[1], -110.0, 0.0))
        PASS(u[i] = exp_less_one(u[i]))
-       PASS(y[i] = CHOOSE(x[i] < 0, (float32)(p[0] * u[i]), (float32)p[2] * (x[i] + (float32)p[3]))))
+       PASS(y[i] = CHOOSE(x[i] < 0, (float32)(p[0] * u[i]),
+                          (float32)p[2] * (x[i] + (float32)p[3]))))
 
 // These have the numpy path's arithmetic.
 STAGED(leaky_relu, PASS(y[i] = CHOOSE(x[i] < 0, (float32)p[0] * x[i], x[i])))
@@ -94,9 +95,10 @@ INLINE float64 full_sigmoid(float64 x) {
 }
 UNARY(sigmoid_float64, float64, float64, full_sigmoid(a))
 
-#define STAGED_LOOPS(X)                                                                   \
-    X(gelu) X(gelu_tanh) X(gelu_of_sum) X(gelu_tanh_of_sum) X(sigmoid) X(softplus) X(swish) \
-    X(mish) X(exponential_unit) X(leaky_relu) X(thresholded_relu) X(softsign) X(hard_swish) \
-    X(hard_sigmoid)
+#define STAGED_LOOPS(X)                                                                     \
+    X(gelu)                                                                                 \
+    X(gelu_tanh) X(gelu_of_sum) X(gelu_tanh_of_sum) X(sigmoid) X(softplus) X(swish) X(mish) \
+        X(exponential_unit) X(leaky_relu) X(thresholded_relu) X(softsign) X(hard_swish)     \
+            X(hard_sigmoid)
 
 TABLE(activations, STAGED_LOOPS(LIST_STAGED) ENTRY(sigmoid_float64))

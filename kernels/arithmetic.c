@@ -12,18 +12,18 @@
     X(TERNARY, clip_##T, T, T, CLIP(a, b, c))        \
     X(UNARY, relu_##T, T, T, a <= 0 ? 0 : a)
 
-#define FLOAT(X, T, root)                       \
-    ORDERED(X, T)                               \
-    X(BINARY, add_##T, T, T, a + b)             \
-    X(BINARY, subtract_##T, T, T, a - b)        \
-    X(BINARY, multiply_##T, T, T, TIMES(a, b))  \
-    X(BINARY, divide_##T, T, T, a / b)          \
-    X(BINARY, max_##T, T, T, maximum_##T(a, b)) \
-    X(BINARY, min_##T, T, T, minimum_##T(a, b)) \
+#define FLOAT(X, T, root)                         \
+    ORDERED(X, T)                                 \
+    X(BINARY, add_##T, T, T, a + b)               \
+    X(BINARY, subtract_##T, T, T, a - b)          \
+    X(BINARY, multiply_##T, T, T, TIMES(a, b))    \
+    X(BINARY, divide_##T, T, T, a / b)            \
+    X(BINARY, max_##T, T, T, maximum_##T(a, b))   \
+    X(BINARY, min_##T, T, T, minimum_##T(a, b))   \
     X(BINARY, prelu_##T, T, T, a < 0 ? b * a : a) \
-    X(UNARY, rank_##T, int64, T, rank_of_##T(a)) \
-    X(UNARY, negate_##T, T, T, -a)              \
-    X(UNARY, absolute_##T, T, T, fabs(a))       \
+    X(UNARY, rank_##T, int64, T, rank_of_##T(a))  \
+    X(UNARY, negate_##T, T, T, -a)                \
+    X(UNARY, absolute_##T, T, T, fabs(a))         \
     X(UNARY, sqrt_##T, T, T, root(a))
 
 // Arithmetic runs in the unsigned type U, where it wraps.
@@ -43,10 +43,10 @@
 #define WHERE(X, bits) X(TERNARY, where_##bits, uint##bits, boolean, a ? b : c)
 
 // An integer in the order of TopK: the two zeros are equal, and NaN is the largest.
-#define RANK(T, Bits, top)                                                 \
-    INLINE Bits rank_of_##T(T x) {                                         \
-        Bits size = (Bits)(bits_of_##T(x) & top);                          \
-        return x != x ? top : (Bits)bits_of_##T(x) < 0 ? -size : size;     \
+#define RANK(T, Bits, top)                                             \
+    INLINE Bits rank_of_##T(T x) {                                     \
+        Bits size = (Bits)(bits_of_##T(x) & top);                      \
+        return x != x ? top : (Bits)bits_of_##T(x) < 0 ? -size : size; \
     }
 RANK(float32, int32, INT32_MAX)
 RANK(float64, int64, INT64_MAX)

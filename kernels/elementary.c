@@ -54,7 +54,8 @@ STAGED(erf,
 STAGED(atan,
        PASS(u[i] = AT_MOST(fabsf(x[i]), 1.0f) / (float64)AT_LEAST(fabsf(x[i]), 1.0f))
        PASS(u[i] = ODD_RATIO(ATAN, u[i]))
-       PASS(y[i] = copysignf(CHOOSE(fabsf(x[i]) > 1, (float32)(PI / 2 - u[i]), (float32)u[i]), x[i])))
+       PASS(y[i] = copysignf(CHOOSE(fabsf(x[i]) > 1, (float32)(PI / 2 - u[i]), (float32)u[i]),
+                             x[i])))
 
 // The C library takes the few angles that two parts of pi cannot reduce.
 #define CIRCULAR(name, phase, result)                                           \

@@ -163,7 +163,7 @@ int64_t suppress_boxes(int64_t *kept, int64_t count, int64_t most, const double 
 typedef struct {
     Function across, sigmoid, tanh;  // A ThinFunction for `weights`, and Loops of float64.
     int gates;
-    bool resets_last;  // GRU's linear_before_reset.
+    bool resets_last;        // GRU's linear_before_reset.
     int64_t size, pitch;     // The hidden size, and the bytes between two lines of `weights`.
     int64_t x_step, y_step;  // In elements, and negative for a sequence that runs backward.
     const void *weights;

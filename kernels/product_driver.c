@@ -108,7 +108,8 @@ static void widen_strip(const Product *p, double strip[][DEPTH], const char *a, 
 static void decode_strip(const Product *p, double strip[][DEPTH], const char *a, int64_t first,
                          int64_t k, int count) {
     for (int i = 0; i < STRIP; i++)
-        ((Decode *)p->codes.decode)(strip[i], &p->codes, a, least(first + i, p->rows - 1), k, count);
+        ((Decode *)p->codes.decode)(strip[i], &p->codes, a, least(first + i, p->rows - 1), k,
+                                    count);
 }
 
 typedef struct {
@@ -167,7 +168,7 @@ static void multiply_block(const ProductCall *call, Scratch *scratch, int64_t bl
         locate(&depth, &p->a.columns, k, depth.count);
         for (int64_t row = top; row < bottom; row += STRIP) {
             // Sums that take one pass need not be kept, and can all use the same place.
-            double(*sums)[COLUMNS] = scratch->sums + (p->depth > DEPTH ? row - top : 0);
+            double (*sums)[COLUMNS] = scratch->sums + (p->depth > DEPTH ? row - top : 0);
             int finished = k + DEPTH < p->depth ? 0 : least(STRIP, bottom - row);
             if (p->codes.decode) decode_strip(p, scratch->a, a, row, k, depth.count);
             else widen_strip(p, scratch->a, a, row, &depth);
@@ -177,8 +178,8 @@ static void multiply_block(const ProductCall *call, Scratch *scratch, int64_t bl
                 for (int j = 0; j < columns.count * p->itemsize; j += 64)
                     __builtin_prefetch(result + j, 1, 2);
             }
-            ((StripFunction *)p->multiply)(sums, scratch->a, scratch->b, depth.count,
-                                           columns.count, k == 0);
+            ((StripFunction *)p->multiply)(sums, scratch->a, scratch->b, depth.count, columns.count,
+                                           k == 0);
             for (int i = 0; i < finished; i++)
                 finish_row(call, sums[i], matrix, row + i, left, columns.count);
         }
@@ -217,10 +218,9 @@ static void thin_task(void *context, int64_t task) {
     const Thin *t = call->thin;
     int64_t spans = divide_up(t->width, t->span), first = task % spans * t->span;
     int64_t matrix = task / spans, before = matrix * t->vectors * t->itemsize;
-    ((ThinFunction *)t->function)(t, call->results + before * t->width,
-                                  call->vectors + before * t->depth,
-                                  call->matrices + offset_of(&t->matrices, matrix), first,
-                                  least(first + t->span, t->width));
+    ((ThinFunction *)t->function)(
+        t, call->results + before * t->width, call->vectors + before * t->depth,
+        call->matrices + offset_of(&t->matrices, matrix), first, least(first + t->span, t->width));
 }
 
 void run_thin(const Thin *t, void *results, const void *vectors, const void *matrices,

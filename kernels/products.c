@@ -49,18 +49,17 @@ typedef uint32 __attribute__((may_alias)) Pair;
 #endif
 
 // From lines of a panel to pairs of lines. `bs` holds the zero points, each of them twice.
-#define PAIR_LINES(T)                                                                         \
-    VECTOR(Lines_##T, T, 2 * PANEL);                                                          \
-    LOOP_HEAD(pair_lines_##T) {                                                               \
-        PairedBytes zeros;   \
-        memcpy(&zeros, bs, sizeof zeros); \
-        for (int64_t i = 0; i < n / (2 * PANEL); i++) {                                       \
-            Lines_##T x = ((const Lines_##T *)as)[i];                                         \
-            x = (Lines_##T){x[0], x[8],  x[1], x[9],  x[2], x[10], x[3], x[11],               \
-                            x[4], x[12], x[5], x[13], x[6], x[14], x[7], x[15]};              \
-            ((PairedBytes *)out)[i] =                                                         \
-                __builtin_convertvector(x, PairedBytes) - zeros;           \
-        }                                                                                     \
+#define PAIR_LINES(T)                                                                  \
+    VECTOR(Lines_##T, T, 2 * PANEL);                                                   \
+    LOOP_HEAD(pair_lines_##T) {                                                        \
+        PairedBytes zeros;                                                             \
+        memcpy(&zeros, bs, sizeof zeros);                                              \
+        for (int64_t i = 0; i < n / (2 * PANEL); i++) {                                \
+            Lines_##T x = ((const Lines_##T *)as)[i];                                  \
+            x = (Lines_##T){x[0], x[8],  x[1], x[9],  x[2], x[10], x[3], x[11],        \
+                            x[4], x[12], x[5], x[13], x[6], x[14], x[7], x[15]};       \
+            ((PairedBytes *)out)[i] = __builtin_convertvector(x, PairedBytes) - zeros; \
+        }                                                                              \
     }
 PAIR_LINES(int8)
 PAIR_LINES(uint8)
@@ -69,7 +68,7 @@ PAIR_LINES(uint8)
 #define SUM(row, side) ((Pairs *)sums[row])[panel + side]
 #define START_PAIRS(row) \
     Pairs left##row = fresh ? zero : SUM(row, 0), right##row = fresh ? zero : SUM(row, 1);
-#define ADD_TWO(row)                                                 \
+#define ADD_TWO(row)                                                   \
     left##row = ADD_PAIRS(((const Pair *)a[row])[k], left, left##row); \
     right##row = ADD_PAIRS(((const Pair *)a[row])[k], right, right##row);
 

@@ -11,8 +11,7 @@ enum {
 
 typedef double Panel[DEPTH][PANEL];
 
-// For bytes, each line of a strip and each panel starts with int16, and each line of sums with int32.
-//
 // sums += a b for STRIP rows, or sums = a b if `fresh`. It may go on to a multiple of two panels.
+// For bytes, the lines of `a` and the panels start with int16, and the lines of sums with int32.
 typedef void StripFunction(double sums[][COLUMNS], const double a[][DEPTH], const Panel *b,
                            int depth, int columns, bool fresh);

@@ -28,7 +28,8 @@ static bool step(const Recurrence *r, double *h, double *c, const double *x, dou
         memcpy(h, news, n * sizeof *h);
     } else if (r->gates == 4) {  // input, output, forget, candidate
         apply(r->sigmoid, gates, sums, 3 * n), apply(r->tanh, news, sums + 3 * n, n);
-        for (int64_t i = 0; i < n; i++) sums[i] = c[i] = gates[2 * n + i] * c[i] + gates[i] * news[i];
+        for (int64_t i = 0; i < n; i++)
+            sums[i] = c[i] = gates[2 * n + i] * c[i] + gates[i] * news[i];
         apply(r->tanh, news, sums, n);
         for (int64_t i = 0; i < n; i++) h[i] = gates[n + i] * news[i];
     } else {  // update, reset, and the complement of the update, which 1 - z would lose

@@ -161,9 +161,9 @@ INLINE bool standardize(bool single, ROW_PARAMETERS) {
     return zero == 0;
 }
 
-#define FUNCTIONS(X)                                                     \
-    X(standardize) X(softmax) X(log_softmax) X(layer_norm) X(rms_norm) \
-    X(rotate_halves) X(rotate_neighbours)
+#define FUNCTIONS(X) \
+    X(standardize)   \
+    X(softmax) X(log_softmax) X(layer_norm) X(rms_norm) X(rotate_halves) X(rotate_neighbours)
 #define LIST_BOTH_TYPES(name) ENTRY(name##_float32) ENTRY(name##_float64)
 
 FUNCTIONS(FOR_BOTH_TYPES)

@@ -17,5 +17,6 @@ enum { STAGE = 256 };
             passes                                                \
         }                                                         \
     }
-#define PASS(statement) for (int64_t i = 0; i < count; i++) statement;
+#define PASS(statement) \
+    for (int64_t i = 0; i < count; i++) statement;
 #define LIST_STAGED(name) ENTRY(name##_float32)

@@ -5,7 +5,7 @@
 #include "halves.h"
 #include "vectors.h"
 
-#define THIN_HEAD(name)                                                                       \
+#define THIN_HEAD(name)                                                                     \
     static void name(const Thin *t, void *results, const void *vectors, const char *matrix, \
                      int64_t first, int64_t end)
 #define LINE(T, index) ((const T *)(matrix + (index) * t->pitch))
@@ -29,7 +29,8 @@ INLINE int64_t add_byte_lines(MAYBE_UNUSED bool is_signed, MAYBE_UNUSED const Th
     for (; j + 8 <= n; j += 8) {
         __m256i *place = (__m256i *)((uint32 *)sums + j), sum = _mm256_loadu_si256(place);
         for (int i = 0; i < TOGETHER; i += 2) {
-            __m128i x = _mm_unpacklo_epi8(_mm_loadu_si64(lines[i] + j), _mm_loadu_si64(lines[i + 1] + j));
+            __m128i x =
+                _mm_unpacklo_epi8(_mm_loadu_si64(lines[i] + j), _mm_loadu_si64(lines[i + 1] + j));
             __m256i wide = is_signed ? _mm256_cvtepi8_epi16(x) : _mm256_cvtepu8_epi16(x);
             sum = _mm256_add_epi32(sum, _mm256_madd_epi16(wide, pairs[i / 2]));
         }
@@ -40,61 +41,61 @@ INLINE int64_t add_byte_lines(MAYBE_UNUSED bool is_signed, MAYBE_UNUSED const Th
 }
 
 // Each sum takes its terms in order. Two vectors share the conversion of a weight.
-#define ACROSS(T, Sum, read, add)                                                              \
-    INLINE void add_lines_##T(const Thin *t, Sum *restrict sums, Sum *restrict others,         \
-                              const Sum *factors, const char *matrix, int count, bool two,     \
-                              int64_t n) {                                                     \
-        bool bytes = sizeof(T) == 1 && count == TOGETHER;                                      \
-        for (int64_t j = bytes ? add_byte_lines((T)-1 < 1, t, sums, factors, matrix, n) : 0;   \
-             j < n; j++) {                                                                     \
-            Sum sum = sums[j], other = two ? others[j] : 0;                                    \
-            for (int i = 0; i < count; i++) {                                                  \
-                sum = add(factors[i], read(LINE(T, i)[j]), sum);                               \
-                if (two) other = add(factors[t->depth + i], read(LINE(T, i)[j]), other);       \
-            }                                                                                  \
-            sums[j] = sum;                                                                     \
-            if (two) others[j] = other;                                                        \
-        }                                                                                      \
-    }                                                                                          \
-    THIN_HEAD(across_##T) {                                                                    \
-        int64_t n = end - first;                                                               \
-        for (int64_t v = 0; v < t->vectors; v++)                                               \
-            memset((Sum *)results + v * t->width + first, 0, n * sizeof(Sum));                 \
-        for (int64_t k = 0, count; k < t->depth; k += count) {                                 \
-            count = t->depth - k < TOGETHER ? 1 : TOGETHER;                                    \
-            for (int64_t v = 0; v < t->vectors; v++) {                                         \
-                Sum *sums = (Sum *)results + v * t->width + first;                             \
-                const Sum *factors = (const Sum *)vectors + v * t->depth + k;                  \
-                const char *lines = (const char *)(LINE(T, k) + first);                        \
-                if (count == 1)                                                                \
-                    add_lines_##T(t, sums, NULL, factors, lines, 1, false, n);                 \
-                else if (sizeof(T) == 1 || v + 1 == t->vectors)                                \
-                    add_lines_##T(t, sums, NULL, factors, lines, TOGETHER, false, n);          \
-                else                                                                           \
-                    add_lines_##T(t, sums, sums + t->width, factors, lines, TOGETHER, true, n), v++; \
-            }                                                                                  \
-        }                                                                                      \
+#define ACROSS(T, Sum, read, add)                                                               \
+    INLINE void add_lines_##T(const Thin *t, Sum *restrict sums, Sum *restrict others,          \
+                              const Sum *factors, const char *matrix, int count, bool two,      \
+                              int64_t n) {                                                      \
+        bool bytes = sizeof(T) == 1 && count == TOGETHER;                                       \
+        for (int64_t j = bytes ? add_byte_lines((T) - 1 < 1, t, sums, factors, matrix, n) : 0;  \
+             j < n; j++) {                                                                      \
+            Sum sum = sums[j], other = two ? others[j] : 0;                                     \
+            for (int i = 0; i < count; i++) {                                                   \
+                sum = add(factors[i], read(LINE(T, i)[j]), sum);                                \
+                if (two) other = add(factors[t->depth + i], read(LINE(T, i)[j]), other);        \
+            }                                                                                   \
+            sums[j] = sum;                                                                      \
+            if (two) others[j] = other;                                                         \
+        }                                                                                       \
+    }                                                                                           \
+    THIN_HEAD(across_##T) {                                                                     \
+        int64_t n = end - first;                                                                \
+        for (int64_t v = 0; v < t->vectors; v++)                                                \
+            memset((Sum *)results + v * t->width + first, 0, n * sizeof(Sum));                  \
+        for (int64_t k = 0, count; k < t->depth; k += count) {                                  \
+            count = t->depth - k < TOGETHER ? 1 : TOGETHER;                                     \
+            for (int64_t v = 0; v < t->vectors; v++) {                                          \
+                Sum *sums = (Sum *)results + v * t->width + first;                              \
+                const Sum *factors = (const Sum *)vectors + v * t->depth + k;                   \
+                const char *lines = (const char *)(LINE(T, k) + first);                         \
+                if (count == 1) add_lines_##T(t, sums, NULL, factors, lines, 1, false, n);      \
+                else if (sizeof(T) == 1 || v + 1 == t->vectors)                                 \
+                    add_lines_##T(t, sums, NULL, factors, lines, TOGETHER, false, n);           \
+                else                                                                            \
+                    add_lines_##T(t, sums, sums + t->width, factors, lines, TOGETHER, true, n), \
+                        v++;                                                                    \
+            }                                                                                   \
+        }                                                                                       \
     }
 
 // Each line of the matrix gives one sum.
-#define ALONG(T, Sum, read)                                                          \
-    INLINE Sum dot_##T(const Sum *factors, const T *line, int64_t n) {               \
-        FOLD(Sum, sum, 0, PLUS, n, factors[i] * read(line[i]))                       \
-        return sum;                                                                  \
-    }                                                                                \
-    THIN_HEAD(along_##T) {                                                           \
-        for (int64_t line = first; line < end; line++)                               \
-            for (int64_t v = 0; v < t->vectors; v++)                                 \
-                ((Sum *)results)[v * t->width + line] =                              \
+#define ALONG(T, Sum, read)                                                                \
+    INLINE Sum dot_##T(const Sum *factors, const T *line, int64_t n) {                     \
+        FOLD(Sum, sum, 0, PLUS, n, factors[i] * read(line[i]))                             \
+        return sum;                                                                        \
+    }                                                                                      \
+    THIN_HEAD(along_##T) {                                                                 \
+        for (int64_t line = first; line < end; line++)                                     \
+            for (int64_t v = 0; v < t->vectors; v++)                                       \
+                ((Sum *)results)[v * t->width + line] =                                    \
                     dot_##T((const Sum *)vectors + v * t->depth, LINE(T, line), t->depth); \
     }
 
-#define TYPES(X)                                     \
-    X(float32, float64, SAME, multiply_add)          \
-    X(float64, float64, SAME, multiply_add)          \
-    X(float16, float64, from_float16, multiply_add)  \
+#define TYPES(X)                                      \
+    X(float32, float64, SAME, multiply_add)           \
+    X(float64, float64, SAME, multiply_add)           \
+    X(float16, float64, from_float16, multiply_add)   \
     X(bfloat16, float64, from_bfloat16, multiply_add) \
-    X(int8, uint32, (uint32), WRAPPING)              \
+    X(int8, uint32, (uint32), WRAPPING)               \
     X(uint8, uint32, (uint32), WRAPPING)
 #define BOTH_WAYS(T, Sum, read, add) ACROSS(T, Sum, read, add) ALONG(T, Sum, read)
 #define LIST_BOTH_WAYS(T, ...) ENTRY(across_##T) ENTRY(along_##T)
@@ -125,9 +126,10 @@ INLINE void decode(int bits, double *restrict out, const Codes *codes, const cha
                               int64_t line, int64_t first, int64_t n) {                     \
         decode(bits, out, codes, matrix, line, first, n);                                   \
     }
-DECODE(2) DECODE(4) DECODE(8)
+DECODE(2)
+DECODE(4) DECODE(8)
 
-THIN_HEAD(along_codes) {
+    THIN_HEAD(along_codes) {
     _Alignas(64) float64 weights[BLOCK];
     for (int64_t line = first; line < end; line++)
         for (int64_t k = 0; k < t->depth; k += BLOCK) {
@@ -141,4 +143,5 @@ THIN_HEAD(along_codes) {
         }
 }
 
-TABLE(thin, TYPES(LIST_BOTH_WAYS) ENTRY(along_codes) ENTRY(decode_2) ENTRY(decode_4) ENTRY(decode_8))
+TABLE(thin,
+      TYPES(LIST_BOTH_WAYS) ENTRY(along_codes) ENTRY(decode_2) ENTRY(decode_4) ENTRY(decode_8))

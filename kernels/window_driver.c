@@ -23,7 +23,8 @@ typedef struct {
 
 static Range inside(const Slide *s, int64_t start, int64_t count) {
     int64_t first = start < 0 ? divide_up(-start, s->stride) : 0;
-    return (Range){first, start < s->size ? least(count, divide_up(s->size - start, s->stride)) : 0};
+    return (Range){first,
+                   start < s->size ? least(count, divide_up(s->size - start, s->stride)) : 0};
 }
 
 static void copy_planes(const Windows *w, char *to, const char *x, int64_t top, int64_t left) {
@@ -79,8 +80,8 @@ static void windows_task(void *context, int64_t task) {
             ((WindowFunction *)w->function)(sums, copy, w->taps, weights, w->tap_count,
                                             call->starts[filter], n);
             if (w->divide) ((Loop *)w->divide)(spare, sums, divisors, NULL, n);
-            const char *y = w->divide ? convert(w->narrow, spare, n, sums)
-                                      : convert(w->narrow, sums, n, spare);
+            const char *y =
+                w->divide ? convert(w->narrow, spare, n, sums) : convert(w->narrow, sums, n, spare);
             char *to = call->result + ((map * down->steps + top) * across->steps + left) * size;
             for (int64_t row = 0; row < rows; row++)
                 memcpy(to + row * across->steps * size, y + row * w->pitch * size, columns * size);

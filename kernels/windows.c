@@ -3,23 +3,23 @@
 
 enum { SIDE_BY_SIDE = 8 };  // vectors
 
-#define WINDOW_HEAD(name)                                                     \
+#define WINDOW_HEAD(name)                                                    \
     static void name(void *restrict out, const void *x, const int64_t *taps, \
                      MAYBE_UNUSED const double *weights, int64_t count, double start, int64_t n)
 
 // Products of narrow operands are exact, so all levels give the same bits.
-#define WEIGHTED(name, weight)                                                            \
-    WINDOW_HEAD(name) {                                                                   \
-        for (int64_t i = 0; i < n; i += SIDE_BY_SIDE * WIDTH) {                           \
-            Vector sums[SIDE_BY_SIDE];                                                    \
-            for (int j = 0; j < SIDE_BY_SIDE; j++) sums[j] = start - (Vector){0};         \
-            for (int64_t tap = 0; tap < count; tap++)                                     \
-                for (int j = 0; j < SIDE_BY_SIDE; j++) {                                  \
-                    const float64 *next = (const float64 *)x + taps[tap] + i + j * WIDTH; \
-                    sums[j] = MULTIPLY_ADD(weight, load_vector(next), sums[j]);           \
-                }                                                                         \
+#define WEIGHTED(name, weight)                                                               \
+    WINDOW_HEAD(name) {                                                                      \
+        for (int64_t i = 0; i < n; i += SIDE_BY_SIDE * WIDTH) {                              \
+            Vector sums[SIDE_BY_SIDE];                                                       \
+            for (int j = 0; j < SIDE_BY_SIDE; j++) sums[j] = start - (Vector){0};            \
+            for (int64_t tap = 0; tap < count; tap++)                                        \
+                for (int j = 0; j < SIDE_BY_SIDE; j++) {                                     \
+                    const float64 *next = (const float64 *)x + taps[tap] + i + j * WIDTH;    \
+                    sums[j] = MULTIPLY_ADD(weight, load_vector(next), sums[j]);              \
+                }                                                                            \
             for (int j = 0; j < SIDE_BY_SIDE; j++) ((Vector *)out)[i / WIDTH + j] = sums[j]; \
-        }                                                                                 \
+        }                                                                                    \
     }
 WEIGHTED(window_weighted_float64, weights[tap])
 WEIGHTED(window_sum_float64, 1.0)
@@ -46,5 +46,5 @@ WINDOW_HEAD(window_largest_float32) {
     }
 }
 
-TABLE(windows, ENTRY(window_weighted_float64) ENTRY(window_sum_float64)
-                   ENTRY(window_largest_float32))
+TABLE(windows,
+      ENTRY(window_weighted_float64) ENTRY(window_sum_float64) ENTRY(window_largest_float32))

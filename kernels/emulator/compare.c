@@ -44,11 +44,12 @@ static uint64_t random_bits(void) {
 typedef enum { PLAIN, MIXED, BITS, SPECIAL, KINDS } Kind;
 
 static void fill(void *to, int n, int type, Kind kind) {
-    static const double floats[] = {0,      -0.0,  1,      -1,      0.5,     2,      3,
-                                    1 / 0., -1 / 0., 0 / 0., 1e-45,   1e-38,   3.4e38, -3.4e38,
-                                    5e-324, 1.7e308, 88.7,   -104,    0x1p31,  -0x1p31, 0x1p63,
-                                    -0x1p63, 65520,  709.8,  -745};
-    static const uint64_t integers[] = {0, 1, -1, 1ul << 63, 0x8000000080000000, 0x8080808080808080};
+    static const double floats[] = {0,       -0.0,    1,      -1,    0.5,    2,       3,
+                                    1 / 0.,  -1 / 0., 0 / 0., 1e-45, 1e-38,  3.4e38,  -3.4e38,
+                                    5e-324,  1.7e308, 88.7,   -104,  0x1p31, -0x1p31, 0x1p63,
+                                    -0x1p63, 65520,   709.8,  -745};
+    static const uint64_t integers[] = {
+        0, 1, -1, 1ul << 63, 0x8000000080000000, 0x8080808080808080};
     for (int i = 0; i < n; i++) {
         uint64_t bits = random_bits();
         bool special = kind == SPECIAL || (kind == MIXED && bits % 64 == 0);
@@ -56,7 +57,9 @@ static void fill(void *to, int n, int type, Kind kind) {
         if (kind == BITS) ((uint64_t *)to)[i] = bits;
         else if (type == 4) ((float *)to)[i] = x;
         else if (type == 8) ((double *)to)[i] = x;
-        else ((uint64_t *)to)[i] = special ? integers[(bits >> 8) % COUNT(integers)] : bits & 0x0303030303030303;
+        else
+            ((uint64_t *)to)[i] =
+                special ? integers[(bits >> 8) % COUNT(integers)] : bits & 0x0303030303030303;
     }
 }
 
@@ -100,8 +103,8 @@ static void check_loop(void) {
 static void check_fold(int n, Kind kind) {
     for (int i = 0; i < 2; i++) fill(in[i], n, first_type(), kind);
     clear(8 * n);
-    EACH_LEVEL for (int i = 0; i < 2; i++)
-        ((Fold *)twins[level])(out[level], (int64_t *)extra[level], in[i], n, i * n);
+    EACH_LEVEL for (int i = 0; i < 2; i++)((Fold *)twins[level])(
+        out[level], (int64_t *)extra[level], in[i], n, i * n);
     expect_same(8 * n, first_type() && (has("sum") || has("product")) ? 8 : first_type());
     expect(is_same(extra[0], extra[1], 8 * n, 0));
 }
@@ -110,13 +113,19 @@ static void check_row(int n, Kind kind) {
     static _Alignas(64) double work[BLOCK];
     static const int64_t places[] = {1};
     bool done[2], by_place = has("rotate") || (has("layer") && n % 3 == 0);
-    fill(in[0], padded(n), last_type(), kind), fill(in[1], n + 1, 8, PLAIN), fill(in[2], n + 1, 8, PLAIN);
+    fill(in[0], padded(n), last_type(), kind), fill(in[1], n + 1, 8, PLAIN),
+        fill(in[2], n + 1, 8, PLAIN);
     clear(8 * n);
     EACH_LEVEL {
         double *statistics = (double *)extra[level];
         statistics[0] = 0.25, statistics[1] = 3;
-        Norm norm = {(double *)in[1], has("layer") && !by_place && n % 2 ? NULL : (double *)in[2],
-                     1e-5, statistics, statistics + 1, by_place ? places : NULL, n / 3};
+        Norm norm = {(double *)in[1],
+                     has("layer") && !by_place && n % 2 ? NULL : (double *)in[2],
+                     1e-5,
+                     statistics,
+                     statistics + 1,
+                     by_place ? places : NULL,
+                     n / 3};
         done[level] = ((RowFunction *)twins[level])(out[level], in[0], work, n, &norm, 0);
     }
     expect_same(8 * n, last_type());
@@ -155,8 +164,8 @@ static void check_window(int n, Kind kind) {
     static const int64_t taps[] = {0, 1, 2, 37, 38};
     fill(in[0], padded(n) + GROUP, last_type(), kind), fill(in[1], COUNT(taps), 8, PLAIN);
     clear(8 * padded(n));
-    EACH_LEVEL((WindowFunction *)twins[level])(out[level], in[0], taps, (double *)in[1], COUNT(taps),
-                                               n % 2 ? -0.0 : -3, padded(n));
+    EACH_LEVEL((WindowFunction *)twins[level])(out[level], in[0], taps, (double *)in[1],
+                                               COUNT(taps), n % 2 ? -0.0 : -3, padded(n));
     expect_same(8 * padded(n), last_type());
 }
 
@@ -164,9 +173,8 @@ static void check_strip(int n, Kind kind) {
     int depth = n % DEPTH + 1, columns = 16 << n % 2, type = has("byte") ? 0 : 8;
     fill(in[0], STRIP * DEPTH, type, kind), fill(in[1], columns * DEPTH, type, kind);
     clear(sizeof(double[STRIP][COLUMNS]));
-    EACH_LEVEL for (int pass = 0; pass < 2; pass++)
-        ((StripFunction *)twins[level])((void *)out[level], (void *)in[0], (void *)in[1], depth,
-                                        columns, pass == 0);
+    EACH_LEVEL for (int pass = 0; pass < 2; pass++)((StripFunction *)twins[level])(
+        (void *)out[level], (void *)in[0], (void *)in[1], depth, columns, pass == 0);
     expect_same(sizeof(double[STRIP][COLUMNS]), type);
 }
 
