@@ -121,6 +121,8 @@ class Sizes:
             return self._named(dim, default)
         if self._cache and _CACHE.search(info.name) and axis == self._cache[1]:
             return self.past
+        if self._cache and self._tokens and axis == 0 and len(shape) > 1:
+            return self.known(self._tokens[0], 0) or default
         return self.new if self._total and axis == 1 and len(shape) <= 3 else default
 
     def _is_shared(self, dim: object) -> bool:
@@ -178,7 +180,7 @@ class Sizes:
             past = max(total - new, 0)
         past = OPEN_SIZE if past is None else past
         new = new if new is not None else OPEN_SIZE if total is None else max(total - past, 1)
-        for place, size in ((self._cache, past), (self._tokens, new)):
+        for place, size in ((self._tokens, new), (self._cache, past)):  # as `total - new` needs
             if place and isinstance(dim := (place[0].shape or ())[place[1]], str):
                 self._dims.setdefault(dim, size)
                 self._solve(dim)

@@ -40,6 +40,17 @@ def test_the_mask_covers_past_and_new_tokens(command, total, new):
     assert done.json["outputs"][1]["min"] == 5
 
 
+def test_a_cache_whose_length_is_a_difference(command):
+    onnx.save(parse(DECODER.format(new="seq", past='"total - seq"', total="total")), "m.onnx")
+    assert shapes_in(command("run", "m.onnx", "--json")) == [[1, 32], [1, 16]]
+
+
+def test_a_decoder_with_no_names_for_its_sizes_shares_its_batch(command):
+    onnx.save(parse(DECODER.format(new="?", past="?", total="?").replace("B,", "?,")), "m.onnx")
+    done = command("run", "m.onnx", "--shape", "input_ids=2,3", "--json")
+    assert shapes_in(done) == [[2, 19], [2, 3]]
+
+
 def test_a_dimension_that_is_an_expression(command):
     graph = 'g (float[N] a, float["2*N + 1"] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }'
     onnx.save(parse(graph), "m.onnx")
