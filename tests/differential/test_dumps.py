@@ -106,3 +106,15 @@ def test_constants_and_sizes_alone_prove_nothing():
     dump, feeds = {"c": [1, 2], "n": [-1, -2], "s": [2]}, {"x": [3, 4]}
     assert refonnx.compare(model, feeds, dump).verdict == "inconclusive"
     assert refonnx.compare(model, feeds, dump | {"m": [-3, -8]}).verdict == "match"
+
+
+def test_a_softmax_after_an_infinite_mask_in_halves_is_named():
+    model = parse(
+        "g (float16[3] x, float16[3] m) => (float16[3] y) { s = Add(x, m) y = Softmax(s) }"
+    )
+    feeds = {"x": np.float16([1, 1, 1]), "m": np.float16([0, 0, -np.inf])}
+    sound, faulty = (
+        refonnx.compare(model, feeds, {"s": [1, 1, -np.inf], "y": np.float16([p, p, 0])})
+        for p in (0.5, 0.525)
+    )
+    assert (sound.verdict, faulty.culprit.op_type) == ("match", "Softmax")

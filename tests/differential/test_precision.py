@@ -155,3 +155,10 @@ def test_inputs_that_give_only_nan_vouch_for_nothing():
     with pytest.raises(refonnx.ExecutionError, match="'y' is all NaN"):
         refonnx.precision(model, {"x": [-1, -2]})
     assert refonnx.precision(model, [{"x": [-1, -2]}, {"x": [1, 4]}]).error == 0
+
+
+def test_a_masked_element_does_not_hide_the_error_of_the_others():
+    nodes = "[up] a = Add(x, c) [down] s = Sub(a, c) y = Add(s, mask)"
+    stored = "<float c = {1000}, float[3] mask = {-10000, 0, 0}>"
+    model = parse(f"g (float[3] x) => (float[3] y) {stored} {{ {nodes} }}")
+    assert refonnx.precision(model, {"x": [0, 0.2, 0.7]}).keep == ["up", "down"]

@@ -11,6 +11,7 @@ from refonnx.differential.executed import as_float64, finite, is_float_tensor
 from refonnx.differential.tolerance.leeway import rms
 from refonnx.values.dtypes import FLOAT32, Array, Value, is_integer
 
+CLIPPED_MASK = -9e3  # Converters clip to -65,504 or to -10,000.
 _SAFE_SQUARES = 1e-20, 1e30  # Between these, a sum of squares in float32 has lost nothing.
 
 
@@ -46,9 +47,18 @@ def _float_error(ours: Array, theirs: Array) -> float:
     return rms(elements.distance(as_float64(ours), as_float64(theirs))) / (rms(finite(ours)) or 1.0)
 
 
+def output_error(ours: Value, theirs: Value) -> float:
+    """A few masked elements, as among logits, must not drown the error of all the others."""
+    error = relative_error(ours, theirs)
+    if not 0 < error < math.inf or not is_float_tensor(ours) or not is_float_tensor(theirs):
+        return error
+    shown = ours > CLIPPED_MASK
+    return error if shown.all() else max(error, relative_error(ours[shown], theirs[shown]))
+
+
 def worst_error(ours: Sequence[Value], theirs: Sequence[Value] | None) -> float:
     """Over all outputs. None stands for a run that failed."""
-    return math.inf if theirs is None else max(map(relative_error, ours, theirs), default=0.0)
+    return math.inf if theirs is None else max(map(output_error, ours, theirs), default=0.0)
 
 
 def closeness(ours: Value, theirs: Value) -> dict[str, Any]:

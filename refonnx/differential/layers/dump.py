@@ -22,7 +22,7 @@ from refonnx.differential.examiner import Subject
 from refonnx.differential.executed import as_float64, is_float_tensor, is_integer_tensor
 from refonnx.differential.formats import EVERY_OPERATOR, MASK, format_of
 from refonnx.differential.judge import ENOUGH_CHECKED
-from refonnx.differential.layers.distance import relative_error
+from refonnx.differential.layers.distance import CLIPPED_MASK, relative_error
 from refonnx.differential.layers.judging import (
     OPEN,
     Judged,
@@ -45,7 +45,6 @@ from refonnx.values.rounding import round_to
 from refonnx.values.types import describe
 
 STANDS_OUT = 4  # times the error of every layer like it
-CLIPPED_MASK = -9e3  # Converters clip to -65,504 or to -10,000.
 
 
 @np.errstate(all="ignore")
@@ -54,7 +53,13 @@ def examine_dump(subject: Subject, dump: Mapping[str, Value]) -> Comparison:
     subject.examiner.progress("running the oracle", 0, None)
     outputs, ours, recorded, totals = _beside_the_oracle(subject, dump)
     made = made_in_order(subject, recorded)
-    cuts = {name: x for name, x in recorded.items() if _is_usable(ours[name], x)}
+    steps = graph_of(subject.session).steps
+    read = {name for step in steps if step.node.op_type != "Softmax" for name in step.inputs}
+    cuts = {
+        name: x
+        for name, x in recorded.items()
+        if _is_usable(ours[name], x) or (name not in read and _is_masked(ours[name], x))
+    }
     with without_model_warnings():
         stretches = Stretches(subject, cuts)
         judged = {
@@ -118,6 +123,14 @@ def _is_usable(ours: Value, theirs: Value) -> bool:
         return False
     is_lost = is_float_tensor(theirs) and theirs.itemsize == 2 and np.isinf(theirs).any()
     return not is_lost and elements.misfit(ours, theirs) is None
+
+
+def _is_masked(ours: Value, theirs: Value) -> bool:
+    """To a Softmax, -inf among ordinary scores is the same as whatever overflowed to it."""
+    if not is_float_tensor(theirs) or not theirs.ndim or elements.misfit(ours, theirs):
+        return False
+    peaks = as_float64(theirs).max(axis=-1, initial=-math.inf)
+    return bool(((peaks > CLIPPED_MASK) & (peaks < math.inf)).all())
 
 
 def _judge_leaf(subject: Subject, name: str, ours: Value, theirs: Value, error: float) -> Judged:

@@ -10,7 +10,7 @@ from onnx import ModelProto
 from refonnx.differential.comparison import Verdict
 from refonnx.differential.examiner import Progress
 from refonnx.differential.executed import is_float_tensor
-from refonnx.differential.layers.distance import relative_error
+from refonnx.differential.layers.distance import output_error
 from refonnx.differential.lowering.converting import converted_model
 from refonnx.differential.lowering.found import Lowering, NodeRow, OutputErrors
 from refonnx.differential.lowering.preparing import prepared
@@ -112,7 +112,7 @@ def _errors(expected: Sequence[Outputs], runs: Sequence[Outputs | None]) -> list
     """Of each output, for its worst sample."""
     pairs = list(zip(expected, runs, strict=True))
     return [
-        max(math.inf if run is None else relative_error(ours[at], run[at]) for ours, run in pairs)
+        max(math.inf if run is None else output_error(ours[at], run[at]) for ours, run in pairs)
         for at in range(len(expected[0]))
     ]
 
