@@ -154,7 +154,7 @@ class TensorPair:
         if isinstance(fault, Witness):
             wrong, pattern = (fault.weights != 0) & (self.distance > 0), fault.label
             allowed = self.leeway.limits() if fault.limits is None else fault.limits
-            excess = fault.found / fault.most
+            excess = ratio(fault.found, fault.most)
         at = np.flatnonzero(np.asarray(wrong))
         distance, allowed = (
             self.distance.flat[at],
