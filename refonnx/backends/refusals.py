@@ -60,6 +60,10 @@ ONNXRUNTIME = _any_of(
     r"Failed to construct locale",  # The machine lacks it.
     r"Attention cannot have both past and attention_bias",
     r"parameter out of computation range",  # a ratio of scales that it cannot hold
+    r"should have no zero point or all zero points should be 0",
+    r"zero point must be a scalar or 1D tensor of size 1",  # It has none for each row.
+    r"exclude_outside can be set to 1 when",
+    r"Pad reflect(: \w+-pad \(\d+\) exceeds maximum allowed| requires axis length)",
 )
 TVM = _any_of(
     r"must be (a )?(compile-time )?constant",
@@ -90,6 +94,7 @@ TRACT = _any_of(
     r"Unknown scatter reduction",
     r"Could not extract value out of Constant node",  # It is sparse.
     r"Wrong number of outputs\. Op says",
+    r"attribute 'pads': expected list of non-negative ints",
     # An element type that the operator lacks. TDim is its own type for sizes, and no such limit.
     r"\b([FIU]\d+|Bool|String) is not a number",
     r"Unknown DatumType",

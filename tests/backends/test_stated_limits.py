@@ -81,6 +81,7 @@ def test_a_limit_that_openvino_states_is_unsupported(graph):
             8,
             ONE[None],
         ),
+        ("(float[1] x) => (float[1] y) { y = Pad <pads = [1, -1]> (x) }", 7, ONE),
         ("(float[1] x) => (float[1] y) { y = Reshape <shape = [1]> (x) }", 1, ONE),
         ('(float[1] x) => (float[1] y) { y = Cast <to = "FLOAT"> (x) }', 1, ONE),
     ],
@@ -108,6 +109,26 @@ def test_a_clash_with_tracts_own_type_for_sizes_stays_an_error():
             s = Shape(x) y = Pad(s, p, c) }"""
     )
     assert open_backend("tract").run(model, {"x": ONE, "c": np.array(0)}).status == "error"
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        """(float[1,3] y) <int64[4] p = {0,0,0,2}, int64[2] s = {1,1}, float[1] c = {1}>
+        { r = Reshape(c, s) y = Pad <mode = "reflect"> (r, p) }""",
+        """(float[6] y) <int64[1] p = {3}> { q = Sub(p, p) b = Concat <axis = 0> (p, q)
+        y = Pad <mode = "reflect"> (x, b) }""",
+        """(float[6] y) <float[1] s = {2}>
+        { y = Resize <mode = "linear", exclude_outside = 1> (x, "", s) }""",
+        """(int32[2,1] y) <uint8[2,1] a = {1,2}, uint8[1,1] b = {1}, uint8[2] z = {0,1}>
+        { y = MatMulInteger(a, b, z) }""",
+        """(float[1] y) <float8e4m3fn[1] q = {56}, float s = {1}, float8e4m3fn z = {56}>
+        { y = DequantizeLinear(q, s, z) }""",
+    ],
+)
+def test_a_limit_that_onnxruntime_states_is_no_error(graph):
+    verdict = verdict_of_runtime("onnxruntime", f"g (float[3] x) => {graph}", x=X)
+    assert verdict in ("unsupported", "match")
 
 
 def test_the_reference_may_state_a_limit():

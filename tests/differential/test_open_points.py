@@ -183,6 +183,26 @@ def test_an_average_over_negative_padding_may_be_refused(length, verdict):
     assert refonnx.diff(*case, refuses).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("operator", "shapes", "verdict"),
+    [
+        ("MatMulInteger", [(1, 3), (3, 2), (), (1, 1)], "inconclusive"),
+        ("MatMulInteger", [(3,), (3, 2), (1, 1)], "inconclusive"),
+        ("MatMulInteger", [(1, 3), (3, 1), (1, 1), (1, 1)], "error"),
+        ("MatMulInteger", [(2, 3), (3, 2), (1,), (1, 2)], "error"),
+        ("InstanceNormalization", [(1, 2), (2,), (2,)], "inconclusive"),
+        ("InstanceNormalization", [(1, 2, 1), (2,), (2,)], "error"),
+    ],
+)
+def test_a_shape_that_the_text_does_not_name_may_be_refused(operator, shapes, verdict):
+    def strict(model, feeds):
+        raise ValueError("invalid shape")
+
+    dtype = np.uint8 if operator == "MatMulInteger" else np.float32
+    case = node_model(operator, *(np.ones(shape, dtype) for shape in shapes))
+    assert refonnx.diff(*case, strict).verdict == verdict
+
+
 @pytest.mark.parametrize("equation, expected", [("a,a->a", "inconclusive"), ("...,...", "error")])
 def test_only_an_ellipsis_has_to_broadcast(equation, expected):
     def strict(model, feeds):

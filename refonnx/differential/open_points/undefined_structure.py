@@ -216,6 +216,26 @@ def _stretched_letter(node: ExecutedNode) -> Any:
     return len(sized) > len(dict(sized))
 
 
+@open_point("stretched-zero-point", "refusable", "MatMulInteger")
+def _stretched_zero_point(node: ExecutedNode) -> Any:
+    """A zero point with one element serves for all rows or columns, whatever its rank."""
+    for at, summed in (0, -1), (1, -2):
+        zero, shape = node.input(at + 2), list(node.inputs[at].shape)
+        if zero is not None and zero.size == 1 and zero.ndim > 1:
+            if len(shape) < 2:
+                return True
+            shape[summed] = 1
+            if tuple(shape) != zero.shape:
+                return True
+    return False
+
+
+@open_point("no-spatial-axis", "refusable", "InstanceNormalization")
+def _no_spatial_axis(node: ExecutedNode) -> Any:
+    """An input of rank 2 is normalised as if each channel had one element."""
+    return node.x.ndim < 3
+
+
 @open_point("one-hot-index", "undefined", "OneHot")
 def _one_hot_index(node: ExecutedNode) -> Any:
     """An index that is not finite, or negative before opset 11, gives only off values."""

@@ -56,6 +56,10 @@ def is_surely_defined(
             return all(bool(x.all()) for x in given[1:] if is_float(x.dtype))
         case "BatchNormalization":
             return len(results) == 1
+        case "InstanceNormalization":
+            return y.ndim > 2
+        case "MatMulInteger":
+            return all(x.size > 1 or x.ndim < 2 for x in given[2:])
         case "Range":
             return is_integer(y.dtype)
     if "auto_pad" in attributes:
