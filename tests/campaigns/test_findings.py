@@ -10,6 +10,7 @@ import pytest
 
 import refonnx
 from refonnx.backends import open_backend
+from refonnx.backends.outcome import Outcome
 from refonnx.campaigns.baseline import Known, standing_of, updated
 from refonnx.campaigns.fuzz.campaign import Effort, fuzz
 from refonnx.campaigns.fuzz.causes import Cause, cause_in
@@ -37,6 +38,8 @@ NEG = onnx.parser.parse_model(
     '<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
 )
 WIDENS = "an operand that widens the result"
+COMPARES = "Output mismatch after rewiring expansion for output #: expected # got #"
+TELLS = "Attribute saturate is only used for cast to # types"
 FEEDS = {"x": np.float32([1])}
 
 
@@ -74,6 +77,14 @@ def cause(operators, *needs, verdict="mismatch", **more):
     return Cause(verdict, tuple(operators.split("+")), "value", needs=needs, **more)
 
 
+def crash(operators, site):
+    return cause(operators, verdict="crash", site=site)
+
+
+def error(operators, wording, symptom="words", **more):
+    return Cause("error", tuple(operators.split("+")), symptom, wording=wording, **more)
+
+
 @pytest.mark.parametrize(
     ("one", "other", "is_repeat"),
     [
@@ -87,6 +98,15 @@ def cause(operators, *needs, verdict="mismatch", **more):
         (cause("Add+Mul", optimizer="a"), cause("Add+Mul", optimizer="b"), False),
         (cause("Add+Mul", optimizer="FuseL1"), cause("Add+Mul", optimizer="FuseL2"), True),
         (cause("Add+Mul", optimizer="a"), cause("Add+Mul", "axis", optimizer="a"), False),
+        (cause("Resize"), cause("Resize", "large values", "type integer"), False),
+        (cause("LSTM"), cause("LSTM", "direction=reverse"), False),
+        (cause("Pow+ReduceMean"), cause("Pow+ReduceMean", "type float64"), True),
+        (crash("Gemm", "weights.rs:24"), crash("Einsum", "weights.rs:24"), True),
+        (crash("Pad", "pad.rs:64"), crash("Pad", "pad.rs:90"), False),
+        (error("Gemm", COMPARES), error("Pow", COMPARES), False),
+        (error("Gemm", TELLS), error("Pow", TELLS), True),
+        (error("Gemm", f"{TELLS} (Mul)"), error("Pow", f"{TELLS} (Max)"), False),
+        (error("Pad", "bad [#, ... 1", "a"), error("Pad", "bad [[#, ... 2", "b"), True),
     ],
 )
 def test_which_causes_are_one_bug(one, other, is_repeat):
@@ -94,9 +114,31 @@ def test_which_causes_are_one_bug(one, other, is_repeat):
     assert bool(first_of_its_kind(other, [one])) == is_repeat
 
 
-def test_a_cause_with_no_pass_repeats_its_like_that_has_one_and_not_the_other_way():
-    named, bare = cause("Add+Mul", optimizer="a"), cause("Add+Mul")
-    assert (first_of_its_kind(bare, [named]), first_of_its_kind(named, [bare])) == (named, None)
+@pytest.mark.parametrize(
+    ("first", "repeat"),
+    [
+        (cause("Add+Mul", optimizer="a"), cause("Add+Mul")),
+        (cause("Add+Mul"), cause("Add+Mul+Neg")),
+        (cause("Mul", "type integer"), cause("Mul", "type integer", conventions=("wraps",))),
+        (error("Cast", TELLS), error("Add+Cast", TELLS, optimizer="ConstantFolding")),
+    ],
+)
+def test_a_cause_repeats_its_like_that_says_more_and_not_the_other_way(first, repeat):
+    assert (first_of_its_kind(repeat, [first]), first_of_its_kind(first, [repeat])) == (first, None)
+
+
+@pytest.mark.parametrize(("place", "site"), [("src/a.rs", "src/a.rs:24"), ("/lib/a.rs", "")])
+def test_a_panic_is_shown_and_its_place_is_in_no_key(place, site):
+    class Panics:
+        name, spec, versions, standalone_source = "panics", None, dict, str
+
+        def run(self, model, feeds):
+            log = f"thread 'main' panicked at {place}:24:18:\nno weights\n" + "aborting\n" * 3
+            return Outcome("crash", message="killed by SIGABRT", log=log)
+
+    report = refonnx.diff(NEG, FEEDS, Panics())
+    assert (cause_in(report).site, cause_in(report).key) == (site, "Neg crash; SIGABRT")
+    assert f"no weights (at {place}:24)" in str(report)
 
 
 def error_key(message):

@@ -3,13 +3,13 @@
 import hashlib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from onnx import ModelProto
 
 from refonnx.campaigns.fuzz.forms import FORMS
 from refonnx.differential.comparison import Comparison, Verdict, evidence_of
-from refonnx.differential.output.sentence import MOST_CHARACTERS, cause_lines, sentence_of
+from refonnx.differential.output.sentence import MOST_CHARACTERS, cause_lines, panic_in, sentence_of
 from refonnx.differential.shrink import cause_of
 from refonnx.differential.shrink.failure import names_in
 from refonnx.graph.walk import all_nodes, operator_of
@@ -40,6 +40,8 @@ class Cause:
     needs: tuple[str, ...] = ()  # the traits without which the failure goes away
     wording: str = ""  # of an error: its sentence, with a `#` for what belongs to the case
     optimizer: str = ""
+    # Of a crash: the line of the backend's source. It moves between releases, so no key holds it.
+    site: str = field(default="", compare=False)
 
     @property
     def key(self) -> str:
@@ -113,7 +115,14 @@ def cause_in(report: Comparison, needs: Collection[str] = ()) -> Cause:
         tuple(sorted(needs)),
         _wording_of(report) if is_error else "",
         report.optimizer or "",
+        _site_of(report),
     )
+
+
+def _site_of(report: Comparison) -> str:
+    """An absolute path is in a library, whose checks any bug can fail."""
+    panic = panic_in(evidence_of(report).log) if report.verdict == Verdict.CRASH else None
+    return panic[0] if panic and not panic[0].startswith("/") else ""
 
 
 def _wording_of(report: Comparison) -> str:

@@ -15,6 +15,7 @@ from refonnx.ops import load_operators
 from refonnx.ops.core.registry import BUILT_IN, entries
 
 TELLING_WORDS = 8  # A shorter message, such as "list index out of range", can come from anywhere.
+MOST_BLANKS = 1  # With more, as in "expected # got #", it is a check that any operator can fail.
 _LEVEL = re.compile(r"L\d$")  # onnxruntime runs some passes at two levels, under two names.
 
 
@@ -25,9 +26,16 @@ def first_of_its_kind(cause: Cause, earlier: Iterable[Cause]) -> Cause | None:
 
 def _is_one_bug(a: Cause, b: Cause) -> bool:
     """`b` is the earlier one."""
-    if (a.verdict, a.conventions) != (b.verdict, b.conventions):
+    if a.verdict != b.verdict:
         return False
+    if a.site and b.site:
+        return a.site == b.site
+    if a.conventions != b.conventions:
+        # A case may meet a convention by the way. A breach is never filed under a convention.
+        return bool(a.needs) and replace(a, conventions=()) == b
     if _LEVEL.sub("", a.optimizer) != _LEVEL.sub("", b.optimizer):
+        if a.verdict == Verdict.ERROR and not b.optimizer:  # Folding runs the same kernel.
+            return set(b.operators) <= set(a.operators) and _is_telling(a) and _is_one_error(a, b)
         # No pass is named for a model that the backend refuses without it.
         return not a.optimizer and a == replace(b, optimizer="")
     if a.verdict == Verdict.ERROR:
@@ -42,7 +50,11 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
         )
         return agree and _is_part(a.operators, b.operators)
     if a.operators == b.operators:
-        return is_nested
+        # One experiment may have told nothing. A mode is listed even then, if the case has it.
+        needs = {*a.needs, *b.needs}
+        return is_nested and (is_shared or (len(needs) < 2 and "=" not in "".join(needs)))
+    if len(b.operators) > 1 and set(b.operators) < set(a.operators):  # It was not fully shrunk.
+        return ours == theirs
     # That two operators are both wrong in float16, say, does not make them one bug.
     types = {need for need in ours | theirs if need.startswith("type ")}
     is_specific = types < ours & theirs
@@ -51,10 +63,20 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
 
 
 def _is_one_error(a: Cause, b: Cause) -> bool:
-    wording, other = (x.wording.partition(CUT)[0] for x in (a, b))
-    if a.symptom != b.symptom and not (wording and wording == other):
+    is_same = bool(a.wording) and _words_of(a) == _words_of(b)
+    if a.symptom != b.symptom and not is_same:
         return False
-    return len(wording.split()) >= TELLING_WORDS or _is_part(a.operators, b.operators)
+    if a.optimizer and len(_words_of(a)) >= TELLING_WORDS:
+        return True
+    return (is_same and _is_telling(a)) or _is_part(a.operators, b.operators)
+
+
+def _is_telling(cause: Cause) -> bool:
+    return len(_words_of(cause)) >= TELLING_WORDS and cause.wording.count("#") <= MOST_BLANKS
+
+
+def _words_of(cause: Cause) -> list[str]:
+    return re.findall(r"\w+", cause.wording.partition(CUT)[0])
 
 
 def _kinds_of(needs: Iterable[str]) -> set[str]:

@@ -22,7 +22,7 @@ from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.optimizer import blaming
 from refonnx.differential.output import layer_text
 from refonnx.differential.output.kinds import KINDS, kind_of
-from refonnx.differential.output.sentence import sentence_of
+from refonnx.differential.output.sentence import panic_in, sentence_of
 from refonnx.graph.walk import module_of, node_label, operator_of
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.documents import DocumentFormat
@@ -186,7 +186,9 @@ def facts(report: Comparison) -> list[tuple[str, str]]:
     if evidence.alone is not None and evidence.discrepancy is not None:
         rows.append(("in the model", _headline(evidence.discrepancy)))
     rows += [("backend says", line) for line in _first_lines(report.message)]
-    if report.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
+    if report.verdict == Verdict.CRASH and (panic := panic_in(evidence.log)):
+        rows.append(("it panics", f"{panic[1]} (at {panic[0]})"))
+    elif report.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
         rows += [("its log ends", line) for line in evidence.log.strip().splitlines()[-3:]]
     if kind := kind_of(report, decisive(report)):
         rows.append(("kind", f"{kind}: {KINDS[kind]}"))

@@ -24,6 +24,13 @@ _FUNCTION = re.compile(
 # A text of one or two words says less than the condition.
 _CONDITION_BEFORE_TEXT = re.compile(r"^.* was false\. (?=\S+ +\S+ +\S)")
 _WHERE = re.compile(rf" at {_PLACE}:?")
+_PANIC = re.compile(r"panicked at (\S{1,300}:\d+):\d+:\n(.*)")
+
+
+def panic_in(log: str) -> tuple[str, str] | None:
+    """Where Rust code first gave up, and why. What follows in the log is only the abort."""
+    found = _PANIC.search(log)
+    return (found[1], found[2]) if found else None
 
 
 def cause_lines(message: str) -> list[str]:
