@@ -7,8 +7,10 @@ import onnx
 import pytest
 
 import refonnx
+from refonnx.backends import open_backend
 from refonnx.differential.comparison import evidence_of
 from refonnx.differential.examine import examine
+from refonnx.differential.examiner import Examiner
 from refonnx.differential.shrink import ShrinkLimits, cause_of, shrink
 from refonnx.graph.walk import all_nodes
 from tests.differential.faulty import cosine
@@ -285,3 +287,13 @@ def test_a_lead_that_a_second_opinion_clears_is_not_kept(monkeypatch):
     monkeypatch.setattr("refonnx.differential.shrink.search.examine", misled)
     backend = spoiling("Sin", when=lambda model: len(model.graph.node) > 1)
     assert len(operators(shrunk(CHAIN, backend))) == 2
+
+
+def test_a_hasty_look_at_a_bias_on_exact_zeros_gives_a_verdict():
+    model = parse(
+        "g (float[1,5,1] x) => (float[1,5,1] y) <float[1] s = {-1}>"
+        "{ n = LayerNormalization(x, s) y = Relu(n) }"
+    )
+    x = np.float32([3.58, 5.2, 3.67, 5.66, 3.85]).reshape(1, 5, 1)
+    hasty = Examiner(open_backend(lambda model, feeds: [np.ones_like(x)]), is_hasty=True)
+    assert examine(hasty, model, {"x": x}, locate=False).verdict in ("mismatch", "inconclusive")

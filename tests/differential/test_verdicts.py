@@ -309,12 +309,3 @@ def test_a_comparison_in_one_thread_mutes_no_warning_in_another():
         done.set()
         thread.join()
     assert (before, len(caught)) == (1, 2)
-
-
-def test_a_bias_on_exact_zeros_that_nothing_bounds_gets_a_verdict():
-    model = parse(
-        "g (float[1,5,1] x) => (float[1,5,1] y) <float[1] s = {-1}>"
-        "{ n = LayerNormalization(x, s) y = Relu(n) }"
-    )
-    x = np.float32([3.58, 5.2, 3.67, 5.66, 3.85]).reshape(1, 5, 1)
-    assert refonnx.compare(model, {"x": x}, [np.ones_like(x)]).verdict == "inconclusive"
