@@ -48,6 +48,9 @@ def test_a_limit_that_tvm_states_is_unsupported(graph):
     "graph",
     [
         """(uint64[6] y) <int64[1] s = {6}> { n = Cast <to = 13> (x) y = Resize(n, "", "", s) }""",
+        """(float[6] y) <int64[2] p = {0, 3}> { y = Pad <mode = "reflect"> (x, p) }""",
+        """(float[1, 1] y) <int64[2] s = {3, 1}, int64[1, 1] i = {0}>
+        { c = Reshape(x, s) y = GatherElements <axis = 1> (c, i) }""",
         """(float[1, 1, 3, 1, 1] y)
         <int64[3] s = {1, 1, 3}, int64[3] image = {3, 1, 1}, int64[3] block = {1, 1, 1}>
         { c = Reshape(x, s) y = Col2Im <strides = [1, 1, 1]> (c, image, block) }""",

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 
 import refonnx
 from refonnx.backends import open_backend
@@ -21,3 +22,21 @@ def test_diagnosis_keeps_a_body_and_its_operands_of_one_type():
     feeds = {"n": np.array(1), "go": np.array(True), "x": np.int64([3])}
     found = diagnose(Examiner(open_backend(negated)), model, feeds, ["Loop"])
     onnx.checker.check_model(found.report.model, full_check=True)
+
+
+@pytest.mark.parametrize(("always_raises", "operator"), [(False, "Identity"), (True, "Neg")])
+def test_an_error_is_put_down_to_a_misread_constant_only_if_feeding_it_helps(
+    always_raises, operator
+):
+    def misreads(model, feeds):
+        is_misread = bool(model.graph.initializer)
+        if model.graph.node[0].op_type == "Neg" and (is_misread or always_raises):
+            raise ValueError("rank 0")
+        return [
+            np.zeros((), y.dtype) if is_misread and not y.size else y
+            for y in refonnx.run(model, feeds)
+        ]
+
+    model = parse("g () => (float[0] y) <float[0] c = {}> { y = Neg(c) }")
+    found = diagnose(Examiner(open_backend(misreads)), model, {}, None)
+    assert found.cause.operators == (operator,)

@@ -49,6 +49,12 @@ RUNNING = "Non-zero status code returned while running LRN node. Name:'LRN_0' St
             "RuntimeError: Exception from src/plugin.cpp:54:\nCheck 'y != 0' failed at mod.hpp:21",
             "Check 'y != 0' failed",
         ),
+        (
+            "[AddTransformation] END: node: opset1::Add v7 (f32[2]) CALLBACK HAS THROWN: Check "
+            "'index < size' failed at src/node.cpp:304:\nindex '0' out of range",
+            "index '0' out of range",
+        ),
+        ("Shape inference input shapes {[1,2],[]}\nPads are too long.", "Pads are too long."),
         ("KeyError: 'num_heads'", "KeyError: 'num_heads'"),
         ("ValueError: cannot parse:\n  sparse_value", "ValueError: cannot parse: sparse_value"),
         (f"it runs only without the optimiser: {ORT}no", "it runs only without the optimiser: no"),

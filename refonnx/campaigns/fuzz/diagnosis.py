@@ -66,6 +66,7 @@ def diagnose(
             small = with_optimizer(small, examine)  # A second fault may have hidden it.
         report, cause = _with_needs(small)
         common = None if report.optimizer else _common_cause(report, cause, controls)
+        common = common or ("Identity" in controls and _misread_constant(report)) or None
         return Diagnosis(*common, common=True) if common else Diagnosis(report, cause)
     return None
 
@@ -178,6 +179,22 @@ def _common_cause(
             if is_error or (needs and needs & special == special and needs <= set(cause.needs)):
                 return control, common
     return None
+
+
+def _misread_constant(report: Comparison) -> tuple[Comparison, Cause] | None:
+    """An empty constant that is read with another shape upsets each operator in its own way."""
+    if report.verdict != Verdict.ERROR or report.optimizer:
+        return None
+    draft = draft_of(report)
+    stored = {k: x for k, x in draft.leaves.items() if draft.roles[k] != "input"}
+    empty = {k: x for k, x in stored.items() if isinstance(x, np.ndarray) and not x.size}
+    control = _run_control(report, "Identity", next(iter(empty.values()))) if empty else None
+    if control is None or (control.verdict, symptom_of(control)) != (Verdict.MISMATCH, "shape"):
+        return None
+    fed = draft.with_leaves(empty, "input")
+    model = fed.declare_outputs(fed.as_model(), report.expected)
+    again = examine(evidence_of(report).examiner, model, fed.feeds, locate=False)
+    return None if again.actual is None else _with_needs(control)
 
 
 def _run_control(report: Comparison, operator: str, x: Array) -> Comparison | None:
