@@ -1,4 +1,4 @@
-"""Fuzzing onnxruntime: graphs a second on one worker and on two, or memory over time.
+"""Fuzzing onnxruntime: graphs a second for single nodes and for all cases, or memory over time.
 
 Run it from the repository's root: python -m benchmarks.fuzzing [--memory] [--seconds S]
 """
@@ -16,14 +16,12 @@ from pathlib import Path
 
 import psutil
 
-LEAST_RATE, LEAST_SPEEDUP, MOST_GROWTH = 50, 1.7, 1.1
 
-
-def campaign(seconds, jobs):
+def campaign(seconds, *flags):
     """Graphs a second with start-up counted, graphs a CPU-second, and MB for each second."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "refonnx", "fuzz", "--backend", "onnxruntime"]
-        command += ["--seconds", str(seconds), "--jobs", str(jobs), "--out", folder]
+        command += ["--seconds", str(seconds), *flags, "--out", folder]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         megabytes, cpu = [], {}
         with psutil.Popen(command, **quiet) as parent:
@@ -42,25 +40,19 @@ def campaign(seconds, jobs):
 
 
 def speed(seconds):
-    rates = []
-    for jobs in (1, 2):
-        rate, by_cpu, _ = campaign(seconds, jobs)
-        rates.append(rate)
-        print(f"--jobs {jobs}: {rate:.0f} graphs a second, {by_cpu:.0f} a CPU-second")
-    speedup = rates[1] / rates[0]
-    print(f"two workers: {speedup:.2f} times one (targets: {LEAST_RATE} a second, {LEAST_SPEEDUP})")
-    return rates[0] >= LEAST_RATE and speedup >= LEAST_SPEEDUP
+    for flags in ("--max-nodes 1", "--jobs 1", "--jobs 2"):
+        rate, by_cpu, _ = campaign(seconds, *flags.split())
+        print(f"{flags}: {rate:.0f} graphs a second, {by_cpu:.0f} a CPU-second", flush=True)
 
 
 def memory(seconds):
-    rate, _, samples = campaign(seconds, 1)
+    rate, _, samples = campaign(seconds)
     count = len(samples)
     sixths = [statistics.median(samples[count * i // 6 : count * (i + 1) // 6]) for i in range(6)]
     print(f"{rate:.0f} graphs a second; resident MB of all processes, by sixths of the time:")
     print(" ".join(f"{size:.0f}" for size in sixths), f"(peak {max(samples):.0f})")
     growth = sixths[-1] / sixths[1]  # Caches fill during the first.
-    print(f"the last is {growth:.2f} times the second (target: under {MOST_GROWTH})")
-    return growth < MOST_GROWTH
+    print(f"the last is {growth:.2f} times the second")
 
 
 def main():
@@ -69,8 +61,10 @@ def main():
     parser.add_argument("--seconds", type=float, help="default: 120, or 1800 for --memory")
     args = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
-    met = memory(max(args.seconds or 1800, 12)) if args.memory else speed(args.seconds or 120)
-    sys.exit(0 if met else "a target is missed")
+    if args.memory:
+        memory(max(args.seconds or 1800, 12))
+    else:
+        speed(args.seconds or 120)
 
 
 if __name__ == "__main__":

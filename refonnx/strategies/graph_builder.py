@@ -88,7 +88,6 @@ class GraphBuilder:
     def __init__(self, model: Model, parent: "GraphBuilder | None" = None) -> None:
         self.model, self.parent = model, parent
         self.choices, self.options = model.choices, model.options
-        self.menu: Odds[Schema] = self.options.menu(model.opsets)
         self.depth: int = parent.depth + 1 if parent else 0
         self.nodes: list[AddedNode] = []
         self.parameters: list[Operand] = []
@@ -98,6 +97,10 @@ class GraphBuilder:
         self.exposed: list[Operand] = []  # outputs that nodes read as well
         self.special = self.options.special_values
         self._compiler = Compiler([BUILT_IN], False, False, None, model.opsets)
+
+    @property
+    def menu(self) -> Odds[Schema]:
+        return self.options.menu(self.model.opsets)
 
     @property
     def room(self) -> int:

@@ -211,7 +211,7 @@ class _Campaign:
         # Every worker pays for steering, and more so the more operators there are.
         ops = self._settings.scope.ops
         least = max(SMALLEST_ROUND, len(ops) // 3 if ops else 5 * SMALLEST_ROUND)
-        size = min(max(self._state.cases // 6, least), LARGEST_ROUND) * workers
+        size = min(max(self._state.cases // 4, least), LARGEST_ROUND) * workers
         if self._effort.count is not None:
             size = min(size, self._effort.count - self._handed_out)
         if size <= 0:

@@ -23,7 +23,8 @@ from refonnx.strategies.patterns.library import shelves
 
 T = TypeVar("T")
 
-CANDIDATES = 3  # for each one-node case. Drawing one costs far less than most backends do.
+CANDIDATES = 3  # for one case, at most
+ENOUGH_PROMISE = 0.1  # twice that of a node that has nothing new about it
 OPENING_DRAWS = 16
 CASES_TO_COVER = 20  # for each operator: until then, most cases are single nodes
 FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.6  # of the cases that have no pattern
@@ -119,9 +120,14 @@ class CaseSource:
         if is_graph:
             case, labels = draw_by_rules(options, SeededChoices(seed))
             return FuzzCase(case, tuple(labels.values()))
-        candidates = [_single(options, _Variation(seed, n)) for n in range(CANDIDATES)]
-        # With some luck in it, so that plain cases are not starved.
-        return max(candidates, key=lambda fuzzed: self._promise(fuzzed, known) * chance())
+        passed_over = []
+        for variant in range(CANDIDATES):
+            fuzzed = _single(options, _Variation(seed, variant))
+            promise = self._promise(fuzzed, known)
+            if chance() < promise / ENOUGH_PROMISE:  # With luck, so that plain cases get a turn.
+                return fuzzed
+            passed_over.append((promise, fuzzed))
+        return max(passed_over, key=lambda pair: pair[0])[1]
 
     def _with_pattern(self, seed: int, chance: Callable[[], float]) -> FuzzCase | None:
         """One with a node that the backend refuses is drawn anew."""
