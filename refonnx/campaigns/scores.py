@@ -10,6 +10,7 @@ from refonnx.campaigns.attempt import DISPUTED, RANDOM, Attempt
 from refonnx.campaigns.results import LABELS, UNJUDGED, WHOLE_GRAPH, Results, Table
 from refonnx.campaigns.suite import SuiteCase
 from refonnx.differential.comparison import Verdict
+from refonnx.differential.output.sentence import sentence_of
 from refonnx.values.documents import DocumentFormat
 
 ALLOWLIST_FORMAT = DocumentFormat("refonnx-allowlist", 1)
@@ -77,7 +78,7 @@ def _missing(attempts: Sequence[Attempt]) -> list[dict[str, Any]]:
 
 
 def _commonest(messages: Iterable[str]) -> str:
-    text = " ".join(Counter(messages).most_common(1)[0][0].split())
+    text = sentence_of(Counter(messages).most_common(1)[0][0])
     half = REASON_CHARACTERS // 2  # A runtime's cause often ends a long line.
     return text if len(text) <= REASON_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
 

@@ -309,3 +309,9 @@ def test_a_comparison_in_one_thread_mutes_no_warning_in_another():
         done.set()
         thread.join()
     assert (before, len(caught)) == (1, 2)
+
+
+def test_bits_that_read_as_an_infinity_are_no_overflow():
+    model = parse("g (float[1] x) => (float[1] y) { y = BitCast<to = 1>(x) }", opset=26)
+    infinity = np.float32([np.inf])
+    assert refonnx.compare(model, {"x": infinity}, [infinity]).verdict == "match"
