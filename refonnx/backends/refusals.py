@@ -113,7 +113,7 @@ OPENVINO = _any_of(
     r"element type must be (\w+, )+\w+",  # a list of the types that it takes
     r"Col2Im '\w+' attribute must have size",  # It has only two spatial axes.
     r"`fmod` attribute must be set to 1",
-    r"REFLECT padding mode requires that",  # The pads must be shorter than the axis.
+    r"REFLECT padding mode requires",  # The pads must be shorter than the axis.
     r"`data` and `indices` must have equal or intersecting dimensions",
 )
 REFERENCE = _any_of(

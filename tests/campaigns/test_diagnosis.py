@@ -40,3 +40,13 @@ def test_an_error_is_put_down_to_a_misread_constant_only_if_feeding_it_helps(
     model = parse("g () => (float[0] y) <float[0] c = {}> { y = Neg(c) }")
     found = diagnose(Examiner(open_backend(misreads)), model, {}, None)
     assert found.cause.operators == (operator,)
+
+
+def test_narrowed_integers_are_one_cause_also_where_the_operator_takes_no_float():
+    def narrows(model, feeds):
+        outputs = refonnx.run(model, feeds)
+        return [y.astype(np.int32).astype(y.dtype) if y.dtype == np.int64 else y for y in outputs]
+
+    model = parse("g (int64[1] x) => (int64[1] y) { y = BitwiseOr(x, x) }")
+    found = diagnose(Examiner(open_backend(narrows)), model, {"x": np.int64([2**60])}, None)
+    assert found.cause.key == "Identity mismatch; value; needs large values, type integer"

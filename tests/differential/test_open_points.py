@@ -190,6 +190,10 @@ def test_an_average_over_negative_padding_may_be_refused(length, verdict):
         ("MatMulInteger", [(3,), (3, 2), (1, 1)], "inconclusive"),
         ("MatMulInteger", [(1, 3), (3, 1), (1, 1), (1, 1)], "error"),
         ("MatMulInteger", [(2, 3), (3, 2), (1,), (1, 2)], "error"),
+        ("QLinearMatMul", [(1, 3), (), (), (3, 2), (1,), (2,), (), ()], "inconclusive"),
+        ("QLinearMatMul", [(1, 3), (), (), (3, 2), (2,), (2,), (), ()], "error"),
+        ("Conv", [(1, 1, 0), (1, 1, 1)], "inconclusive"),
+        ("Conv", [(1, 1, 3), (1, 1, 3)], "error"),
         ("InstanceNormalization", [(1, 2), (2,), (2,)], "inconclusive"),
         ("InstanceNormalization", [(1, 2, 1), (2,), (2,)], "error"),
     ],
@@ -198,8 +202,8 @@ def test_a_shape_that_the_text_does_not_name_may_be_refused(operator, shapes, ve
     def strict(model, feeds):
         raise ValueError("invalid shape")
 
-    dtype = np.uint8 if operator == "MatMulInteger" else np.float32
-    case = node_model(operator, *(np.ones(shape, dtype) for shape in shapes))
+    dtypes = {"MatMulInteger": "BBBB", "QLinearMatMul": "BfBBfBfB"}.get(operator, "fff")
+    case = node_model(operator, *map(np.ones, shapes, dtypes))
     assert refonnx.diff(*case, strict).verdict == verdict
 
 

@@ -163,6 +163,8 @@ def _common_cause(
     """
     is_error, special = report.verdict == Verdict.ERROR, {EMPTY, *OF_VALUES} & {*cause.needs}
     typed = any(need.startswith("type ") for need in cause.needs)
+    # A type is left without being a need where the operator takes no float32.
+    held = {*cause.needs, *(x for x in traits_in(report) if x.startswith("type "))}
     values = [*data_leaves(draft_of(report)).values(), *report.expected]
     tensors = [x for x in values if isinstance(x, np.ndarray) and special <= {*traits_of_tensor(x)}]
     tensors.sort(key=lambda x: typed and f"type {type_class(x.dtype)}" not in cause.needs)
@@ -176,14 +178,14 @@ def _common_cause(
         if control is not None and _alike(control, report):
             control, common = _with_needs(control)
             needs = set(common.needs)
-            if is_error or (needs and needs & special == special and needs <= set(cause.needs)):
+            if is_error or (needs and needs & special == special and needs <= held):
                 return control, common
     return None
 
 
 def _misread_constant(report: Comparison) -> tuple[Comparison, Cause] | None:
     """An empty constant that is read with another shape upsets each operator in its own way."""
-    if report.verdict != Verdict.ERROR or report.optimizer:
+    if report.verdict not in (Verdict.ERROR, Verdict.CRASH) or report.optimizer:
         return None
     draft = draft_of(report)
     stored = {k: x for k, x in draft.leaves.items() if draft.roles[k] != "input"}

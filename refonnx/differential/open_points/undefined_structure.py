@@ -146,7 +146,9 @@ def _window_in_padding(node: ExecutedNode) -> Any:
     return padded and ~(as_float64(node.rerun({0: ones})[0]) > 0)
 
 
-@open_point("window-count", "undefined shape", "MaxPool AveragePool LpPool")
+@open_point(
+    "window-count", "undefined shape", "MaxPool AveragePool LpPool Conv ConvInteger QLinearConv"
+)
 def _window_count(node: ExecutedNode) -> Any:
     """ceil_mode changes nothing under auto_pad, and a kernel larger than the padded input gives no
     window."""
@@ -216,9 +218,12 @@ def _stretched_letter(node: ExecutedNode) -> Any:
     return len(sized) > len(dict(sized))
 
 
-@open_point("stretched-zero-point", "refusable", "MatMulInteger")
+@open_point("stretched-zero-point", "refusable", "MatMulInteger QLinearMatMul")
 def _stretched_zero_point(node: ExecutedNode) -> Any:
-    """A zero point with one element serves for all rows or columns, whatever its rank."""
+    """A zero point or a scale with one element serves for all rows or columns, whatever its rank
+    and the size of the other."""
+    if node.operator == "QLinearMatMul":
+        return any(node.inputs[at].size != node.inputs[at + 1].size for at in (1, 4, 6))
     for at, summed in (0, -1), (1, -2):
         zero, shape = node.input(at + 2), list(node.inputs[at].shape)
         if zero is not None and zero.size == 1 and zero.ndim > 1:

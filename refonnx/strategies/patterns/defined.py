@@ -52,6 +52,8 @@ def is_surely_defined(
             return bool(attributes.get("min", 0) <= attributes.get("max", 0))
         case "Slice":
             return len(operands) < 5 or bool((given[-1] > 0).all())
+        case "QLinearMatMul" if any(given[at].size != given[at + 1].size for at in (1, 4, 6)):
+            return False
         case "QuantizeLinear" | "QLinearConv" | "QLinearMatMul":
             return all(bool(x.all()) for x in given[1:] if is_float(x.dtype))
         case "BatchNormalization":
