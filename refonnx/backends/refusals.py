@@ -76,6 +76,7 @@ TVM = _any_of(
     r"requires (a statically )?known (input|axes|axis|starts|ends|steps|channel)",
     r"must be \w+ for Relax frontend",
     r"Scatter is deprecated",
+    r"the input axes is required to be non-repetitive",
     r"requires the input (gamma|beta) to have as many dimensions",  # They are not broadcast.
     r"power only applies to float",
     r"CodeGenVM cannot emit this Relax operator",
