@@ -92,6 +92,7 @@ class StoredReport:
     message: str = ""
     log: str = ""
     optimizer: str | None = None
+    passes_without: list[str] = field(default_factory=list)
     open_points: list[str] = field(default_factory=list)
     conventions: dict[str, str] = field(default_factory=dict)
     discrepancy: _Discrepancy | None = None

@@ -291,3 +291,12 @@ def test_a_pass_that_forgets_a_broadcast_needs_that_form_and_keeps_its_short_key
     found = diagnose(examiner, model, FEEDS, None).cause
     assert found.key == f"Mul+Neg mismatch; shape; needs {WIDENS}; pass fuse"
     assert found.short_key == "Mul+Neg mismatch; shape"
+
+
+def test_a_mistake_that_two_passes_make_is_not_diagnosed_every_time(tmp_path):
+    scope = Scope(("Abs", "Neg"), ("float32",), 21, 3)
+    fuzz(
+        CampaignSettings("tests.differential.toy_optimizer:run", scope), Effort(count=100), tmp_path
+    )
+    records = [json.loads(x.read_text()) for x in tmp_path.glob("findings/*/finding.json")]
+    assert sum(x["seen"] for x in records) > 1.5 * sum(x["diagnosed"] for x in records)

@@ -55,6 +55,7 @@ RUNNING = "Non-zero status code returned while running LRN node. Name:'LRN_0' St
             "index '0' out of range",
         ),
         ("Shape inference input shapes {[1,2],[]}\nPads are too long.", "Pads are too long."),
+        ("Model wasn't fully converted.\nSummary:\n-- No rule for Log1p", "No rule for Log1p"),
         ("KeyError: 'num_heads'", "KeyError: 'num_heads'"),
         ("ValueError: cannot parse:\n  sparse_value", "ValueError: cannot parse: sparse_value"),
         (f"it runs only without the optimiser: {ORT}no", "it runs only without the optimiser: no"),

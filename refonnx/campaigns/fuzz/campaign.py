@@ -103,7 +103,8 @@ def _versions(
 
 def _sign_of(record: FindingRecord) -> Sign:
     cause = replace(record.cause, operators=()) if record.common else record.cause
-    return Sign(record.cause.key, cause, record.diagnosed, frozenset(record.suspects))
+    cure = record.finding.report.get("passes_without") or filter(None, [cause.optimizer])
+    return Sign(record.cause.key, cause, record.diagnosed, frozenset(record.suspects), tuple(cure))
 
 
 class _Campaign:

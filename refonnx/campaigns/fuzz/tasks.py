@@ -83,6 +83,7 @@ class Sign:
     cause: Cause  # with no operators, if any may show it
     diagnosed: int  # how many failures turned out to be this finding
     suspects: frozenset[str] = frozenset()  # that those had
+    cure: tuple[str, ...] = ()  # the passes without which it goes away
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,14 +142,14 @@ class Explore:
         failure, is_cured = cause_in(report, traits_in(report)), cure_test(report, examine)
         passes = getattr(evidence_of(report).examiner.runner, "optimizers", ())
 
-        def has_its_pass(cause: Cause) -> bool:
+        def has_its_pass(sign: Sign) -> bool:
             if not passes or report.verdict == Verdict.TIMEOUT:
                 return True
-            return is_cured((cause.optimizer,)) if cause.optimizer else not is_cured(passes)
+            return is_cured(sign.cure) if sign.cure else not is_cured(passes)
 
         signs = [sign for sign in self.signs if sign.cause.may_explain(failure)]
         signs.sort(key=lambda s: (-s.cause.surely_explains(failure), -len(s.cause.needs)))
-        if not (best := next((sign for sign in signs if has_its_pass(sign.cause)), None)):
+        if not (best := next((sign for sign in signs if has_its_pass(sign)), None)):
             return None
         new = _suspects(draft_of(report), best.cause) - best.suspects
         if best.cause.surely_explains(failure) and new.isdisjoint(FORMS):

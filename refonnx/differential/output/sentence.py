@@ -11,7 +11,7 @@ _WRAPPER = re.compile(
     r"Status Message: |Exception during initialization: |\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|This is an invalid model\. |In Node, .*? , Error |Caused by:\s*|^    \d+: |with a message:\n"
     r"|Exception from \S+:\n|While validating .*?':\s|FrontEnd API failed with \w+:\n"
-    r"|CALLBACK HAS THROWN: |^Shape inference input shapes .*\n",
+    r"|fully converted\.\s+Summary:\s+-- |CALLBACK HAS THROWN: |^Shape inference input shapes .*\n",
     re.MULTILINE,
 )
 # A word is tried only from its start, and a signature has a limit, or a search takes cubic time.
