@@ -6,7 +6,7 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import defs, numpy_helper
 
 import refonnx
 from tests.differential.faulty import cosine
@@ -311,6 +311,7 @@ def test_a_comparison_in_one_thread_mutes_no_warning_in_another():
     assert (before, len(caught)) == (1, 2)
 
 
+@pytest.mark.skipif(not defs.has("BitCast"), reason="the installed onnx has no BitCast")
 def test_bits_that_read_as_an_infinity_are_no_overflow():
     model = parse("g (float[1] x) => (float[1] y) { y = BitCast<to = 1>(x) }", opset=26)
     infinity = np.float32([np.inf])
