@@ -25,24 +25,29 @@ WEIGHTED(window_weighted_float64, weights[tap])
 WEIGHTED(window_sum_float64, 1.0)
 
 VECTOR(Singles, float32, 8 * WIDTH);
-VECTOR(SingleBits, int32, 8 * WIDTH);
+VECTOR(Keys, int32, 8 * WIDTH);
 
-// NaN stays. Of two zeros the later one does, as in numpy on x86.
-INLINE Singles larger(Singles a, Singles b) {
-    SingleBits stays = (a > b) | (a != a);
-    return (Singles)(((SingleBits)a & stays) | ((SingleBits)b & ~stays));
+// Between the bits of floats and integers in their order, with -0 below +0. It is its own inverse.
+INLINE Keys ordered(Keys x) { return x ^ (x >> 31 & INT32_MAX); }
+
+// A NaN loses its sign, and so is above all else.
+INLINE Keys larger(Keys a, Singles x) {
+    Keys b = ordered((Keys)x & ~((x != x) & INT32_MIN)), stays = a > b;
+    return (a & stays) | (b & ~stays);
 }
 
 WINDOW_HEAD(window_largest_float32) {
     for (int64_t i = 0; i < n; i += SIDE_BY_SIDE * WIDTH) {
-        Singles peaks[SIDE_BY_SIDE / 2], next;
-        for (int j = 0; j < SIDE_BY_SIDE / 2; j++) peaks[j] = (float32)start - (Singles){0};
+        Keys peaks[SIDE_BY_SIDE / 2];
+        Singles next = (float32)start - (Singles){0};
+        for (int j = 0; j < SIDE_BY_SIDE / 2; j++) peaks[j] = ordered((Keys)next);
         for (int64_t tap = 0; tap < count; tap++)
             for (int j = 0; j < SIDE_BY_SIDE / 2; j++) {
                 memcpy(&next, (const float32 *)x + taps[tap] + i + j * 2 * WIDTH, sizeof next);
                 peaks[j] = larger(peaks[j], next);
             }
-        for (int j = 0; j < SIDE_BY_SIDE / 2; j++) ((Singles *)out)[i / (2 * WIDTH) + j] = peaks[j];
+        for (int j = 0; j < SIDE_BY_SIDE / 2; j++)
+            ((Keys *)out)[i / (2 * WIDTH) + j] = ordered(peaks[j]);
     }
 }
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from refonnx.native.library import NARROW_TYPES, Result, settings
 from refonnx.ops.core.shortcuts import shortcut
+from refonnx.ops.numerics.extremes import has_negative_zero
 from refonnx.ops.standard import scatter
 from refonnx.values.dtypes import Array
 from refonnx.values.rounding import round_to, widen
@@ -19,6 +20,8 @@ def reduce_into(result: Array, rows: Array, updates: Array, reduction: str) -> R
     ):
         return NotImplemented
     if result.dtype not in NARROW_TYPES and result.dtype.kind not in "iu":
+        return NotImplemented
+    if reduction != "add" and (has_negative_zero(result) or has_negative_zero(updates)):
         return NotImplemented
     sums, width = widen(result), result.shape[1]
     # numpy has a quick loop only for single elements.

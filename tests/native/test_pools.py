@@ -1,5 +1,7 @@
 """The pools in C."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -17,7 +19,7 @@ from tests.native.harness import (
     tensors,
     windows,
 )
-from tests.support import node_model
+from tests.support import assert_same, node_model, run_node
 
 IMAGES = st.sampled_from([(70,), (3300,), (14, 23), (75, 61), (5, 700)])
 
@@ -26,7 +28,7 @@ IMAGES = st.sampled_from([(70,), (3300,), (14, 23), (75, 61), (5, 700)])
 @given(st.data(), NARROW | BYTES, IMAGES, st.integers(0, 1))
 def test_max_pool(data, dtype, sizes, ceil_mode):
     kernel, slides = data.draw(windows(sizes))
-    x = data.draw(tensors((2, 3, *sizes), dtype, ("plain", "mixed", "special", "bits")))
+    x = data.draw(tensors((2, 3, *sizes), dtype))
     assert_exact("MaxPool", x, kernel_shape=kernel, ceil_mode=ceil_mode, **slides)
 
 
@@ -43,6 +45,18 @@ def test_average_pool(data, dtype, sizes, ceil_mode, count_include_pad):
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 def test_a_pool_of_zeros_keeps_their_sign(op, zero):
     assert_exact(op, np.full((1, 2, 9, 9), zero, np.float32), kernel_shape=[2, 3], pads=[1] * 4)
+
+
+@pytest.mark.parametrize("kernels", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_the_larger_zero_is_the_positive_one_wherever_it_lies(dtype, kernels):
+    x = np.where(np.eye(50, 49), 0.0, -0.0).astype(dtype).reshape(1, 50, 7, 7)
+    expected = np.array([0.0] * 49 + [-0.0], dtype).reshape(1, 50, 1, 1)
+    run = partial(run_node, opset=22, options={"kernels": kernels})
+    assert_same(run("GlobalMaxPool", x), expected)
+    assert_same(run("MaxPool", x, kernel_shape=[7, 7], outputs=2)[0], expected)
+    wide = run("MaxPool", x, kernel_shape=[9, 9], pads=[2] * 4)
+    assert_same(wide, np.broadcast_to(expected, (1, 50, 3, 3)))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

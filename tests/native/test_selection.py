@@ -1,6 +1,7 @@
 """Operators that choose elements, or sample between them."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from tests.native.harness import (
     shapes,
     tensors,
 )
+from tests.support import assert_same, run_node
 
 fewer = settings(seeded, max_examples=25)
 
@@ -99,5 +101,18 @@ def test_scatters_that_reduce(data, dtype, reduction):
     if dtype in FLOATS:  # Sums of these are exact in any order.
         x, updates = np.rint(x), np.rint(updates)
         updates[3, :3] = np.nan, np.inf, -np.inf
-    assert_exact("ScatterElements", x, rng.integers(-5, 5, (40, 7)), updates, reduction=reduction)
-    assert_exact("ScatterND", x, rng.integers(-5, 5, (40, 1)), updates, reduction=reduction)
+    options = {"reduction": reduction, "may_decline": dtype in FLOATS and reduction != "add"}
+    for op, width in (("ScatterElements", 7), ("ScatterND", 1)):
+        indices = rng.integers(-5, 5, (40, width))
+        assert_exact(op, x, indices, updates, **options)
+        zero = dtype.type(0)  # Adding it leaves no -0, for which an extreme is left to numpy.
+        assert_exact(op, x + zero, indices, updates + zero, reduction=reduction)
+
+
+@pytest.mark.parametrize("kernels", [False, True])
+@pytest.mark.parametrize(("reduction", "winner"), [("max", 0.0), ("min", -0.0)])
+def test_scatters_put_the_negative_zero_below_the_positive_one(reduction, winner, kernels):
+    terms = np.where(np.eye(40, 41), winner, -winner).astype(np.float32)
+    operands = terms[:1], np.zeros((39, 41), np.int64), terms[1:]
+    y = run_node("ScatterElements", *operands, reduction=reduction, options={"kernels": kernels})
+    assert_same(y, np.float32([[winner] * 40 + [-winner]]))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from refonnx.ops.core.context import check_deadline, reserve
 from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import BLENDS, MOVES
 from refonnx.ops.numerics.accumulate import mean, without_overflow
+from refonnx.ops.numerics.extremes import with_ordered_zeros
 from refonnx.ops.numerics.windows import (
     Ints,
     Slide,
@@ -69,8 +71,9 @@ def max_pool(
     if 0 in shape:
         return np.empty(shape, x.dtype), np.empty(shape, INT64)
     lowest = -math.inf if is_float(x.dtype) else finite_range(x.dtype)[0]
+    any_of = partial(_pool, slides=slides, combine=np.logical_or, fill=False)
     if output_count == 1:
-        return _pool(x, slides, np.maximum, lowest)
+        return with_ordered_zeros(_pool(x, slides, np.maximum, lowest), x, any_of, largest=True)
     reserve(shape, INT64)
     numbers = np.arange(x.size, dtype=INT64)
     y, indices = x, numbers.reshape(x.shape)
@@ -87,7 +90,7 @@ def max_pool(
         column_major = numbers.reshape(*x.shape[:2], *x.shape[:1:-1])
         column_major = column_major.transpose(0, 1, *range(x.ndim - 1, 1, -1))
         indices[found] = column_major.take(indices[found])
-    return y, np.where(found, indices, -1)
+    return with_ordered_zeros(y, x, any_of, largest=True), np.where(found, indices, -1)
 
 
 def window_sizes(slides: Sequence[Slide], count_include_pad: int) -> Array:
@@ -145,7 +148,9 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
 @exact("GlobalMaxPool", BLENDS)
 def global_max_pool(x: Array) -> Array:
     reserve(x.shape[:2], x.dtype)  # An empty input can have any number of channels.
-    return x.max(_spatial_axes(x), keepdims=True, initial=-math.inf)
+    axes = _spatial_axes(x)
+    y = x.max(axes, keepdims=True, initial=-math.inf)
+    return with_ordered_zeros(y, x, partial(np.any, axis=axes, keepdims=True), largest=True)
 
 
 @accumulating("GlobalAveragePool", BLENDS)

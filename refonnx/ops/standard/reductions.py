@@ -12,6 +12,7 @@ from refonnx.ops.core.define import accumulating, exact
 from refonnx.ops.core.facts import BLENDS
 from refonnx.ops.numerics import accumulate
 from refonnx.ops.numerics.accumulate import Axes, reduced_shape, term_count, total
+from refonnx.ops.numerics.extremes import with_ordered_zeros
 from refonnx.values.dtypes import (
     BFLOAT16,
     FLOAT16,
@@ -155,11 +156,7 @@ def _extreme(x: Array, axes: Axes, *, largest: bool) -> Array:
         return np.asarray(pick.reduce(x, axes, keepdims=True, initial=start))
     x = _comparable(x)
     y = np.asarray(pick.reduce(x, axes, keepdims=True, initial=-np.inf if largest else np.inf))
-    if y.all():
-        return y
-    negative = (np.all if largest else np.any)(np.signbit(x), axes, keepdims=True)
-    zero = y.dtype.type(0)
-    return np.where(y == 0, np.where(negative, -zero, zero), y)
+    return with_ordered_zeros(y, x, partial(np.any, axis=axes, keepdims=True), largest=largest)
 
 
 @_reduction("ReduceMax", rounds=False)

@@ -1,6 +1,7 @@
 """Operators that write updates into a copy of a tensor."""
 
 import math
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from refonnx.ops.core.define import exact
 from refonnx.ops.core.facts import MOVES
 from refonnx.ops.core.shortcuts import replaceable
 from refonnx.ops.numerics.accumulate import balanced_factors, without_overflow
+from refonnx.ops.numerics.extremes import with_ordered_zeros
 from refonnx.ops.standard.indexing import element_coordinates, flat_positions, tuple_coordinates
 from refonnx.values.dtypes import (
     BOOL,
@@ -126,6 +128,9 @@ def _reduce_runs(terms: Array, counts: Array, reduction: Reduction) -> Array:
         sums = without_overflow(lambda x: np.add.reduceat(x, starts) / divisors, terms)
         return round_to(sums, dtype)
     reduced = _UFUNCS[reduction].reduceat(terms, starts, dtype=terms.dtype)
+    if reduction in ("max", "min"):
+        any_of = partial(np.logical_or.reduceat, indices=starts)
+        reduced = with_ordered_zeros(reduced, terms, any_of, largest=reduction == "max")
     return reduced if dtype == STRING else round_to(reduced, dtype)
 
 
