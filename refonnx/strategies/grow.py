@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from refonnx.strategies.choices import Choices, Odds, SeededChoices
 from refonnx.strategies.graph_builder import AddedNode, GraphBuilder, Model
 from refonnx.strategies.node_builder import add_node, draw_operator
 from refonnx.strategies.options import Combination, Options, Region, Schema
+from refonnx.strategies.patterns.draft import Draft
 from refonnx.strategies.patterns.library import Pattern
-from refonnx.strategies.patterns.splice import add_pattern, is_valid
+from refonnx.strategies.patterns.splice import add_mutant, add_pattern, is_valid
 from refonnx.values.dtypes import DType
 
 # A case, and by name what each node is, in subgraphs too.
@@ -30,7 +31,17 @@ _SYMBOLIC_SIZES = ({2}, {3}, {2, 3, 4}, set(range(2, 66)), set(range(66)))
 _PATTERN_OPSETS = {21: 20, 17: 16, 13: 12, 18: 12, 14: 6, 19: 6, 20: 6, 22: 5, 23: 5, 11: 5, 12: 6}
 _PATTERN_TYPES = {"float32": 120, "float16": 26, "float64": 20, "int32": 7, "int64": 7}
 _PATTERN_TYPES |= {"uint8": 3, "int8": 3, "bfloat16": 2, "int16": 1, "uint32": 1, "uint64": 1}
+_MOST_IN_A_PARENT = 2**14  # elements
 _MOST_BYTES = 2**25  # in one tensor, which a mutated size could otherwise pass by far
+
+
+class Patterned(NamedTuple):
+    case: Case
+    labels: dict[str, Combination]
+    patterns: tuple[str, ...]  # their names. A mutant has none.
+    draft: (
+        Draft | None
+    )  # if the graph is one small pattern and no more, so that it can have mutants
 
 
 def generate(options: Options, seed: int) -> Case:
@@ -41,7 +52,7 @@ def generate(options: Options, seed: int) -> Case:
 def draw_case(options: Options, choices: Choices) -> Labelled:
     patterned = options.max_nodes > 1 and choices.chance(PATTERN_SHARE)
     drawn = draw_around_pattern(options, choices) if patterned else None
-    return drawn[:2] if drawn else draw_by_rules(options, choices)
+    return (drawn.case, drawn.labels) if drawn else draw_by_rules(options, choices)
 
 
 def draw_by_rules(options: Options, choices: Choices) -> Labelled:
@@ -57,11 +68,19 @@ def draw_by_rules(options: Options, choices: Choices) -> Labelled:
 
 def draw_around_pattern(
     options: Options, choices: Choices, *, large: bool = False
-) -> tuple[Case, dict[str, Combination], tuple[str, ...]] | None:
-    """With its patterns' names, or None if the options allow none. `large` is of a real size."""
+) -> Patterned | None:
+    """None if the options allow no pattern. `large` is of a real size."""
     with _trying():
-        graph = _around_pattern(options, choices, large)
-    return (*_finish(graph), tuple(graph.model.patterns)) if graph else None
+        return _around_pattern(options, choices, large)
+
+
+def draw_mutant(parent: Draft, choices: Choices, changes: int) -> Patterned | None:
+    """The pattern with so many more mutations, or None if those that were tried did not fit."""
+    old = parent.graph.model
+    graph = GraphBuilder(Model(choices, old.options, old.opsets, old.symbolic))
+    with _trying():
+        draft = add_mutant(graph, parent, changes)
+    return Patterned(*_finish(graph), (), draft) if draft else None
 
 
 def can_draw(options: Options, region: Region) -> bool:
@@ -91,7 +110,7 @@ def _new_graph(
     return graph
 
 
-def _around_pattern(options: Options, choices: Choices, large: bool) -> GraphBuilder | None:
+def _around_pattern(options: Options, choices: Choices, large: bool) -> Patterned | None:
     """Mostly the pattern alone, since any other node may be one that the backend refuses."""
     versions = (v for v in options.opsets[""].items if v >= 7)
     opsets = Odds((v, _PATTERN_OPSETS.get(v, 1.5 if v >= 15 else 0.4)) for v in versions)
@@ -112,14 +131,20 @@ def _around_pattern(options: Options, choices: Choices, large: bool) -> GraphBui
     dtype = choices.weighted(types)
     if not large and graph.room > 2 and choices.chance(0.08):
         choices.unit(lambda: _lead_in(graph, dtype))
-    if not choices.unit(lambda: add_pattern(graph, dtype, pattern, large=large)):
+    is_first = not graph.nodes
+    if not (draft := choices.unit(lambda: add_pattern(graph, dtype, pattern, large=large))):
         return None
+    length = len(graph.nodes)
     if not large and choices.chance(0.2):
         choices.unit(lambda: add_pattern(graph, dtype))
     more = not large and choices.chance(0.12)
     while (more or graph.promised) and graph.menu and choices.unit(lambda: _go_on(graph)):
         more = more and choices.chance(0.5)
-    return None if graph.promised else graph
+    if graph.promised:
+        return None
+    is_small = sum(x.size for x in draft.values.values()) <= _MOST_IN_A_PARENT
+    is_parent = is_first and is_small and len(graph.nodes) == length
+    return Patterned(*_finish(graph), tuple(graph.model.patterns), draft if is_parent else None)
 
 
 def _lead_in(graph: GraphBuilder, dtype: DType) -> None:

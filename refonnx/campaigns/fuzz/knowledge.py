@@ -55,11 +55,20 @@ class Knowledge:
         self.add(dict.fromkeys(subjects, counts))
 
     def learn_passes(self, patterns: Sequence[str], fired: Sequence[str]) -> None:
-        subjects = [f"pass {name}" for name in fired]
+        subjects = [f"pass {name}" for name in fired if patterns]
         for pattern in patterns:
             subjects += ["patterns", f"pattern {pattern}"]
             subjects += [f"pattern {pattern} sets off {name}" for name in fired]
         self.add(dict.fromkeys(subjects, (1, 0, 0)))
+
+    def share_of(self, name: str) -> float:
+        """Of the patterns, those that set this pass off. Before any is known, it is a few."""
+        return (self._of(f"pass {name}")[0] + 1) / (self._of("patterns")[0] + 20)
+
+    def is_own(self, name: str, pattern: str) -> bool:
+        """Whether the pattern sets this pass off far more often than others do."""
+        times, tries = (self._of(f"pattern {pattern}{x}")[0] for x in (f" sets off {name}", ""))
+        return times + 1 > LIFT * self.share_of(name) * (tries + 1)
 
     def pattern_odds(self, patterns: Iterable[str]) -> dict[str, float]:
         """Toward what the backend rewrites, above all by a rare pass. Empty if it does not tell.
@@ -67,12 +76,11 @@ class Knowledge:
         Nothing says which pattern a silent pass waits for, so those that were tried least go first.
         """
         appeal: dict[str, float] = {}
-        cases = self._of("patterns")[0]
-        for subject, (times, _, _) in self.tallies.items():
+        for subject in self.tallies:
             pattern, found, name = subject.removeprefix("pattern ").partition(" sets off ")
-            if found and (share := self._of(f"pass {name}")[0] / max(cases, 1)):
-                is_its_own = times > LIFT * share * self._of(f"pattern {pattern}")[0]
-                worth = (1 + min(RARE_SHARE / share, 1)) / 2 * is_its_own
+            if found:
+                worth = (1 + min(RARE_SHARE / self.share_of(name), 1)) / 2
+                worth *= self.is_own(name, pattern)
                 appeal[pattern] = max(appeal.get(pattern, 0), worth)
         tries = {name: self._of(f"pattern {name}")[0] for name in patterns if appeal}
         return {x: 1 + FAVOUR * max(appeal.get(x, 0), 4 / (4 + n)) for x, n in tries.items()}

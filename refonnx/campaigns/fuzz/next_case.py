@@ -11,14 +11,16 @@ from typing import TypeVar
 import numpy as np
 
 from refonnx.campaigns.fuzz.causes import Cause
+from refonnx.campaigns.fuzz.family import Family
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import Scope
 from refonnx.campaigns.fuzz.traits import EMPTY, OF_VALUES, traits_of
 from refonnx.graph.editable import EditableModel
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Odds, SeededChoices
-from refonnx.strategies.grow import draw_around_pattern, draw_by_rules
+from refonnx.strategies.grow import Patterned, draw_around_pattern, draw_by_rules
 from refonnx.strategies.options import Combination, Options
+from refonnx.strategies.patterns.draft import Draft
 from refonnx.strategies.patterns.library import shelves
 
 T = TypeVar("T")
@@ -27,8 +29,8 @@ CANDIDATES = 3  # for one case, at most
 ENOUGH_PROMISE = 0.1  # twice that of a node that has nothing new about it
 OPENING_DRAWS = 16
 CASES_TO_COVER = 20  # for each operator: until then, most cases are single nodes
-FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.6  # of the cases that have no pattern
-FEWEST_PATTERNS, MOST_PATTERNS = 0.6, 0.75  # of all cases
+FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.3  # of the cases that have no pattern
+FEWEST_PATTERNS, MOST_PATTERNS = 0.6, 0.7  # of all cases
 OWN_PATTERN_SHARE = 0.9  # where there are regions of own models
 LARGE_SHARE = 0.1  # of the cases with a pattern
 
@@ -38,7 +40,8 @@ class FuzzCase:
     case: Case
     nodes: tuple[Combination, ...]
     traits: tuple[str, ...] = ()  # of a case that was drawn as a single node
-    patterns: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()  # A mutant of an earlier case has none.
+    draft: Draft | None = None  # if it can have mutants
 
     @property
     def opset(self) -> int:
@@ -75,6 +78,8 @@ class CaseSource:
         patterns = FEWEST_PATTERNS + (MOST_PATTERNS - FEWEST_PATTERNS) * covered
         patterns = OWN_PATTERN_SHARE if scope.regions else patterns
         self._pattern_share = patterns if scope.max_nodes != 1 else 0
+        self._family: Family | None = None
+        self._last_seed = 0
 
     @cached_property
     def _for_nodes(self) -> Options:
@@ -91,11 +96,26 @@ class CaseSource:
         return self._knowledge.pattern_odds(x.name for shelf in shelves().values() for x in shelf)
 
     def draw(self, seed: int, known: Sequence[Cause]) -> FuzzCase:
+        if seed != self._last_seed + 1:  # What a run draws must not depend on an earlier one.
+            self._family = None
+        self._last_seed = seed
         for attempt in range(4):
             fuzzed = self._draw(seed + (attempt << 38), known)
             if not self._knowledge.refuses_opset(fuzzed.opset):
                 break
         return fuzzed
+
+    def follow(self, fuzzed: FuzzCase, fired: Sequence[str]) -> None:
+        """Take note of the passes that the last case set off. It must be one that did not fail."""
+        if fuzzed.draft is None:
+            return
+        if self._family:
+            self._family.learn(fuzzed.draft, fired, self._last_seed)
+        elif fired and fuzzed.patterns:
+            knowledge = self._knowledge
+            own = [name for name in fired if knowledge.is_own(name, fuzzed.patterns[0])]
+            share, rarest = min((knowledge.share_of(name), name) for name in own or fired)
+            self._family = Family.of(fuzzed.draft, rarest, share, is_its_own=bool(own))
 
     def opening(self, seed: int) -> FuzzCase:
         """A campaign's first case has ordinary values, so that even the shortest one tells.
@@ -111,7 +131,7 @@ class CaseSource:
     def _draw(self, seed: int, known: Sequence[Cause]) -> FuzzCase:
         chance = random.Random(f"kind {seed}").random
         wants_pattern = self._pattern_share and chance() < self._pattern_share
-        if wants_pattern and (patterned := self._with_pattern(seed, chance)):
+        if wants_pattern and (patterned := self._mutant(seed, chance) or self._new(seed, chance)):
             return patterned
         is_graph = chance() < self._graph_share
         options = copy.copy(self._for_graphs if is_graph else self._for_nodes)
@@ -129,8 +149,15 @@ class CaseSource:
             passed_over.append((promise, fuzzed))
         return max(passed_over, key=lambda pair: pair[0])[1]
 
-    def _with_pattern(self, seed: int, chance: Callable[[], float]) -> FuzzCase | None:
-        """One with a node that the backend refuses is drawn anew."""
+    def _mutant(self, seed: int, chance: Callable[[], float]) -> FuzzCase | None:
+        while self._family and (left := self._family.left) > 0:
+            drawn = self._family.draw(seed + (left << 40))
+            if drawn and (fuzzed := self._unless_refused(drawn, chance)):
+                return fuzzed
+        self._family = None
+        return None
+
+    def _new(self, seed: int, chance: Callable[[], float]) -> FuzzCase | None:
         options = copy.copy(_unsteered(self._scope, self._scope.max_nodes)[0])
         options.constant_shapes = self._knowledge.wants_constants and chance() < 0.7
         options.pattern_odds = self._pattern_odds
@@ -141,10 +168,16 @@ class CaseSource:
             choices = SeededChoices(seed + (variant << 36))
             if not (drawn := draw_around_pattern(options, choices, large=large)):
                 break
-            fuzzed = FuzzCase(drawn[0], tuple(drawn[1].values()), patterns=drawn[2])
-            if chance() < 4 * min(map(self._knowledge.odds_alone, fuzzed.nodes)):
+            if fuzzed := self._unless_refused(drawn, chance):
                 return fuzzed
         return None
+
+    def _unless_refused(self, drawn: Patterned, chance: Callable[[], float]) -> FuzzCase | None:
+        """One with a node that the backend refuses is mostly drawn anew."""
+        nodes = tuple(drawn.labels.values())
+        if chance() >= 4 * min(map(self._knowledge.odds_alone, nodes)):
+            return None
+        return FuzzCase(drawn.case, nodes, patterns=drawn.patterns, draft=drawn.draft)
 
     def _promise(self, fuzzed: FuzzCase, known: Sequence[Cause]) -> float:
         operator, traits = fuzzed.nodes[0].operator, set(fuzzed.traits)

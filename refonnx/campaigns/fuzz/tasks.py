@@ -110,7 +110,10 @@ class Explore:
             with _noting_faults(reply, seed):
                 fuzzed = source.draw(seed, known) if number else source.opening(seed)
                 with _noting_faults(reply, seed, fuzzed):
-                    self._record(fuzzed, examine(examiner, *fuzzed.case, locate=False), seed, reply)
+                    report = examine(examiner, *fuzzed.case, locate=False)
+                    self._record(fuzzed, report, seed, reply)
+                    if report.verdict == Verdict.MATCH:
+                        source.follow(fuzzed, evidence_of(report).fired)
             reply.tried += 1
             if reply.files or time.monotonic() > end:
                 return

@@ -10,7 +10,7 @@ import numpy as np
 from refonnx.strategies.arrays import draw_array, draw_indices
 from refonnx.strategies.choices import Choices
 from refonnx.strategies.shapes import Dims
-from refonnx.values.dtypes import Array, DType, finite_range, is_float, is_integer
+from refonnx.values.dtypes import FLOAT64, Array, DType, finite_range, is_float, is_integer
 from refonnx.values.rounding import round_to
 
 _POSITIVE = {"Sqrt": 0, "Log": 0, "Reciprocal": 0, "Div": 1, "Mod": 1, "BatchNormalization": 4}
@@ -23,6 +23,7 @@ class Role:
 
     kind: Literal["data", "weights", "positive", "scale", "zero point", "index"] = "data"
     extent: int = 1  # the length of the sum that weights go into, or of the axis that is indexed
+    step: float = 0  # the scale that would suit the codes, if that is known
 
 
 def role_of(
@@ -30,7 +31,7 @@ def role_of(
 ) -> Role:
     """`formal` is the operand's name in the schema, and `first` the node's first operand."""
     if formal.endswith("_scale"):
-        return Role("scale")
+        return Role("scale", step=_calibrated(first) if operator == "QuantizeLinear" else 0)
     if formal.endswith("zero_point"):
         return Role("zero point")
     if _POSITIVE.get(operator) == position:
@@ -42,6 +43,13 @@ def role_of(
     if operator in _PRODUCTS and position == 1:
         return Role("weights", 4 * first.shape[1] if "Conv" in operator else first.shape[-1])
     return Role()
+
+
+def _calibrated(x: Array | None) -> float:
+    """The scale at which 8 bits just hold the elements and 0."""
+    wide = round_to(x, FLOAT64) if x is not None and x.size else np.zeros(1)
+    span = float(max(wide.max(), 0) - min(wide.min(), 0))
+    return span / 255 if 2**-4 < span < 2**12 else 0
 
 
 def draw_data(
@@ -60,7 +68,7 @@ def draw_data(
         return round_to(np.asarray(_integers(choices, rng, role, dtype, shape)), dtype)
     x: Any
     if role.kind == "scale":
-        x = 2 ** rng.uniform(-7, -3, shape)
+        x = _scales(choices, rng, role, shape)
     elif role.kind == "positive":
         x = rng.uniform(0.25, 3, shape)
     elif role.kind == "weights":
@@ -69,6 +77,13 @@ def draw_data(
         spread, centre = choices.pick(((1, 0), (1, 0), (1, 0), (4, 0), (4, 0), (1, -2), (1, 2)))
         x = rng.standard_normal(shape) * spread + centre
     return round_to(np.where(np.abs(x) < 2**-13, 2**-13, x), dtype)  # never a subnormal
+
+
+def _scales(choices: Choices, rng: "np.random.Generator", role: Role, shape: Dims) -> Any:
+    if role.step and choices.chance(0.6):  # Calibration may also have seen other data than this.
+        return role.step * choices.pick((1, 1, 2, 0.5)) * rng.uniform(0.9, 1.1, shape)
+    exponents = rng.uniform(-7, -3, shape)
+    return 2 ** (np.rint(exponents) if choices.chance(0.1) else exponents)
 
 
 def _integers(

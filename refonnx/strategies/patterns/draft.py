@@ -143,6 +143,8 @@ class Draft:
         operands = [self.values.get(name) for name in step.inputs]
         if len(operands) not in signature.input_counts or not _keeps_to_text(step.schema, operands):
             raise Misfit
+        if not step.attributes.keys() <= signature.attribute_types.keys():
+            raise Misfit
         proto = node_proto(step.schema, step.inputs, step.outputs, step.attributes)
         try:
             results = self.graph.try_out(proto, operands)[: len(step.outputs)]

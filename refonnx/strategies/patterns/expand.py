@@ -21,9 +21,13 @@ from refonnx.values.rounding import round_to
 _INPUT = re.compile(r"(?:(\w+)(?:\[([^\]]*)\])? )?\w+(?:, |$)")
 
 
-def call(draft: Draft, name: str, *arguments: str) -> list[str]:
-    """Add any form of the patterns of that name, and return the names of its results."""
+def call(draft: Draft, name: str, *arguments: str, holding: str | None = None) -> list[str]:
+    """Add any form of the patterns of that name, and return the names of its results.
+
+    Those that may end in the operator `holding` go first.
+    """
     forms = [x for x in forms_of(name) if draft.stock.length(x) < math.inf]
+    forms = [x for x in forms if holding in x.nodes[-1]] or forms
     if not forms:
         raise Misfit
     return expand(draft, draft.graph.choices.pick(forms), arguments)

@@ -14,7 +14,7 @@ from refonnx.strategies.graph_builder import GraphBuilder, Operand
 from refonnx.strategies.patterns.draft import Draft, Source, Step
 from refonnx.strategies.patterns.expand import expand
 from refonnx.strategies.patterns.library import Pattern, stock_of
-from refonnx.strategies.patterns.mutations import MUTATIONS, Mutation, node_after, node_before
+from refonnx.strategies.patterns.mutations import FRAMES, MUTATIONS, Mutation
 from refonnx.strategies.patterns.sizes import Misfit, Sizes
 from refonnx.values.dtypes import BOOL, Array, DType, is_float
 
@@ -36,15 +36,15 @@ def _new_draft(graph: GraphBuilder, dtype: DType, *, large: bool, given: bool) -
 
 def add_pattern(
     graph: GraphBuilder, dtype: DType, pattern: Pattern | None = None, *, large: bool = False
-) -> bool:
+) -> Draft | None:
     """Add one, by default of the library, if the options and the room allow any.
 
     It starts from a value that the graph has, where one fits.
     """
-    room = graph.room + graph.promised if graph.options.bounded else MOST_NODES
+    room = _room(graph)
     stock = stock_of(graph.options.pattern_operators, graph.model.opsets[""], dtype)
     if not (menu := Odds([(pattern, 1)]) if pattern else stock.menu(room, large=large)):
-        return False
+        return None
     for attempt in range(ATTEMPTS):
         undo = graph.checkpoint()
         try:
@@ -52,7 +52,7 @@ def add_pattern(
             chosen = _chosen(graph, menu)
             _begin(draft, chosen, afresh=attempt >= ATTEMPTS - 2)
             _check(draft, room)
-            for frame in (node_before, node_after):
+            for frame in FRAMES:
                 if graph.choices.chance(0.3):
                     draft = _changed(draft, frame, room) or draft
             for _ in range(graph.choices.weighted(_CHANGES)):
@@ -62,8 +62,28 @@ def add_pattern(
             undo()
         else:
             graph.model.patterns.append(chosen.name)
-            return True
-    return False
+            return draft
+    return None
+
+
+def add_mutant(graph: GraphBuilder, parent: Draft, changes: int) -> Draft | None:
+    """Add a pattern that stood alone in another graph of these opsets, with more mutations."""
+    draft, room = parent.copy(), _room(graph)
+    draft.graph, draft.sizes = graph, Sizes(graph.choices, large=False)
+    start = draft
+    for _ in range(changes):
+        draft = _mutated(draft, room)
+    try:
+        if draft is not start:
+            _insert(draft, room if graph.options.bounded else 2 * room)
+            return draft
+    except (Misfit, RefOnnxError):
+        pass
+    return None
+
+
+def _room(graph: GraphBuilder) -> int:
+    return graph.room + graph.promised if graph.options.bounded else MOST_NODES
 
 
 def _chosen(graph: GraphBuilder, menu: Odds[Pattern]) -> Pattern:
