@@ -30,6 +30,7 @@ class Examiner:
     progress: Progress = no_progress
     widened: frozenset[str] = frozenset()  # see `Arithmetic`; replays on the runner have shown it
     is_hasty: bool = False  # Nothing gets a second opinion, so a mismatch is only a lead.
+    suspects: tuple[str, ...] = ()  # passes that are likely at fault, and so are tried first
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A report may go to another process, and its progress bar stays here."""

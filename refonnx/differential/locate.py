@@ -111,7 +111,9 @@ class Locator:
                 return self._blame(report, step, values, alone)
             if alone and (found := evidence_of(alone).discrepancy) and not found.worst:
                 misshapen = misshapen or self._blame(report, step, values, alone)
-        return misshapen if report.verdict != Verdict.UNSUPPORTED else None
+        # A node that is misshapen with every pass off is not the fault that a pass causes.
+        is_other = report.verdict == Verdict.UNSUPPORTED or evidence_of(report).cure
+        return None if is_other else misshapen
 
     def _by_region(self, report: Comparison, regions: Sequence[Region]) -> Comparison | None:
         for done, (region, values) in enumerate(self._replays.values(regions)):

@@ -30,6 +30,9 @@ def with_optimizer(report: Comparison, examine: Examine) -> Comparison:
     while (alone := evidence_of(part).alone) and alone.verdict == report.verdict:
         part = alone
     is_cured = cure_test(part, examine)
+    suspects = evidence_of(report).examiner.suspects
+    if suspects and is_due_to(part, suspects, examine):
+        return blaming(report, suspects)
     # A failure that comes and goes would be put down to any pass.
     if not passes or not is_cured(passes) or is_cured(()):
         return report
@@ -37,7 +40,8 @@ def with_optimizer(report: Comparison, examine: Examine) -> Comparison:
     while len(guilty) < MOST_PASSES and (name := _first_to_fail(passes, guilty, is_cured)):
         guilty += (name,)
         if is_cured(guilty):
-            return blaming(report, guilty)
+            again = cure_test(part, examine)  # What reads stray memory can pass by chance.
+            return blaming(report, guilty) if again(guilty) and not again(()) else report
     return report
 
 

@@ -32,6 +32,7 @@ from refonnx.reports.page import as_page
 from refonnx.reports.text import as_text
 from refonnx.runtime.limits import Limits
 from tests.campaigns.test_fuzz import keys, settings_for
+from tests.differential.toy_optimizer import has_pair
 
 REDUCTIONS = ("ReduceMax", "ReduceMin", "ReduceSum")
 NEG = onnx.parser.parse_model(
@@ -229,6 +230,24 @@ def test_patterns_that_set_off_a_rare_pass_or_were_never_tried_are_drawn_more():
         knowledge.learn_passes([favourite], ["common"])
     knowledge.learn_passes([favourite], ["rare"])
     assert drawn(knowledge).count(favourite) > 1.3 * blind.count(favourite)
+
+
+def test_a_pattern_that_sets_off_a_pass_has_mutants_and_most_of_them_still_do():
+    scope = Scope(None, ("float32",), 21, None)
+
+    def count_firing(source, tells):
+        count = 0
+        for seed in range(1, 400):
+            fuzzed = source.draw(seed, ())
+            fires = has_pair(fuzzed.case.model, "MatMul", "Add")
+            source.follow(fuzzed, ["fuse"] * (fires and tells))
+            count += fires
+        return count
+
+    source = CaseSource(scope, Knowledge(), 0)
+    steered = count_firing(source, tells=True)
+    assert steered > 3 * count_firing(CaseSource(scope, Knowledge(), 0), tells=False)
+    assert count_firing(source, tells=True) == steered  # A second run starts afresh.
 
 
 def test_an_experiment_that_hangs_is_given_up_and_is_no_timeout(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 import refonnx
 from refonnx.backends import open_backend
+from refonnx.graph.walk import all_nodes
 from tests.differential import toy_optimizer
 
 FEEDS = {"x": np.float32([0.5, 1, 2])}
@@ -71,6 +72,48 @@ def test_a_failure_that_does_not_come_again_has_no_pass():
     once.optimizers = ["only"]
     report = refonnx.diff(chain("Exp"), FEEDS, once)
     assert (report.verdict, report.optimizer) == ("mismatch", None)
+
+
+def test_a_failure_that_goes_away_once_by_chance_has_no_pass():
+    cures = []
+
+    def stray(model, feeds, *, disabled_optimizers=()):
+        cures.extend(disabled_optimizers)
+        is_lucky = bool(disabled_optimizers) and len(cures) == 1
+        return [x + np.float32(not is_lucky) for x in refonnx.run(model, feeds)]
+
+    stray.optimizers = ["only"]
+    report = refonnx.diff(chain("Exp"), FEEDS, stray)
+    assert (report.verdict, report.optimizer) == ("mismatch", None)
+
+
+def test_a_node_of_the_wrong_shape_does_not_take_the_blame_for_a_pass():
+    def backend(model, feeds, *, disabled_optimizers=()):
+        outputs = toy_optimizer.run(model, feeds, disabled_optimizers=disabled_optimizers)
+        is_lone_tanh = [node.op_type for node in model.graph.node] == ["Tanh"]
+        return [x[None] for x in outputs] if is_lone_tanh else outputs
+
+    backend.optimizers = toy_optimizer.PASSES
+    report = refonnx.diff(chain("Tanh", "Exp", "Log"), FEEDS, backend)
+    assert (report.optimizer, report.culprit) == ("fuse-exp-log", None)
+    assert operators(report.shrink()) == ["Exp", "Log"]
+
+
+@pytest.mark.parametrize("taken", [True, False])
+def test_an_error_on_loading_a_branch_shrinks_to_its_nodes(taken):
+    def backend(model, feeds):
+        if any(node.op_type == "Cos" for node in all_nodes(model.graph.node)):
+            is_inside = any(node.op_type == "If" for node in model.graph.node)
+            wrapper = "Node (If_0) Graph attribute inferencing failed: " * is_inside
+            raise RuntimeError(f"Status Message: {wrapper}Cos has a wrong type")
+        return list(refonnx.run(model, feeds))
+
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[3] x, bool c) => (float[3] y) { y = If(c) <
+            then_branch = a () => (float[3] p) { t = Exp(x)  p = Cos(t) },
+            else_branch = b () => (float[3] q) { q = Neg(x) }> }""")
+    report = refonnx.diff(model, FEEDS | {"c": np.array(taken)}, backend)
+    assert (report.verdict, operators(report.shrink())) == ("error", ["Cos"])
 
 
 def test_passes_that_the_user_has_disabled_stay_off():

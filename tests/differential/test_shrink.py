@@ -212,7 +212,7 @@ def test_what_cannot_be_shrunk():
     passing = refonnx.diff(CHAIN, normal(CHAIN), run_onnxruntime)
     assert passing.shrink() is passing
     recorded = refonnx.compare(CHAIN, normal(CHAIN), np.zeros((3, 5), np.float32))
-    with pytest.raises(refonnx.RefOnnxError, match="recorded outputs cannot be shrunk"):
+    with pytest.raises(refonnx.RefOnnxError, match=r"recorded outputs.* cannot be shrunk"):
         recorded.shrink()
 
 

@@ -11,13 +11,15 @@ from hypothesis import find, settings
 
 import refonnx
 from refonnx import strategies
+from refonnx.graph.editable import EditableModel
 from refonnx.graph.walk import stored_nodes
 from refonnx.strategies.choices import Odds, SeededChoices
-from refonnx.strategies.grow import can_draw, draw_around_pattern
+from refonnx.strategies.grow import can_draw, draw_around_pattern, draw_mutant
 from refonnx.strategies.options import Options, Region
 from refonnx.strategies.patterns import splice
 from refonnx.strategies.patterns.library import shelves
 from refonnx.strategies.patterns.mutations import MUTATIONS
+from refonnx.strategies.patterns.mutations.quantizing import node_quantised
 from refonnx.strategies.patterns.sizes import Misfit, Sizes
 
 DRAWN = [x for shelf, patterns in shelves().items() if shelf != "parts" for x in patterns]
@@ -72,9 +74,47 @@ def test_each_mutation_changes_some_pattern_and_keeps_it_valid(mutation, monkeyp
         changed += before != (draft.steps, draft.outputs, draft.leaves)
 
     monkeypatch.setattr(splice, "MUTATIONS", Odds([(spy, 1)]))
-    for case in around_patterns(30):
-        assert_valid(case)
+    options = Options()
+    for seed in range(300):
+        if drawn := draw_around_pattern(options, SeededChoices(seed)):
+            assert_valid(drawn.case)
+        if changed and seed >= 20:
+            break
     assert changed
+
+
+def test_mutants_of_mutants_are_valid_and_leave_their_parent_as_it_was():
+    options, count = Options(), 0
+    for seed in range(40):
+        drawn = draw_around_pattern(options, SeededChoices(seed))
+        for generation in range(5):
+            if not (drawn and (parent := drawn.draft)):
+                break
+            before = parent.steps[:], parent.outputs[:], dict(parent.leaves)
+            drawn = draw_mutant(parent, SeededChoices(100 * seed + generation), 2)
+            assert before == (parent.steps, parent.outputs, parent.leaves)
+            if drawn:
+                assert_valid(drawn.case)
+                count += 1
+    assert count >= 80
+
+
+def test_a_quantised_bias_has_the_product_of_its_operands_scales(monkeypatch):
+    monkeypatch.setattr(splice, "MUTATIONS", Odds([(node_quantised, 1)]))
+    text = "g (float[M,K] x) => (y) <float[K,N] w, float[N] b> { y = Gemm(x, w, b) }"
+    options, seen = Options(regions=(Region(text, 21, "float32"),)), 0
+    for seed in range(60):
+        model, feeds = draw_around_pattern(options, SeededChoices(seed)).case
+        makers = {node.output[0]: node for node in model.graph.node}
+        for gemm in (node for node in model.graph.node if node.op_type == "Gemm"):
+            operands = [makers.get(name) for name in gemm.input]
+            if len(operands) == 3 and all(x and x.op_type == "DequantizeLinear" for x in operands):
+                values = EditableModel.of(model, feeds).leaves
+                codes, (a, b, c) = operands[2].input[0], (values[x.input[1]] for x in operands)
+                if codes in values and values[codes].dtype == np.int32:
+                    assert np.array_equal(a * b, c)
+                    seen += 1
+    assert seen >= 5
 
 
 def test_a_pattern_keeps_to_the_limits_that_are_given():

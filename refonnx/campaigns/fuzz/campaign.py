@@ -103,8 +103,13 @@ def _versions(
 
 def _sign_of(record: FindingRecord) -> Sign:
     cause = replace(record.cause, operators=()) if record.common else record.cause
-    cure = record.finding.report.get("passes_without") or filter(None, [cause.optimizer])
-    return Sign(record.cause.key, cause, record.diagnosed, frozenset(record.suspects), tuple(cure))
+    suspects = frozenset(record.suspects)
+    return Sign(record.cause.key, cause, record.diagnosed, suspects, _cure_of(record))
+
+
+def _cure_of(record: FindingRecord) -> tuple[str, ...]:
+    stored = record.finding.report.get("passes_without")
+    return tuple(stored or filter(None, [record.cause.optimizer]))
 
 
 class _Campaign:
@@ -235,8 +240,8 @@ class _Campaign:
     def _shrink_later(self, key: str) -> None:
         def task() -> Task:
             record = self._folder.records[key]
-            limits = self._shrink_limits(record)
-            return Shrink(record.number, self._folder.files_of(record), record.cause, limits)
+            files, limits = self._folder.files_of(record), self._shrink_limits(record)
+            return Shrink(record.number, files, record.cause, limits, _cure_of(record))
 
         self._chores.append(task)
 

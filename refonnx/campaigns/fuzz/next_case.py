@@ -16,6 +16,7 @@ from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.settings import Scope
 from refonnx.campaigns.fuzz.traits import EMPTY, OF_VALUES, traits_of
 from refonnx.graph.editable import EditableModel
+from refonnx.graph.walk import stored_nodes
 from refonnx.strategies.case import Case
 from refonnx.strategies.choices import Odds, SeededChoices
 from refonnx.strategies.grow import Patterned, draw_around_pattern, draw_by_rules
@@ -32,7 +33,8 @@ CASES_TO_COVER = 20  # for each operator: until then, most cases are single node
 FEWEST_GRAPHS, MOST_GRAPHS = 0.15, 0.3  # of the cases that have no pattern
 FEWEST_PATTERNS, MOST_PATTERNS = 0.6, 0.7  # of all cases
 OWN_PATTERN_SHARE = 0.9  # where there are regions of own models
-LARGE_SHARE = 0.1  # of the cases with a pattern
+LARGE_SHARE = 0.15  # of the new patterns
+NAMELESS_SHARE = 0.15  # Rewrites name their nodes after those that they replace.
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +179,9 @@ class CaseSource:
         nodes = tuple(drawn.labels.values())
         if chance() >= 4 * min(map(self._knowledge.odds_alone, nodes)):
             return None
+        if chance() < NAMELESS_SHARE:
+            for node in stored_nodes(drawn.case.model):
+                node.ClearField("name")
         return FuzzCase(drawn.case, nodes, patterns=drawn.patterns, draft=drawn.draft)
 
     def _promise(self, fuzzed: FuzzCase, known: Sequence[Cause]) -> float:

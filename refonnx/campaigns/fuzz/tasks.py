@@ -29,7 +29,7 @@ from refonnx.campaigns.results import Finding, finding_from
 from refonnx.differential.comparison import FAULTS, Comparison, Verdict, evidence_of
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
-from refonnx.differential.optimizer import cure_test
+from refonnx.differential.optimizer import blaming, cure_test
 from refonnx.differential.settings import settings_from
 from refonnx.differential.shrink import ShrinkLimits
 from refonnx.errors import RefOnnxError
@@ -210,13 +210,15 @@ class Shrink:
     files: Files
     cause: Cause
     limits: ShrinkLimits
+    cure: tuple[str, ...] = ()
 
     def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
         report = examine(examiner, *unpacked(self.files), locate=False)
         reply.flaky = report.verdict != self.cause.verdict
         if not reply.flaky:
             seed = settings.case_seed(self.number)
-            _attach(shrunk(report, self.cause, self.limits), self.cause, seed, reply)
+            small = shrunk(blaming(report, self.cure), self.cause, self.limits)
+            _attach(small, self.cause, seed, reply)
 
 
 @dataclass(frozen=True, slots=True)

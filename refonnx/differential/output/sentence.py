@@ -9,6 +9,7 @@ MOST_CHARACTERS = 4000  # of a message that are read
 # The cause follows the last of these.
 _WRAPPER = re.compile(
     r"Status Message: |Exception during initialization: |\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|Graph attribute inferencing failed: "
     r"|This is an invalid model\. |In Node, .*? , Error |Caused by:\s*|^    \d+: |with a message:\n"
     r"|Exception from \S+:\n|While validating .*?':\s|FrontEnd API failed with \w+:\n"
     r"|fully converted\.\s+Summary:\s+-- |CALLBACK HAS THROWN: |^Shape inference input shapes .*\n",

@@ -38,7 +38,8 @@ def shrink(report: Comparison, limits: ShrinkLimits | None = None) -> Comparison
     evidence = evidence_of(report)
     if evidence.examiner.runner is None or not evidence.examiner.replays:
         raise RefOnnxError(
-            "recorded outputs cannot be shrunk: shrinking runs the backend on smaller models\n"
+            "recorded outputs, or those of another model, cannot be shrunk: "
+            "shrinking runs the backend on smaller models\n"
             "Give the backend to refonnx.diff, or save the report as it is."
         )
     with without_model_warnings():  # The first comparison has said it.
@@ -56,10 +57,11 @@ def shrink(report: Comparison, limits: ShrinkLimits | None = None) -> Comparison
 
 
 def _located(report: Comparison) -> Comparison:
-    again = examine(evidence_of(report).examiner, report.model, report.feeds)
+    examiner, cure = evidence_of(report).examiner, evidence_of(report).cure
+    again = examine(replace(examiner, suspects=cure), report.model, report.feeds)
     if again.verdict != report.verdict:
         return report
-    return blaming(again, evidence_of(report).cure) if report.optimizer else again
+    return blaming(again, cure) if report.optimizer else again
 
 
 def _reduce(search: Search, report: Comparison) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
+import numpy as np
 from onnx import helper
 
 from refonnx.differential.shrink.search import Move, State
@@ -22,6 +23,9 @@ def entered(state: State) -> Iterator[Move]:
     values = state.values() if holders else {}
     for node in holders:
         calls = editable_calls(draft, node, values, state.run)
+        if node.op_type == "If":  # A runtime may fail to load the branch that is not taken.
+            flipped = values | {node.input[0]: np.asarray(~values[node.input[0]])}
+            calls = chain(calls, editable_calls(draft, node, flipped, state.run))
         with suppress(RefOnnxError):  # The body cannot stand alone.
             for trip, (body, _) in enumerate(islice(calls, MOST_TRIPS)):
                 yield (node.SerializeToString(), trip), body

@@ -2,12 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from onnx import ModelProto
 
 from refonnx.differential.comparison import Comparison, Element, Verdict, evidence_of
+from refonnx.differential.output.sentence import cause_lines
 from refonnx.graph.walk import (
     all_nodes,
     index_functions,
@@ -47,8 +48,15 @@ class Failure:
     def recurs_in(self, other: Comparison) -> bool:
         # Both lose the same words, since a name such as "input" is also a word of the message.
         names = self.names | names_in(other.model)
-        same = _cause(other, names) == _cause(self.report, names)
+        same = _cause(_unwrapped(other), names) == _cause(_unwrapped(self.report), names)
         return same and _excess(other) >= self.least_excess and not is_vaguer(other, self.report)
+
+
+def _unwrapped(report: Comparison) -> Comparison:
+    """An error inside a subgraph is the same one once its nodes stand in the main graph."""
+    if report.verdict != Verdict.ERROR:
+        return report
+    return replace(report, message="\n".join(cause_lines(report.message)) or report.message)
 
 
 def is_vaguer(report: Comparison, than: Comparison) -> bool:

@@ -47,7 +47,9 @@ def role_of(
 
 def _calibrated(x: Array | None) -> float:
     """The scale at which 8 bits just hold the elements and 0."""
-    wide = round_to(x, FLOAT64) if x is not None and x.size else np.zeros(1)
+    if x is None or not x.size or not is_float(x.dtype):
+        return 0
+    wide = round_to(x, FLOAT64)
     span = float(max(wide.max(), 0) - min(wide.min(), 0))
     return span / 255 if 2**-4 < span < 2**12 else 0
 

@@ -15,7 +15,7 @@ from refonnx.strategies.patterns.defined import is_surely_defined
 from refonnx.strategies.patterns.library import Stock
 from refonnx.strategies.patterns.sizes import Misfit, Sizes
 from refonnx.strategies.shapes import Dims
-from refonnx.values.dtypes import INT32, INT64, Array, DType
+from refonnx.values.dtypes import INT32, INT64, Array, DType, is_float
 
 # "overridden" is an initializer that is also an input, and is fed something else.
 Source: TypeAlias = Literal["input", "constant", "overridden"] | Operand
@@ -63,6 +63,7 @@ class Draft:
     edges: bool  # whether its inputs hold edge values
     steps: list[Step] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+    captured: frozenset[str] = frozenset()  # outputs that leave through the branches of an If
     values: dict[str, Array] = field(default_factory=dict)
     leaves: dict[str, Source] = field(default_factory=dict)  # the values that no step makes
     roles: dict[str, Role] = field(default_factory=dict)  # of the leaves that were drawn
@@ -174,13 +175,15 @@ class Draft:
 
 def _keeps_to_text(schema: Schema, operands: Sequence[Array | None]) -> bool:
     """The oracle, like most runtimes, takes any one element where the text asks for a scalar,
-    and a scalar where it asks for a list."""
+    a scalar where it asks for a list, and any ratio for a Dropout that drops nothing."""
     given = {schema.signature.input(at).name: x for at, x in enumerate(operands) if x is not None}
     for name, x in given.items():
         scale = given.get(name.replace("zero_point", "scale"), x)
         if (x.ndim and name in _SCALARS) or scale.shape != x.shape:
             return False
         if name in _VECTORS and x.ndim != 1:
+            return False
+        if name == "ratio" and not (is_float(x.dtype) and 0 <= float(x) < 1):
             return False
         if name in ("a_zero_point", "b_zero_point") and x.ndim:
             matrix = given.get(name[0].upper(), given.get(name[0], x))

@@ -1,6 +1,6 @@
 """Draw a pattern, mutate it, and add it to a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -162,7 +162,7 @@ def _sizing(draft: Draft, step: Step) -> list[str]:
 
 def _insert(draft: Draft, room: int) -> None:
     graph, choices, start = draft.graph, draft.graph.choices, len(draft.graph.nodes)
-    branches = "If" in draft.operators and graph.has("If", draft.dtype) and choices.chance(0.04)
+    branches = "If" in draft.operators and graph.has("If", draft.dtype) and choices.chance(0.03)
     # Constant nodes take only the room that the pattern leaves.
     promised, graph.promised = graph.promised, max(graph.promised, len(draft.steps))
     graph.allowance += 0 if graph.options.bounded else len(draft.steps) + len(draft.leaves)
@@ -171,7 +171,11 @@ def _insert(draft: Draft, room: int) -> None:
         name: _operand(graph, draft.values[name], source, as_node=as_nodes)
         for name, source in draft.leaves.items()
     }
-    results = _in_branches(draft, leaves) if branches else _add_steps(graph, draft, leaves)
+    if branches:
+        results = _in_branches(draft, lambda body: _add_steps(body, draft, leaves))
+    else:
+        named = zip(draft.outputs, _add_steps(graph, draft, leaves), strict=True)
+        results = [_captured(draft, x) if name in draft.captured else x for name, x in named]
     added = len(graph.nodes) - start
     graph.promised = max(promised - added, 0)
     graph.allowance -= 0 if graph.options.bounded else len(draft.steps) + len(draft.leaves) - added
@@ -221,12 +225,19 @@ def _add_steps(graph: GraphBuilder, draft: Draft, leaves: dict[str, Operand]) ->
     return [operands[name] for name in draft.outputs]
 
 
-def _in_branches(draft: Draft, leaves: dict[str, Operand]) -> list[Operand]:
-    """In both branches of an If, so that its inputs and constants are of an outer scope."""
+def _captured(draft: Draft, x: Operand) -> Operand:
+    dtype, identity = x.value.dtype, draft.schema("Identity")
+    if not (draft.graph.has("If", dtype) and draft.graph.has("Identity", dtype)):
+        raise Misfit
+    return _in_branches(draft, lambda body: body.add(identity, dtype, [x], {}))[0]
+
+
+def _in_branches(draft: Draft, fill: Callable[[GraphBuilder], list[Operand]]) -> list[Operand]:
+    """The same nodes in both branches of an If, so that what they read is of an outer scope."""
     graph, bodies = draft.graph, {}
     for branch in ("then_branch", "else_branch"):
         body = graph.nested()
-        results = _add_steps(body, draft, leaves)
+        results = fill(body)
         bodies[branch] = body.as_body(results)
     truth = np.array(graph.choices.chance(0.5), BOOL)
     condition = graph.source(truth, graph.choices.pick(("input", "initializer")))

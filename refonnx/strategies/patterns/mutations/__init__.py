@@ -17,7 +17,8 @@ Mutation: TypeAlias = Callable[[Draft], None]
 FRAMES: tuple[Mutation, ...] = (nodes.nodes_before, nodes.nodes_after)
 MUTATIONS: Odds[Mutation] = Odds({
     nodes.inner_value_as_output: 6,
-    nodes.second_reader: 6,
+    nodes.second_reader: 5,
+    nodes.read_in_a_branch: 2,
     attributes.another_attribute: 20,
     attributes.attributes_respelt: 3,
     leaves.another_constant: 13,

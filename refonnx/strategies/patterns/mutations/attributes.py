@@ -13,6 +13,7 @@ from refonnx.strategies.patterns.sizes import Misfit
 from refonnx.values.dtypes import code_of
 
 _SWITCHES = ("allowzero", "noop_with_empty_axes", "storage_order", "fmod")
+_FOR_FLOAT8 = ("saturate", "round_mode")  # which no pattern has
 _PER_AXIS = {"strides": 1, "dilations": 1, "kernel_shape": 1, "output_padding": 0, "pads": 0}
 
 
@@ -41,7 +42,8 @@ def _attributes_of(step: Step) -> list[str]:
     kinds, free = step.schema.signature.attribute_types, free_attributes(step.schema)
     known = (*free, *_SWITCHES, *_PER_AXIS, "axis", "axes", "perm", "start", "end", "output_dtype")
     numbers = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT)
-    return [x for x in kinds if x in known or (x in step.attributes and kinds[x] in numbers)]
+    found = (x for x in kinds if x in known or (x in step.attributes and kinds[x] in numbers))
+    return [x for x in found if x not in _FOR_FLOAT8]
 
 
 def _attribute_value(draft: Draft, step: Step, name: str) -> Any:

@@ -163,6 +163,13 @@ def inner_value_as_output(draft: Draft) -> None:
     draft.outputs.append(any_of(draft, _inner_values(draft)))
 
 
+def read_in_a_branch(draft: Draft) -> None:
+    """A subgraph reads an inner value, which is then an operand of no node."""
+    draft.schema("If")
+    draft.outputs.append(name := any_of(draft, _inner_values(draft)))
+    draft.captured |= {name}
+
+
 def second_reader(draft: Draft) -> None:
     shared = [name for name, source in draft.leaves.items() if source == "constant"]
     name = any_of(draft, shared if draft.graph.choices.chance(0.25) else _inner_values(draft))
