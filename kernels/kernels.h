@@ -83,15 +83,16 @@ typedef struct {
     int shift;
 } Codes;
 
-// a b + bias for each matrix, summed in float64. The bias is float64, with columns of rank 1.
+// alpha a b + bias for each matrix, summed in float64. The bias is float64, with columns of rank 1.
 //
-// Without `narrow`, it is a (b - bias) in int32: `b` holds bytes, and `a` and `bias` are int16.
+// If `b` holds bytes, it is a (b - bias) in int32, and `a` and `bias` are int16.
 typedef struct {
     Matrices a, b, bias;
-    Function multiply;       // A StripFunction (see products.h).
-    Function widen, narrow;  // Loops to float64 and back.
-    int itemsize;            // Of a result.
+    Function multiply;                  // A BlockFunction (see products.h).
+    Function widen_a, widen_b, narrow;  // For a 16-bit type: Loops to float64, float32 and back.
+    int itemsize;                       // Of a result.
     int64_t rows, depth, columns, block_rows, block_columns;
+    double alpha;
     Codes codes;  // What `a` holds.
 } Product;
 

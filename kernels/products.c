@@ -1,90 +1,101 @@
-// The heart of a matrix product: a strip of sums, a tile at a time, with the tile in registers.
-//
-// Each sum takes its terms in order. The operands came from float32 or narrower, so every product
-// is exact, a fused multiply-add changes nothing, and all levels give the same bits.
-#include "products.h"
-#include "vectors.h"
+// A block of a matrix product. Operands are gathered and widened a pass at a time, and sums are
+// rounded as they are finished, so no float64 tensor is ever made.
+#include "panels.h"
+#include "tiles.h"
 
-INLINE const Vector *column_of(const Panel *b, int column) {
-    return (const Vector *)&b[column / PANEL][0][column % PANEL];
+INLINE void finish_row(Element type, const Product *p, char *restrict result, double *restrict sums,
+                       const char *bias, int n) {
+    _Alignas(64) uint16 rounded[COLUMNS];
+    if (size_of(type) == 1) {
+        memcpy(result, sums, n * sizeof(int32));
+        return;
+    }
+    int64_t stride = bias ? p->bias.columns.strides[0] : 0;
+    double shared = bias && !stride ? *(const double *)bias : -0.0;
+    if (p->alpha != 1)
+        for (int j = 0; j < n; j++) sums[j] *= p->alpha;
+    if (stride == sizeof(double))
+        for (int j = 0; j < n; j++) sums[j] += ((const double *)bias)[j];
+    else if (stride)
+        for (int j = 0; j < n; j++) sums[j] += *(const double *)(bias + j * stride);
+    if (type == FLOAT32) {
+        for (int j = 0; j < n; j++) ((float32 *)result)[j] = (float32)(sums[j] + shared);
+        return;
+    }
+    for (int j = 0; j < padded(n); j++) sums[j] = j < n ? sums[j] + shared : 0;
+    memcpy(result, convert(p->narrow, sums, n, rounded), n * sizeof(uint16));
 }
 
-// Named variables, as compilers keep an array of this size in memory.
-#define EACH_ROW(X) X(0) X(1) X(2) X(3) X(4) X(5)
-#define SUM(row, side) ((Vector *)&sums[row][column])[side]
-#define START(row) \
-    Vector left##row = fresh ? zero : SUM(row, 0), right##row = fresh ? zero : SUM(row, 1);
-#define ADD(row)                                          \
-    left##row = MULTIPLY_ADD(a[row][k], left, left##row); \
-    right##row = MULTIPLY_ADD(a[row][k], right, right##row);
-#define FINISH(row) SUM(row, 0) = left##row, SUM(row, 1) = right##row;
+INLINE void multiply(Element type, const Product *p, const Operands *operands, Scratch *scratch,
+                     int64_t block) {
+    bool bytes = size_of(type) == 1;
+    int64_t across = divide_up(p->columns, p->block_columns);
+    int64_t down = divide_up(p->rows, p->block_rows), matrix = block / (across * down);
+    int64_t top = block / across % down * p->block_rows, left = block % across * p->block_columns;
+    int height = least(p->block_rows, p->rows - top),
+        width = least(p->block_columns, p->columns - left);
+    int step = bytes ? 2 * DEPTH : DEPTH;
+    int a_size = type == FLOAT32 ? 4 : 2;
+    int64_t pitch = p->columns * p->itemsize;
+    char *result = operands->result + (matrix * p->rows + top) * pitch + left * p->itemsize;
+    const char *a = operands->a + offset_of(&p->a.matrices, matrix);
+    const char *b = operands->b + offset_of(&p->b.matrices, matrix), *bias = operands->bias;
+    if (bias) bias += offset_of(&p->bias.matrices, matrix) + left * p->bias.columns.strides[0];
 
-static void multiply_strip(double sums[][COLUMNS], const double a[][DEPTH], const Panel *b,
-                           int depth, int columns, bool fresh) {
-    const Vector zero = {0};
-    for (int column = 0; column < columns; column += 2 * WIDTH) {
-        const Vector *lefts = column_of(b, column), *rights = column_of(b, column + WIDTH);
-        EACH_ROW(START)
-#pragma GCC unroll 4
-        for (int64_t k = 0; k < depth; k++) {
-            Vector left = lefts[k * (PANEL / WIDTH)], right = rights[k * (PANEL / WIDTH)];
-            EACH_ROW(ADD)
+    Offsets columns, depth;
+    Pattern patterns[COLUMNS / 4];
+    _Alignas(64) int16 zeros[2 * COLUMNS];
+    locate(&columns, &p->b.columns, left, width);
+    for (int j = 0; j < divide_up(width, SLAB) * SLAB; j += 16 / size_of(type))
+        patterns[j * size_of(type) / 16] = pattern_of(columns.at + j, size_of(type));
+    for (int j = 0; bytes && j < padded(width); j++)
+        zeros[2 * j] = zeros[2 * j + 1] =
+            *(const int16 *)(bias + least(j, width - 1) * p->bias.columns.strides[0]);
+
+    for (int64_t k = 0; k < p->depth; k += step) {
+        int count = least(step, p->depth - k);
+        bool last = k + count == p->depth, adjacent = true;
+        locate(&depth, &p->b.rows, k, count);
+        pack_panels(type, p, scratch->b, b, &depth, &columns, patterns, zeros);
+        locate(&depth, &p->a.columns, k, count);
+        for (int i = 0; i < count; i++) adjacent &= depth.at[i] == depth.at[0] + i * a_size;
+
+        for (int row = 0; row < height; row += STRIP) {
+            // Sums that take one pass need not be kept, and can all use the same place.
+            double (*sums)[COLUMNS] = scratch->sums + (p->depth > step ? row : 0);
+            int finished = last ? least(STRIP, height - row) : 0;
+            Wanted wanted;  // What comes from memory while this strip is multiplied.
+            wanted.count = 0;
+            for (int i = 0; i < STRIP; i++) {
+                int64_t line = top + least(row + i, height - 1);
+                if (p->codes.decode)
+                    ((Decode *)p->codes.decode)(scratch->a[i], &p->codes, a, line, k, count);
+                else
+                    pack_row(type, p, scratch->a[i], a + offset_of(&p->a.rows, line), &depth,
+                             adjacent);
+                if (adjacent && row + i + STRIP < height)
+                    want(&wanted, a + offset_of(&p->a.rows, line + STRIP) + depth.at[0],
+                         count * a_size);
+                if (i < finished) want(&wanted, result + (row + i) * pitch, width * p->itemsize);
+            }
+            if (bytes)
+                byte_tiles(scratch, sums, divide_up(width, 2 * WIDTH), (count + 1) / 2, !k,
+                           &wanted);
+            else float_tiles(scratch, sums, divide_up(width, WIDTH), count, !k, &wanted);
+            for (int i = 0; i < finished; i++)
+                finish_row(type, p, result + (row + i) * pitch, sums[i],
+                           bias ? bias + offset_of(&p->bias.rows, top + row + i) : NULL, width);
         }
-        EACH_ROW(FINISH)
     }
 }
 
-// Bytes less their zero points are int16, and two terms of a sum lie side by side in 32 bits.
-VECTOR(Pairs, uint32, 4 * PANEL);
-VECTOR(SignedPairs, int32, 4 * PANEL);
-VECTOR(PairedBytes, int16, 4 * PANEL);
-typedef uint32 __attribute__((may_alias)) Pair;
-
-#ifdef __AVX2__
-#define ADD_PAIRS(a, b, sum) (sum + (Pairs)_mm256_madd_epi16(_mm256_set1_epi32(a), (__m256i)b))
-#else
-#define ADD_PAIRS(a, b, sum)                                    \
-    (sum + (Pairs)(((SignedPairs)(b << 16) >> 16) * (int16)a) + \
-     (Pairs)(((SignedPairs)b >> 16) * (int16)(a >> 16)))
-#endif
-
-// From lines of a panel to pairs of lines. `bs` holds the zero points, each of them twice.
-#define PAIR_LINES(T)                                                                  \
-    VECTOR(Lines_##T, T, 2 * PANEL);                                                   \
-    LOOP_HEAD(pair_lines_##T) {                                                        \
-        PairedBytes zeros;                                                             \
-        memcpy(&zeros, bs, sizeof zeros);                                              \
-        for (int64_t i = 0; i < n / (2 * PANEL); i++) {                                \
-            Lines_##T x = ((const Lines_##T *)as)[i];                                  \
-            x = (Lines_##T){x[0], x[8],  x[1], x[9],  x[2], x[10], x[3], x[11],        \
-                            x[4], x[12], x[5], x[13], x[6], x[14], x[7], x[15]};       \
-            ((PairedBytes *)out)[i] = __builtin_convertvector(x, PairedBytes) - zeros; \
-        }                                                                              \
+#define TYPES(X) X(float32, FLOAT32) X(halves, HALF) X(int8, INT8) X(uint8, UINT8)
+#define DEFINE_BLOCK(name, type)                                                           \
+    static void block_##name(const Product *p, const Operands *operands, Scratch *scratch, \
+                             int64_t block) {                                              \
+        multiply(type, p, operands, scratch, block);                                       \
     }
-PAIR_LINES(int8)
-PAIR_LINES(uint8)
+#define LIST_BLOCK(name, type) ENTRY(block_##name)
 
-#undef SUM
-#define SUM(row, side) ((Pairs *)sums[row])[panel + side]
-#define START_PAIRS(row) \
-    Pairs left##row = fresh ? zero : SUM(row, 0), right##row = fresh ? zero : SUM(row, 1);
-#define ADD_TWO(row)                                                   \
-    left##row = ADD_PAIRS(((const Pair *)a[row])[k], left, left##row); \
-    right##row = ADD_PAIRS(((const Pair *)a[row])[k], right, right##row);
-
-static void multiply_byte_strip(double sums[][COLUMNS], const double a[][DEPTH], const Panel *b,
-                                int depth, int columns, bool fresh) {
-    const Pairs zero = {0};
-    for (int panel = 0; panel * PANEL < columns; panel += 2) {
-        const Pairs *lefts = (const Pairs *)b[panel], *rights = (const Pairs *)b[panel + 1];
-        EACH_ROW(START_PAIRS)
-        for (int64_t k = 0; k < (depth + 1) / 2; k++) {
-            Pairs left = lefts[k], right = rights[k];
-            EACH_ROW(ADD_TWO)
-        }
-        EACH_ROW(FINISH)
-    }
-}
-
-TABLE(products, ENTRY(multiply_strip) ENTRY(multiply_byte_strip) ENTRY(pair_lines_int8)
-                    ENTRY(pair_lines_uint8))
+TYPES(DEFINE_BLOCK)
+TABLE(products, TYPES(LIST_BLOCK))

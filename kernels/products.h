@@ -5,13 +5,31 @@
 
 enum {
     STRIP = 6,    // Rows of A that are multiplied together. They stay in the first cache.
-    DEPTH = 192,  // Terms of each sum that are added in one pass.
-    PANEL = 8,    // Columns of B that lie side by side. COLUMNS of them stay in the second cache.
+    DEPTH = 192,  // Terms of each sum that are added in one pass, or pairs of them for bytes.
+    PANEL = 16,   // Columns of B that lie side by side.
 };
 
-typedef double Panel[DEPTH][PANEL];
+// A block of B stays in the second cache, whose speed favours float32. Bytes less their zero points
+// are int16, and two terms of a sum lie side by side in 32 bits. Their sums are int32.
+typedef float Panel[DEPTH + 1][PANEL];  // The spare line keeps panels off the same cache sets.
 
-// sums += a b for STRIP rows, or sums = a b if `fresh`. It may go on to a multiple of two panels.
-// For bytes, the lines of `a` and the panels start with int16, and the lines of sums with int32.
-typedef void StripFunction(double sums[][COLUMNS], const double a[][DEPTH], const Panel *b,
-                           int depth, int columns, bool fresh);
+typedef struct {
+    Panel b[COLUMNS / PANEL];
+    double a[STRIP][DEPTH];
+    double sums[][COLUMNS];
+} Scratch;
+
+typedef struct {
+    char *result;
+    const char *a, *b, *bias;
+} Operands;
+
+typedef void BlockFunction(const Product *product, const Operands *operands, Scratch *scratch,
+                           int64_t block);
+
+static inline int64_t offset_of(const View *view, int64_t index) {
+    int64_t offset = 0;
+    for (int axis = view->rank - 1; axis > 0; index /= view->shape[axis--])
+        offset += index % view->shape[axis] * view->strides[axis];
+    return offset + index * view->strides[0];
+}

@@ -10,71 +10,84 @@
                      int64_t first, int64_t end)
 #define LINE(T, index) ((const T *)(matrix + (index) * t->pitch))
 #define SAME(x) (x)
-#define WRAPPING(a, b, sum) ((a) * (b) + (sum))
 
 enum { TOGETHER = 8 };  // lines of the matrix that are added in one pass over the sums
 
-// Adds that many lines of bytes, two with each instruction. Returns how many sums it reached.
-INLINE int64_t add_byte_lines(MAYBE_UNUSED bool is_signed, MAYBE_UNUSED const Thin *t,
-                              MAYBE_UNUSED void *sums, MAYBE_UNUSED const void *factors,
-                              MAYBE_UNUSED const char *matrix, MAYBE_UNUSED int64_t n) {
-    int64_t j = 0;
-#ifdef __AVX2__
-    const uint32 *f = factors;
-    __m256i pairs[TOGETHER / 2];
-    const char *lines[TOGETHER];
-    for (int i = 0; i < TOGETHER; i++) lines[i] = LINE(char, i);
-    for (int i = 0; i < TOGETHER; i += 2)
-        pairs[i / 2] = _mm256_set1_epi32((f[i] & 0xFFFF) | f[i + 1] << 16);
-    for (; j + 8 <= n; j += 8) {
-        __m256i *place = (__m256i *)((uint32 *)sums + j), sum = _mm256_loadu_si256(place);
-        for (int i = 0; i < TOGETHER; i += 2) {
-            __m128i x =
-                _mm_unpacklo_epi8(_mm_loadu_si64(lines[i] + j), _mm_loadu_si64(lines[i + 1] + j));
-            __m256i wide = is_signed ? _mm256_cvtepi8_epi16(x) : _mm256_cvtepu8_epi16(x);
-            sum = _mm256_add_epi32(sum, _mm256_madd_epi16(wide, pairs[i / 2]));
+// Two lines of bytes are added with each instruction, and all vectors share their pairing.
+INLINE void across_bytes(bool is_signed, const Thin *t, uint32 *results, const uint32 *vectors,
+                         int64_t count, const char *matrix, int64_t first, int64_t end) {
+    int64_t width = t->width;
+    for (int64_t v = 0; v < count; v++)
+        memset(results + v * width + first, 0, (end - first) * sizeof(uint32));
+    for (int64_t k = 0, j; k < t->depth; k += TOGETHER) {
+        const char *lines[TOGETHER];
+        int16 factors[count][TOGETHER];  // Past the depth they are zero.
+        for (int i = 0; i < TOGETHER; i++) {
+            lines[i] = LINE(char, least(k + i, t->depth - 1));
+            for (int64_t v = 0; v < count; v++)
+                factors[v][i] = k + i < t->depth ? (int16)vectors[v * t->depth + k + i] : 0;
         }
-        _mm256_storeu_si256(place, sum);
+        for (j = first; j + 2 * WIDTH <= end; j += 2 * WIDTH) {
+            Pairs x[TOGETHER / 2], sum;
+            for (int i = 0; i < TOGETHER; i += 2)
+                x[i / 2] = pairs_of(is_signed, lines[i] + j, lines[i + 1] + j);
+            for (int64_t v = 0; v < count; v++) {
+                memcpy(&sum, results + v * width + j, sizeof sum);
+                for (int i = 0; i < TOGETHER / 2; i++) {
+                    Pair two;
+                    memcpy(&two, &factors[v][2 * i], sizeof two);
+                    sum = add_pairs(two, x[i], sum);
+                }
+                memcpy(results + v * width + j, &sum, sizeof sum);
+            }
+        }
+        for (; j < end; j++)
+            for (int64_t v = 0; v < count; v++)
+                for (int i = 0; i < TOGETHER; i++)
+                    results[v * width + j] +=
+                        factors[v][i] * (is_signed ? (int8)lines[i][j] : (uint8)lines[i][j]);
     }
-#endif
-    return j;
 }
+#define ACROSS_BYTES(T, ...)                                                                 \
+    THIN_HEAD(across_##T) {                                                                  \
+        bool sign = (T) - 1 < 1;                                                             \
+        if (t->vectors == 1) across_bytes(sign, t, results, vectors, 1, matrix, first, end); \
+        else across_bytes(sign, t, results, vectors, t->vectors, matrix, first, end);        \
+    }
 
 // Each sum takes its terms in order. Two vectors share the conversion of a weight.
-#define ACROSS(T, Sum, read, add)                                                               \
-    INLINE void add_lines_##T(const Thin *t, Sum *restrict sums, Sum *restrict others,          \
-                              const Sum *factors, const char *matrix, int count, bool two,      \
-                              int64_t n) {                                                      \
-        bool bytes = sizeof(T) == 1 && count == TOGETHER;                                       \
-        for (int64_t j = bytes ? add_byte_lines((T) - 1 < 1, t, sums, factors, matrix, n) : 0;  \
-             j < n; j++) {                                                                      \
-            Sum sum = sums[j], other = two ? others[j] : 0;                                     \
-            for (int i = 0; i < count; i++) {                                                   \
-                sum = add(factors[i], read(LINE(T, i)[j]), sum);                                \
-                if (two) other = add(factors[t->depth + i], read(LINE(T, i)[j]), other);        \
-            }                                                                                   \
-            sums[j] = sum;                                                                      \
-            if (two) others[j] = other;                                                         \
-        }                                                                                       \
-    }                                                                                           \
-    THIN_HEAD(across_##T) {                                                                     \
-        int64_t n = end - first;                                                                \
-        for (int64_t v = 0; v < t->vectors; v++)                                                \
-            memset((Sum *)results + v * t->width + first, 0, n * sizeof(Sum));                  \
-        for (int64_t k = 0, count; k < t->depth; k += count) {                                  \
-            count = t->depth - k < TOGETHER ? 1 : TOGETHER;                                     \
-            for (int64_t v = 0; v < t->vectors; v++) {                                          \
-                Sum *sums = (Sum *)results + v * t->width + first;                              \
-                const Sum *factors = (const Sum *)vectors + v * t->depth + k;                   \
-                const char *lines = (const char *)(LINE(T, k) + first);                         \
-                if (count == 1) add_lines_##T(t, sums, NULL, factors, lines, 1, false, n);      \
-                else if (sizeof(T) == 1 || v + 1 == t->vectors)                                 \
-                    add_lines_##T(t, sums, NULL, factors, lines, TOGETHER, false, n);           \
-                else                                                                            \
-                    add_lines_##T(t, sums, sums + t->width, factors, lines, TOGETHER, true, n), \
-                        v++;                                                                    \
-            }                                                                                   \
-        }                                                                                       \
+#define ACROSS_FLOATS(T, Sum, read)                                                               \
+    INLINE void add_lines_##T(const Thin *t, Sum *restrict sums, Sum *restrict others,            \
+                              const Sum *factors, const char *matrix, int count, bool two,        \
+                              int64_t n) {                                                        \
+        for (int64_t j = 0; j < n; j++) {                                                         \
+            Sum sum = sums[j], other = two ? others[j] : 0;                                       \
+            for (int i = 0; i < count; i++) {                                                     \
+                sum = multiply_add(factors[i], read(LINE(T, i)[j]), sum);                         \
+                if (two) other = multiply_add(factors[t->depth + i], read(LINE(T, i)[j]), other); \
+            }                                                                                     \
+            sums[j] = sum;                                                                        \
+            if (two) others[j] = other;                                                           \
+        }                                                                                         \
+    }                                                                                             \
+    THIN_HEAD(across_##T) {                                                                       \
+        int64_t n = end - first;                                                                  \
+        for (int64_t v = 0; v < t->vectors; v++)                                                  \
+            memset((Sum *)results + v * t->width + first, 0, n * sizeof(Sum));                    \
+        for (int64_t k = 0, count; k < t->depth; k += count) {                                    \
+            count = t->depth - k < TOGETHER ? 1 : TOGETHER;                                       \
+            for (int64_t v = 0; v < t->vectors; v++) {                                            \
+                Sum *sums = (Sum *)results + v * t->width + first;                                \
+                const Sum *factors = (const Sum *)vectors + v * t->depth + k;                     \
+                const char *lines = (const char *)(LINE(T, k) + first);                           \
+                if (count == 1) add_lines_##T(t, sums, NULL, factors, lines, 1, false, n);        \
+                else if (v + 1 == t->vectors)                                                     \
+                    add_lines_##T(t, sums, NULL, factors, lines, TOGETHER, false, n);             \
+                else                                                                              \
+                    add_lines_##T(t, sums, sums + t->width, factors, lines, TOGETHER, true, n),   \
+                        v++;                                                                      \
+            }                                                                                     \
+        }                                                                                         \
     }
 
 // Each line of the matrix gives one sum.
@@ -90,14 +103,14 @@ INLINE int64_t add_byte_lines(MAYBE_UNUSED bool is_signed, MAYBE_UNUSED const Th
                     dot_##T((const Sum *)vectors + v * t->depth, LINE(T, line), t->depth); \
     }
 
-#define TYPES(X)                                      \
-    X(float32, float64, SAME, multiply_add)           \
-    X(float64, float64, SAME, multiply_add)           \
-    X(float16, float64, from_float16, multiply_add)   \
-    X(bfloat16, float64, from_bfloat16, multiply_add) \
-    X(int8, uint32, (uint32), WRAPPING)               \
-    X(uint8, uint32, (uint32), WRAPPING)
-#define BOTH_WAYS(T, Sum, read, add) ACROSS(T, Sum, read, add) ALONG(T, Sum, read)
+#define TYPES(X)                                \
+    X(float32, float64, SAME, FLOATS)           \
+    X(float64, float64, SAME, FLOATS)           \
+    X(float16, float64, from_float16, FLOATS)   \
+    X(bfloat16, float64, from_bfloat16, FLOATS) \
+    X(int8, uint32, (uint32), BYTES)            \
+    X(uint8, uint32, (uint32), BYTES)
+#define BOTH_WAYS(T, Sum, read, kind) ACROSS_##kind(T, Sum, read) ALONG(T, Sum, read)
 #define LIST_BOTH_WAYS(T, ...) ENTRY(across_##T) ENTRY(along_##T)
 TYPES(BOTH_WAYS)
 
@@ -126,10 +139,10 @@ INLINE void decode(int bits, double *restrict out, const Codes *codes, const cha
                               int64_t line, int64_t first, int64_t n) {                     \
         decode(bits, out, codes, matrix, line, first, n);                                   \
     }
-DECODE(2)
-DECODE(4) DECODE(8)
+// clang-format off
+DECODE(2) DECODE(4) DECODE(8)
 
-    THIN_HEAD(along_codes) {
+THIN_HEAD(along_codes) {
     _Alignas(64) float64 weights[BLOCK];
     for (int64_t line = first; line < end; line++)
         for (int64_t k = 0; k < t->depth; k += BLOCK) {
@@ -142,6 +155,7 @@ DECODE(4) DECODE(8)
             }
         }
 }
+// clang-format on
 
 TABLE(thin,
       TYPES(LIST_BOTH_WAYS) ENTRY(along_codes) ENTRY(decode_2) ENTRY(decode_4) ENTRY(decode_8))

@@ -84,9 +84,9 @@ static void expect_same(int bytes, int type) { expect(is_same(out[0], out[1], by
 static void check_loop(void) {
     static const double attributes[] = {0.75, 1.25, 1.5, 0};
     bool gives_integers = has("equal") || has("less_") || has("rank");
-    int result = gives_integers ? 0 : has("power") ? 8 : last_type();
+    int result = gives_integers ? 0 : has("power") || has("rescale") ? 8 : last_type();
     for (int trial = 0; trial < 2 * KINDS; trial++) {
-        int n = trial < KINDS ? GROUP : BLOCK, skew = has("pair_lines") ? 0 : trial % 3 * 8;
+        int n = trial < KINDS ? GROUP : BLOCK, skew = trial % 3 * 8;
         if (has("look_up")) fill(in[1], ROOM / 8, 0, BITS);
         for (int i = 0; i < 3; i++) fill(in[i] + skew, n, first_type(), trial % KINDS);
         if (has("where") || has("cast_boolean"))
@@ -169,13 +169,40 @@ static void check_window(int n, Kind kind) {
     expect_same(8 * padded(n), last_type());
 }
 
-static void check_strip(int n, Kind kind) {
-    int depth = n % DEPTH + 1, columns = 16 << n % 2, type = has("byte") ? 0 : 8;
-    fill(in[0], STRIP * DEPTH, type, kind), fill(in[1], columns * DEPTH, type, kind);
-    clear(sizeof(double[STRIP][COLUMNS]));
-    EACH_LEVEL for (int pass = 0; pass < 2; pass++)((StripFunction *)twins[level])(
-        (void *)out[level], (void *)in[0], (void *)in[1], depth, columns, pass == 0);
-    expect_same(sizeof(double[STRIP][COLUMNS]), type);
+static View line_of(int size, int64_t length, int64_t step) {
+    return (View){size, 1, {length}, {step * size}};
+}
+
+// The columns of B lie side by side, have gaps, or lie far apart.
+static void check_block(int n, Kind kind) {
+    static _Alignas(64) char scratch[sizeof(Scratch) + sizeof(double[2 * STRIP][COLUMNS])];
+    int size = has("float32") ? 4 : has("halves") ? 2 : 1, wide = size == 2 ? 2 : 4;
+    int rows = STRIP + 1, columns = n % 50 + 1, depth = n < 1000 ? n % 20 + 1 : n - 630;
+    int across = kind == PLAIN ? 1 : kind == BITS ? depth : 2, a_size = size == 4 ? 4 : 2;
+    int down = kind == BITS ? 1 : across * columns, type = size == 4 ? 4 : 0;
+    fill(in[0], rows * depth, type, kind);
+    fill(in[1], divide_up(2 * depth * columns * size, type ? type : 8), type, kind);
+    fill(in[2], columns, 8, PLAIN);
+    // is_same knows no NaN of 16 bits, so these are all below 2.
+    for (int i = 1; size == 2 && i < 4 * depth * (rows + columns); i += 2)
+        in[0][i] &= 0xBF, in[1][i] &= 0xBF;
+    clear(rows * columns * wide);
+    EACH_LEVEL {
+        View one = line_of(size, 1, 0);
+        Product p = {{one, line_of(a_size, rows, depth), line_of(a_size, depth, 1)},
+                     {one, line_of(size, depth, down), line_of(size, columns, across)},
+                     {one, one, line_of(8, columns, n % 2)},
+                     twins[level],
+                     find_function(1, "cast_float16_float64"),
+                     find_function(1, "cast_float16_float32"),
+                     find_function(1, "cast_float64_float16"),
+                     wide};
+        p.rows = p.block_rows = rows, p.columns = p.block_columns = columns;
+        p.depth = depth, p.alpha = n % 3 ? 1 : 0.75;
+        Operands operands = {out[level], in[0], in[1], in[2]};
+        ((BlockFunction *)twins[level])(&p, &operands, (Scratch *)scratch, 0);
+    }
+    expect_same(rows * columns * wide, type);
 }
 
 static void at_each_length(void check(int, Kind)) {
@@ -187,8 +214,8 @@ static void at_each_length(void check(int, Kind)) {
 static void check(const Entry *family) {
     bool loops = family == activations_avx512 || family == arithmetic_avx512 ||
                  family == casts_avx512 || family == elementary_avx512;
-    if (loops || has("pair_lines")) check_loop();
-    else if (family == products_avx512) at_each_length(check_strip);
+    if (loops) check_loop();
+    else if (family == products_avx512) at_each_length(check_block);
     else if (family == reductions_avx512) at_each_length(check_fold);
     else if (family == rows_avx512) at_each_length(check_row);
     else if (family == thin_avx512) at_each_length(has("decode") ? check_decode : check_thin);

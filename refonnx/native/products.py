@@ -11,6 +11,7 @@ import numpy as np
 
 from refonnx.native.buffers import allocate
 from refonnx.native.library import (
+    HALVES,
     NARROW_TYPES,
     Layout,
     Pointer,
@@ -30,9 +31,10 @@ from refonnx.native.programs import broadcast_layout
 from refonnx.native.thin import MOST_VECTORS, thin_product
 from refonnx.ops.core.checks import require_broadcasts_to
 from refonnx.ops.core.context import CURRENT_RUN, check_deadline
+from refonnx.ops.core.define import MICROSOFT
 from refonnx.ops.core.registry import DeclinedError
 from refonnx.ops.standard.linalg import product_shape
-from refonnx.values.dtypes import FLOAT64, INT32, Array, DType
+from refonnx.values.dtypes import FLOAT32, FLOAT64, INT32, Array, DType
 from refonnx.values.rounding import widen
 
 _TERMS_PER_ADDITION = 4  # in the time that an elementwise kernel takes for one addition
@@ -59,8 +61,9 @@ def multiply(
     rank: int,
     spatial: int = 0,
     codes: Pointer = None,
+    alpha: float = 1.0,
 ) -> Array:
-    """`a @ b + bias`, where the first `rank` axes of each, which broadcast, count matrices.
+    """`alpha * a @ b + bias`. The first `rank` axes of each, which broadcast, count matrices.
 
     The last `spatial` axes of `b`, if there are any, are its columns. The axes before those, and
     the last ones of `a`, are then what is summed over.
@@ -76,7 +79,7 @@ def multiply(
         raise DeclinedError
     threads = thread_count(terms // _TERMS_PER_ADDITION, current.threads)
     layouts = _layout(a), _layout(b), None if bias is None else _layout(bias)
-    if (plan := _plan(rank, spatial or 1, threads, *layouts)) is None:
+    if (plan := _plan(rank, spatial or 1, threads, alpha, *layouts)) is None:
         raise DeclinedError
     operands = address(a), address(b), ffi.NULL if bias is None else address(bias)
     threads, product = min(threads, plan.blocks), with_codes(plan.product, codes)
@@ -95,7 +98,7 @@ def _layout(x: Array) -> Layout:
 
 @planner
 def _plan(
-    rank: int, spatial: int, threads: int, a: Layout, b: Layout, bias: Layout | None
+    rank: int, spatial: int, threads: int, alpha: float, a: Layout, b: Layout, bias: Layout | None
 ) -> _ProductPlan | None:
     (_, a_shape, _), (dtype, b_shape, _) = a, b
     batch, split = np.broadcast_shapes(a_shape[:rank], b_shape[:rank]), len(b_shape) - spatial
@@ -107,20 +110,21 @@ def _plan(
             "a": _matrices(a, (*batch, *a_shape[rank:]), rank, rank + 1),
             "b": _matrices(b, (*batch, *b_shape[rank:]), rank, split),
         }
+        fields["multiply"] = function("block", "halves" if dtype in HALVES else dtype)
         if dtype.itemsize == 1:
-            fields["widen"], dtype = function("pair_lines", dtype), INT32
-            fields["multiply"] = function("multiply_byte_strip")
-        else:
-            fields["widen"] = function("cast", dtype, FLOAT64)
+            dtype = INT32
+        elif dtype in HALVES:
+            fields["widen_a"] = function("cast", dtype, FLOAT64)
+            fields["widen_b"] = function("cast", dtype, FLOAT32)
             fields["narrow"] = function("cast", FLOAT64, dtype)
-            fields["multiply"] = function("multiply_strip")
         if bias is not None:
             fields["bias"] = _matrices(bias, (*batch, rows, columns), rank, rank + 1)
     except DeclinedError:
         return None
     height, width = _block_shape(math.prod(batch), rows, columns, threads)
     fields |= {"itemsize": dtype.itemsize, "rows": rows, "depth": depth, "columns": columns}
-    product = ffi.new("Product *", fields | {"block_rows": height, "block_columns": width})
+    fields |= {"block_rows": height, "block_columns": width, "alpha": alpha}
+    product = ffi.new("Product *", fields)
     blocks = math.prod(batch) * _pieces(rows, height) * _pieces(columns, width)
     per_call = threads * _pieces(_TERMS_PER_CALL, height * width * depth)
     return _ProductPlan(product, dtype, blocks, per_call, lib.product_scratch(product))
@@ -159,26 +163,31 @@ def is_small(a: Array, b: Array) -> bool:
     return a.size + b.size < settings.least_cheap
 
 
-def tiled_product(a: Array, b: Array, bias: Array | None) -> Array:
+def tiled_product(a: Array, b: Array, bias: Array | None, alpha: float = 1.0) -> Array:
     shape = product_shape(a, b)
     if b.ndim == 2 and a.flags.c_contiguous and a.size:  # One large product beats many small ones.
-        return multiply(shape, a.reshape(-1, len(b)), b, bias, 0)
+        return multiply(shape, a.reshape(-1, len(b)), b, bias, 0, alpha=alpha)
     a, b = (x[(None,) * (len(shape) - x.ndim)] for x in (a, b))
-    return multiply(shape, a, b, bias, len(shape) - 2)
+    return multiply(shape, a, b, bias, len(shape) - 2, alpha=alpha)
 
 
-def matrix_product(a: Array, b: Array, bias: Array | None = None) -> Array:
-    """Of matrices, with a float64 bias. A thin product is left in float64."""
-    rows = a.shape[-2] if b.ndim > 2 else math.prod(a.shape[:-1])
+def matrix_product(a: Array, b: Array, bias: Array | None = None, alpha: float = 1.0) -> Array:
+    """`alpha * a @ b + bias` of matrices, with a float64 bias. A thin one is left in float64."""
+    if not 0 < abs(alpha) < math.inf:
+        raise DeclinedError
+    rows, columns = a.shape[-2] if b.ndim > 2 else math.prod(a.shape[:-1]), b.shape[-1]
+    if columns <= MOST_VECTORS and columns < a.shape[-2]:  # Both ways want long rows of results.
+        return matrix_product(
+            b.mT, a.mT, None if bias is None else np.atleast_2d(bias).mT, alpha
+        ).mT
     try:
-        if rows <= MOST_VECTORS and rows <= b.shape[-1]:
-            y = thin_product(a, b)
-        elif b.shape[-1] <= MOST_VECTORS:
-            y = thin_product(b.mT, a.mT).mT
-        else:
+        if rows > MOST_VECTORS and columns > MOST_VECTORS:
             raise DeclinedError
+        y = thin_product(a, b) if rows <= columns else thin_product(b.mT, a.mT).mT
     except DeclinedError:
-        return tiled_product(a, b, bias)
+        return tiled_product(a, b, bias, alpha)
+    if alpha != 1:
+        y *= alpha
     return y if bias is None else np.add(y, bias, out=y)
 
 
@@ -190,6 +199,24 @@ def mat_mul(a: Array, b: Array) -> Result:
     return matrix_product(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]).reshape(
         shape
     )
+
+
+@c_kernel("FusedMatMul", NARROW_TYPES, domain=MICROSOFT)
+def fused_mat_mul(
+    a: Array,
+    b: Array,
+    *,
+    alpha: float,
+    transA: int,
+    transB: int,
+    transBatchA: int,
+    transBatchB: int,
+) -> Result:
+    if is_small(a, b) or min(a.ndim, b.ndim) < 2 or transBatchA or transBatchB:
+        return NotImplemented
+    a, b = a.mT if transA else a, b.mT if transB else b
+    product_shape(a, b)
+    return matrix_product(a, b, None, alpha)
 
 
 @c_kernel("Gemm", NARROW_TYPES, since=7)
@@ -210,9 +237,4 @@ def gemm(
     if c is not None:
         require_broadcasts_to(c, shape, "C")
     bias = None if c is None or not beta else np.asarray(beta * widen(c))  # which is exact
-    if alpha == 1:
-        return matrix_product(a, b, bias)
-    if len(a) > MOST_VECTORS or not 0 < abs(alpha) < math.inf:
-        return NotImplemented
-    y = alpha * thin_product(a, b)
-    return y if bias is None else y + bias
+    return matrix_product(a, b, bias, alpha)

@@ -19,8 +19,7 @@ from refonnx.ops.standard.linalg import product_shape
 from refonnx.values.dtypes import FLOAT32, INT16, INT32, Array
 from refonnx.values.rounding import widen
 
-# With more rows than these, tiles are quicker.
-_MOST_BYTE_VECTORS, _MOST_CODED_VECTORS = 5, 10
+_MOST_VECTORS = 10  # With more rows, tiles are quicker.
 
 
 @shortcut(quantized_linalg.centred_product)
@@ -32,7 +31,7 @@ def centred_product(a: Array, b: Array, a_zero: Array | None, b_zero: Array | No
     reserve(product_shape(a, b))
     a = centred(a, np.zeros((), a.dtype) if a_zero is None else a_zero)
     zeros = np.zeros((), INT16) if b_zero is None else b_zero.astype(INT16)
-    if a.shape[-2] <= _MOST_BYTE_VECTORS and (b.ndim > 2 or a.size == a.shape[-2] * len(b)):
+    if a.shape[-2] <= _MOST_VECTORS and (b.ndim > 2 or a.size == a.shape[-2] * len(b)):
         try:
             y = thin_product(a, b)
         except DeclinedError:
@@ -69,7 +68,7 @@ def mat_mul_n_bits(
     codes = function("decode", str(bits)), *[*pointers, ffi.NULL][:2], *sizes
     rows, bytes_ = a.reshape(-1, K), np.ascontiguousarray(b)
     # Views with the shape of the weights, at the address of their codes.
-    if len(rows) <= _MOST_CODED_VECTORS:
+    if len(rows) <= _MOST_VECTORS:
         y = thin_product(rows, np.ndarray((K, N), b.dtype, bytes_, 0, (0, 0)), codes)
         return (y if bias is None else y + widen(bias)).reshape(shape)
     weights = np.ndarray((N, K), b.dtype, bytes_, 0, (0, 0))

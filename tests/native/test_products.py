@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 import refonnx
 from refonnx.values.dtypes import FLOAT32
@@ -20,7 +21,7 @@ from tests.native.harness import (
     tensors,
     windows,
 )
-from tests.support import assert_same, node_model, run_node
+from tests.support import assert_same, node_model
 
 # Around a strip, a panel, a block and a pass.
 ROWS = st.sampled_from([1, 2, 3, 8, 9, 12, 13, 540])
@@ -177,7 +178,7 @@ def test_a_sum_is_kept_in_float64_between_passes():
         assert_same(y, np.full((9, 9), 998, np.float32))
 
 
-@pytest.mark.parametrize(("rows", "alpha"), [(2, 0.3), (20, 1.0)])
+@pytest.mark.parametrize(("rows", "alpha"), [(2, 0.3), (20, 1.0), (20, 0.3)])
 @pytest.mark.parametrize("beta", [0.0, 0.7])
 def test_gemm_with_factors(rows, alpha, beta):
     rng = np.random.default_rng(0)
@@ -185,9 +186,34 @@ def test_gemm_with_factors(rows, alpha, beta):
     assert_sums("Gemm", *operands, alpha=alpha, beta=beta)
 
 
-def test_a_large_gemm_with_factors_is_left_to_numpy():
-    ones = np.ones((64, 64), np.float32)
-    assert_same(run_node("Gemm", ones, ones, ones, alpha=0.5, beta=3.0), 35 * ones)
+@pytest.mark.parametrize("shape", [(20, 40, 33), (70, 3, 3), (70, 40, 2), (2, 40, 33)])
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOATS[2]], ids=str)
+def test_factors_and_biases_on_whole_numbers(shape, dtype):
+    (rows, depth, columns), rng = shape, np.random.default_rng(0)
+    a, b = rng.integers(-4, 5, (rows, depth)), rng.integers(-4, 5, (depth, columns))
+    for bias in [(), (columns,), (rows, 1), (rows, columns)]:
+        c = rng.integers(1, 5, bias)
+        for (y,) in c_paths("Gemm", *(x.astype(dtype) for x in (a, b, c)), alpha=0.5, beta=0.125):
+            assert_same(y, (a @ b / 2 + c / 8).astype(dtype))
+    stack = np.stack([a.T, -a.T])
+    options = {"alpha": 0.25, "transA": 1, "transB": 1, "domain": "com.microsoft", "opset": 1}
+    for (y,) in c_paths("FusedMatMul", stack.astype(dtype), b.T.astype(dtype), **options):
+        assert_same(y, (stack.mT @ b / 4).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOATS[2], np.dtype(np.int8)], ids=str)
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_windows_in_rows_of_every_width(dtype, stride):
+    """Each width puts the gaps between rows at other places in a panel."""
+    rng, is_byte = np.random.default_rng(0), dtype == np.int8
+    w = rng.integers(-3, 4, (5, 2, 2, 2))
+    for width in range(2, 36):
+        x = rng.integers(-9, 10, (1, 2, 12, width))
+        windows = sliding_window_view(x, (2, 2), (2, 3))[:, :, ::stride, ::stride]
+        expected = np.einsum("nchwij,mcij->nmhw", windows, w).astype(np.int32 if is_byte else dtype)
+        op = "ConvInteger" if is_byte else "Conv"
+        for (y,) in c_paths(op, x.astype(dtype), w.astype(dtype), strides=[stride] * 2):
+            assert_same(y, expected)
 
 
 def test_a_long_product_keeps_to_the_time_limit():

@@ -88,8 +88,8 @@ def test_a_function_of_two_bytes(op, data, dtype, has_zeros):
     st.data(),
     BYTES,
     BYTES,
-    st.sampled_from([1, 5, 6, 7, 13]),
-    st.sampled_from([1, 3, 64, 192, 193, 401]),
+    st.sampled_from([1, 2, 10, 11, 13]),
+    st.sampled_from([1, 3, 64, 193, 384, 385, 801]),
     st.sampled_from([16, 17, 24, 193]),
 )
 def test_products_of_bytes(data, left, right, rows, depth, columns):
@@ -106,7 +106,7 @@ def test_products_of_bytes(data, left, right, rows, depth, columns):
 
 
 @pytest.mark.parametrize("depth", [33025, 33026])
-@pytest.mark.parametrize("rows", [1, 6])
+@pytest.mark.parametrize("rows", [1, 11])
 def test_the_largest_sums_of_bytes_do_not_wrap(rows, depth):
     a, b = np.full((rows, depth), 255, np.uint8), np.full((depth, 16), 255, np.uint8)
     one, zero, bias = np.float32(1), np.uint8(0), np.full(16, 2**31 - 1, np.int32)
