@@ -17,7 +17,22 @@ INLINE bfloat16 to_bfloat16(float32 x) {
     return (x != x ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
-#ifdef __F16C__
+#if defined(__AVX512F__)
+#include <immintrin.h>
+
+LOOP_HEAD(cast_float16_float32) {
+    for (int64_t i = 0; i < n / 16; i++)
+        _mm512_storeu_ps((float *)out + 16 * i,
+                         _mm512_cvtph_ps(_mm256_loadu_si256((__m256i *)as + i)));
+}
+
+LOOP_HEAD(cast_float32_float16) {
+    for (int64_t i = 0; i < n / 16; i++) {
+        __m512 x = _mm512_loadu_ps((const float *)as + 16 * i);
+        _mm256_storeu_si256((__m256i *)out + i, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+    }
+}
+#elif defined(__F16C__)
 #include <immintrin.h>
 
 LOOP_HEAD(cast_float16_float32) {
@@ -64,11 +79,12 @@ UNARY(cast_float32_float16, float16, float32, to_float16(a))
 #define FROM_INTEGER(X, T) CAST(X, T, float32, a) CAST(X, T, float64, a) CAST(X, T, boolean, a != 0)
 #define BOTH_WAYS(X, A, B) CAST(X, A, B, a) CAST(X, B, A, a)
 
-// Steps from a zero point, rounded and saturated. NaN becomes 0.
-#define REQUANTIZE(X, F, T, low, high) \
-    X(BINARY, requantize_##F##_##T, T, F, saturated_##F(a, b, low, high))
+// Steps of `b` from the zero point `c`, rounded and saturated. NaN becomes 0.
+#define QUANTIZE(X, F, T, low, high)                                 \
+    X(LOOP, quantize_##F##_##T, T, READ(F, a) READ(F, b) READ(F, c), \
+      saturated_##F(a / b, c, low, high))
 #define QUANTIZED(X, T, low, high) \
-    REQUANTIZE(X, float32, T, low, high) REQUANTIZE(X, float64, T, low, high)
+    QUANTIZE(X, float32, T, low, high) QUANTIZE(X, float64, T, low, high)
 #define SATURATED(F, round)                                            \
     INLINE int32 saturated_##F(F steps, F zero, F low, F high) {       \
         F sum = round(steps) + zero;                                   \
@@ -101,6 +117,7 @@ SATURATED(float64, rint)
     CAST(X, float32, bfloat16, to_bfloat16(a))
 
 LOOPS(DEFINE_LOOP)
+TERNARY(rescale_int32, float64, int32, (a + b) * c)
 UNARY(round_to_odd, float32, float64, to_odd_float32(a))
 THROUGH_FLOAT32(float16, float64, cast_float16_float32, cast_float32_float64)
 THROUGH_FLOAT32(bfloat16, float64, cast_bfloat16_float32, cast_float32_float64)
@@ -109,4 +126,4 @@ THROUGH_FLOAT32(float64, bfloat16, round_to_odd, cast_float32_bfloat16)
 
 #define HALF_ENTRIES(T) ENTRY(cast_##T##_float64) ENTRY(cast_float64_##T)
 TABLE(casts, LOOPS(LIST_LOOP) HALF_ENTRIES(float16) HALF_ENTRIES(bfloat16)
-                 ENTRY(cast_float16_float32) ENTRY(cast_float32_float16))
+                 ENTRY(cast_float16_float32) ENTRY(cast_float32_float16) ENTRY(rescale_int32))

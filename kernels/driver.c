@@ -29,7 +29,11 @@ static inline void copy_items(char *restrict to, const char *from, int64_t strid
 }
 
 void copy_run(char *to, const char *from, int64_t stride, int64_t n, int size) {
-    if (stride == size) memcpy(to, from, n * size);
+    if (stride == 0 && n * size > 512) {  // The C library has the widest stores.
+        copy_run(to, from, 0, 256 / size, size);
+        for (int64_t done = 256; done < n * size; done *= 2)
+            memcpy(to + done, to, least(done, n * size - done));
+    } else if (stride == size) memcpy(to, from, n * size);
     else if (size == 1) copy_items(to, from, stride, n, 1);
     else if (size == 2) copy_items(to, from, stride, n, 2);
     else if (size == 4) copy_items(to, from, stride, n, 4);

@@ -57,6 +57,17 @@ STAGED(atan,
        PASS(y[i] = copysignf(CHOOSE(fabsf(x[i]) > 1, (float32)(PI / 2 - u[i]), (float32)u[i]),
                              x[i])))
 
+// From the smallest angle of a right triangle with legs of |x| and sqrt(1 - x^2).
+#define ARC(name, result)                                                       \
+    STAGED(name,                                                                \
+           PASS((u[i] = fabsf(x[i]), v[i] = sqrt(1 - u[i] * u[i])))             \
+           PASS(u[i] = SMALLER(u[i], v[i]) / LARGER(u[i], v[i]))                \
+           PASS(u[i] = ODD_RATIO(ATAN, u[i]))                                   \
+           PASS(y[i] = (float32)(result)))
+#define REST_IF(condition, whole, angle) CHOOSE(condition, (whole) - (angle), angle)
+ARC(asin, copysign(REST_IF(fabsf(x[i]) > v[i], PI / 2, u[i]), x[i]))
+ARC(acos, REST_IF(x[i] < 0, PI, REST_IF(fabsf(x[i]) <= v[i], PI / 2, u[i])))
+
 // The C library takes the few angles that two parts of pi cannot reduce.
 #define CIRCULAR(name, phase, result)                                           \
     STAGED(name,                                                                \
@@ -93,8 +104,16 @@ INLINE float64 full_tanh(float64 x) {
 
 // A function of a 16-bit float has few enough results to list.
 LOOP(look_up, uint16, READ(uint16, a), ((const uint16 *)bs)[a])
-// So has one of two bytes.
-LOOP(look_up_bytes, uint8, READ(uint8, a) READ(uint8, c), ((const uint8 *)bs)[a << 8 | c])
+
+// So has one of two bytes. `volatile` keeps the second loop scalar, which is quicker.
+LOOP_HEAD(look_up_bytes) {
+    const uint8 *a = as, *c = cs, *table = bs;
+    volatile uint8 *y = out;
+    uint16 places[BLOCK];
+    for (int64_t i = 0; i < (n & -GROUP); i++) places[i] = a[i] << 8 | c[i];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < (n & -GROUP); i++) y[i] = table[places[i]];
+}
 
 #define LOOPS(X)                                                   \
     X(BINARY, power_float32, float64, float32, coarse_power(a, b)) \
@@ -102,7 +121,7 @@ LOOP(look_up_bytes, uint8, READ(uint8, a) READ(uint8, c), ((const uint8 *)bs)[a 
     X(UNARY, tanh_float64, float64, float64, full_tanh(a))         \
     X(UNARY, erf_float64, float64, float64, erf(a))
 
-#define STAGED_LOOPS(X) X(exp) X(log) X(tanh) X(erf) X(atan) X(sin) X(cos)
+#define STAGED_LOOPS(X) X(exp) X(log) X(tanh) X(erf) X(asin) X(acos) X(atan) X(sin) X(cos)
 
 LOOPS(DEFINE_LOOP)
 TABLE(elementary, LOOPS(LIST_LOOP) STAGED_LOOPS(LIST_STAGED) ENTRY(look_up) ENTRY(look_up_bytes))

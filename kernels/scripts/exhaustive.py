@@ -20,7 +20,7 @@ import onnx.parser
 import refonnx
 from refonnx.native import cpu_level
 
-PLAIN = "Exp Log Tanh Sigmoid Erf Gelu Softplus Sqrt Sin Cos Atan Mish Swish Elu Selu"
+PLAIN = "Exp Log Tanh Sigmoid Erf Gelu Softplus Sqrt Sin Cos Asin Acos Atan Mish Swish Elu Selu"
 NODES = {name: f"{name} (x)" for name in PLAIN.split()} | {
     "GeluTanh": 'Gelu <approximate = "tanh"> (x)',
     "Celu": "Celu <alpha = 0.75> (x)",

@@ -23,6 +23,8 @@ _FORMS: dict[str, _Form] = {
     "Tanh": ("tanh", np.tanh, tuple),
     "Sin": ("sin", np.sin, tuple),
     "Cos": ("cos", np.cos, tuple),
+    "Asin": ("asin", np.arcsin, tuple),
+    "Acos": ("acos", np.arccos, tuple),
     "Atan": ("atan", np.arctan, tuple),
     "Erf": ("erf", erf, tuple),
     "Gelu": ("gelu", activations.gelu, lambda approximate: ()),

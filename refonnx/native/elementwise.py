@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from refonnx.native import recipes
-from refonnx.native.library import FLOAT_TYPES, Result, c_kernel, settings
+from refonnx.native.library import FLOAT_TYPES, NARROW_TYPES, Result, c_kernel, settings
 from refonnx.native.programs import Recipe, run
 from refonnx.ops.core.checks import require_broadcasts_to
 from refonnx.values.dtypes import BOOL, FLOAT64, Array, DType, finite_range, is_float
@@ -63,6 +63,11 @@ def total(*operands: Array) -> Result:
     if len(operands) == 2:
         return _variadic(recipes.add, *operands)
     return NotImplemented if operands[0].dtype == FLOAT64 else _variadic(recipes.total, *operands)
+
+
+@c_kernel("Mean", NARROW_TYPES, since=8)
+def mean(*operands: Array) -> Result:
+    return _variadic(recipes.mean, np.array(len(operands), FLOAT64), *operands)
 
 
 def _cheap(recipe: Recipe, x: Array) -> Result:

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from refonnx.native import recipes
-from refonnx.native.library import BYTE_TYPES, FLOAT_TYPES, Result, c_kernel, function, settings
+from refonnx.native.library import (
+    BYTE_TYPES,
+    FLOAT_TYPES,
+    HALVES,
+    Result,
+    c_kernel,
+    function,
+    settings,
+)
 from refonnx.native.programs import Recipe, Term, run
 from refonnx.ops.contrib import qlinear
 from refonnx.ops.core.define import MICROSOFT
@@ -18,26 +26,29 @@ from refonnx.values.rounding import round_to
 
 _CODE_TYPES = (*BYTE_TYPES, INT16, np.dtype(np.uint16))
 _BYTES = np.arange(256, dtype=np.uint8)
-_TABLE_COST = 16  # A table of two bytes pays for a tensor of this many times `least_cheap`.
+_TABLE_COST = 4  # A table of two bytes pays for a tensor of this many times `least_cheap`.
 
 
-def _requantized(steps: Term, zero_point: Term, dtype: DType) -> Term:
-    steps = recipes.cast(steps, zero_point.dtype)
-    return Term(dtype, function("requantize", steps.dtype, dtype), (steps, zero_point))
+def _quantized(x: Term, scale: Term, zero_point: Term, dtype: DType) -> Term:
+    return Term(dtype, function("quantize", x.dtype, dtype), (x, scale, zero_point), cost=2)
 
 
 @lru_cache
 def _quantizing(dtype: DType) -> Recipe:
-    return lambda x, scale, zero_point: _requantized(
-        recipes.divide(recipes.cast(x, scale.dtype), scale), zero_point, dtype
-    )
+    def recipe(x: Term, scale: Term, zero_point: Term, one: Term | None = None) -> Term:
+        x = recipes.cast(x, scale.dtype)
+        if one is not None:  # The quotient is rounded to 16 bits first.
+            x, scale = recipes.cast(recipes.divide(x, scale), FLOAT32), one
+        return _quantized(x, scale, zero_point, dtype)
+
+    return recipe
 
 
 @lru_cache
 def _rescaling(dtype: DType) -> Recipe:
     def recipe(sums: Term, bias: Term, scale: Term, unit: Term, zero_point: Term) -> Term:
-        real = recipes.multiply(recipes.add(recipes.cast(sums, FLOAT64), bias), scale)
-        return _requantized(recipes.divide(real, unit), zero_point, dtype)
+        real = Term(FLOAT64, function("rescale", sums.dtype), (sums, bias, scale), cost=2)
+        return _quantized(real, unit, zero_point, dtype)
 
     return recipe
 
@@ -58,7 +69,8 @@ def quantize(x: Array, scale: Array, zero_point: Array, *, saturate: bool = True
     if scale.dtype not in FLOAT_TYPES:  # The division is then in float64.
         return NotImplemented
     work = FLOAT64 if scale.dtype == FLOAT64 else FLOAT32
-    return run(_quantizing(zero_point.dtype), x, scale, zero_point.astype(work))
+    one = [np.ones((), work)] if scale.dtype in HALVES else []
+    return run(_quantizing(zero_point.dtype), x, scale, zero_point.astype(work), *one)
 
 
 @shortcut(quantization.rescale)

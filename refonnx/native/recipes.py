@@ -113,6 +113,12 @@ def total(*terms: Term) -> Term:
     return cast(reduce(add, [cast(term, FLOAT64) for term in terms]), _common_type(*terms))
 
 
+def mean(count: Term, *terms: Term) -> Term:
+    """As `total`, with a float64 count."""
+    wide = reduce(add, [cast(term, FLOAT64) for term in terms])
+    return cast(divide(wide, count), _common_type(*terms))
+
+
 def elementary(name: str, meaning: Callable[[Array], Array], parameters: Sequence[float]) -> Recipe:
     """A 16-bit float is looked up in a table of what `meaning`, in numpy, gives for each."""
 

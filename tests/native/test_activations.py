@@ -22,7 +22,7 @@ from tests.support import assert_same, parse
 few = settings(seeded, max_examples=8)
 CONTRIB = {"domain": "com.microsoft", "opset": 1}
 ATTRIBUTES = {
-    **dict.fromkeys(("Sin", "Cos", "Atan", "Mish", "Softsign", "HardSwish"), ()),
+    **dict.fromkeys(("Sin", "Cos", "Asin", "Acos", "Atan", "Mish", "Softsign", "HardSwish"), ()),
     **dict.fromkeys(("LeakyRelu", "ThresholdedRelu", "Elu", "Swish", "Celu"), ("alpha",)),
     "HardSigmoid": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
@@ -82,7 +82,8 @@ def test_prelu(data, dtype, shape):
 @given(st.data(), NARROW)
 def test_a_cube_and_a_sum_of_three_are_rounded_once(data, dtype):
     assert_rounded("Pow", data.draw(tensors((3, 70), dtype)), np.array(3, dtype))
-    assert_exact("Sum", *data.draw(broadcasting(dtype, dtype, dtype, kinds=SOME_SPECIAL)))
+    for op in ("Sum", "Mean"):
+        assert_exact(op, *data.draw(broadcasting(dtype, dtype, dtype, kinds=SOME_SPECIAL)))
 
 
 def test_activations_in_a_chain_give_the_bits_that_they_give_apart():
