@@ -34,7 +34,9 @@ import refonnx
 from refonnx.graph.walk import stored_nodes, stored_tensors
 
 RELEASES = ("1.19.2", "1.22.1")
-BUG_FILES = [Path(__file__).with_name(f"{x}_bugs.toml") for x in ("optimiser", "held_out")]
+BUG_FILES = [
+    Path(__file__).with_name(f"{name}_bugs.toml") for name in ("optimiser", "studied", "held_out")
+]
 ROOT = Path(refonnx.__file__).parent.parent
 ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": str(ROOT)}
 # Whether an overrun kills the process or only spoils the result is chance.

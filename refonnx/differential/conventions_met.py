@@ -64,5 +64,8 @@ def _working_nodes(subject: Subject) -> list[ExecutedNode]:
 def _is_in_reach(name: str, node: ExecutedNode, pair: TensorPair, opened: Array) -> bool:
     """Whether another choice could move the result that far, and no other element is wrong."""
     wrong, reach = pair.distance > pair.leeway.allowed, BY_NAME[name].reach
+    labels = node.attribute("classlabels_int64s") or node.attribute("classlabels_ints")
+    if labels and pair.leeway.format is None and not np.isin(pair.actual, labels).all():
+        return False  # No way of scoring makes up a class.
     limit = np.inf if reach is None else reach(node) + pair.leeway.allowed
     return not (wrong & ~(opened & (pair.distance <= limit))).any()

@@ -1,6 +1,7 @@
 """Which of the three kinds a failure is."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import refonnx
@@ -30,3 +31,21 @@ def test_a_report_says_the_kind(node, x, actual, kind):
     report = refonnx.compare(model, {"x": x}, [actual])
     assert report.to_dict()["kind"] == kind
     assert (f"kind         {kind}: " in str(report)) == (kind is not None)
+
+
+@pytest.mark.parametrize(("label", "kind"), [(0, "convention"), (1, "breach")])
+def test_no_convention_of_scoring_excuses_a_label_that_is_no_class(label, kind):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>
+        g (float[1,1] x) => (int64[1] y) { y, scores = ai.onnx.ml.LinearClassifier<
+            classlabels_ints=[0,100], coefficients=[-1.0,1.0], intercepts=[0.0,0.0]>(x) }""")
+    report = refonnx.compare(model, {"x": np.float32([[2]])}, [np.int64([label])])
+    assert report.to_dict()["kind"] == kind
+
+
+def test_a_gain_is_not_shown_as_the_fault_of_one_element():
+    model = parse("g (float[64,1024] a, float[1024,64] b) => (float[64,64] y) { y = MatMul(a, b) }")
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 1024), np.float32)
+    text = str(refonnx.compare(model, {"a": a, "b": b.T}, [a @ b.T * np.float32(1.000001)]))
+    (distance,) = (line for line in text.splitlines() if "distance" in line)
+    assert "has a gain" in text
+    assert "allowed" not in distance

@@ -314,10 +314,12 @@ def _discrepancy_rows(report: Comparison) -> list[tuple[str, str]]:
         for value in (worst.expected, worst.actual)
     )
     rows += [("worst at", str(list(worst.index))), ("expected", expected), ("actual", actual)]
-    return [*rows, ("distance", _distances(worst, dtype))]
+    return [*rows, ("distance", _distances(worst, dtype, alone=not discrepancy.pattern))]
 
 
-def _distances(worst: Element, dtype: Any) -> str:
+def _distances(worst: Element, dtype: Any, *, alone: bool) -> str:
+    """An element that is wrong only together with others has broken no limit of its own."""
+
     def show(distance: float) -> str:
         if dtype is None or not 0 < distance < math.inf or isinstance(worst.expected, str):
             return f"{distance:.3g}"
@@ -326,7 +328,7 @@ def _distances(worst: Element, dtype: Any) -> str:
 
     if worst.expected == worst.actual == 0:
         return "the sign of a zero that was only moved"
-    return f"{show(worst.distance)}, allowed {show(worst.allowed)}"
+    return show(worst.distance) + f", allowed {show(worst.allowed)}" * alone
 
 
 def percent(share: float) -> str:
