@@ -170,6 +170,24 @@ def test_a_failure_in_a_pattern_shrinks_to_the_nodes_that_it_needs():
     assert all(x.size <= 2 for x in case.feeds.values())
 
 
+@pytest.mark.parametrize(
+    ("node", "opset", "is_legal"),
+    [
+        ("Softmax<axis=-1>(x)", 10, False),
+        ("Softmax<axis=-1>(x)", 11, True),
+        ("Softmax<axis=2>(x)", 10, False),
+        ("Flatten<axis=2>(x)", 10, True),
+        ("Slice<starts=[0], ends=[1], axes=[-1]>(x)", 10, False),
+        ("GlobalMaxPool(x)", 17, False),
+        ("Dropout<ratio=0.5>(x)", 17, True),
+        ("Dropout<ratio=1.0>(x)", 17, False),
+    ],
+)
+def test_a_node_that_the_oracle_runs_must_also_keep_to_the_text(node, opset, is_legal):
+    region = Region(f"g (float[M,N] x) => (y) {{ y = {node} }}", opset, "float32")
+    assert can_draw(Options(), region) == is_legal
+
+
 def test_lists_of_indices_stay_vectors_whatever_the_mutation():
     for case in around_patterns(300, ops=["Slice", "Concat", "Neg"], opset=13):
         shapes = {x.name: tuple(x.dims) for x in case.model.graph.initializer}

@@ -39,7 +39,12 @@ RULES = {
     "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite",
 }
 # It repeats its passes, so these prepare the graph even for those that run before them.
-PREPARING = ("ConstantSharing", "CommonSubexpressionElimination", "ConstantFolding")
+PREPARING = (
+    "ConstantSharing",
+    "CommonSubexpressionElimination",
+    "ConstantFolding",
+    "FuseFp16InitializerToFp32NodeTransformer",
+)
 
 
 def run(

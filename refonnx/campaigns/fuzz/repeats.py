@@ -10,6 +10,7 @@ from functools import cache
 
 from refonnx.campaigns.fuzz.causes import CUT, Cause
 from refonnx.campaigns.fuzz.forms import FORMS
+from refonnx.campaigns.fuzz.traits import OF_VALUES
 from refonnx.differential.comparison import Verdict
 from refonnx.ops import load_operators
 from refonnx.ops.core.registry import BUILT_IN, entries
@@ -40,9 +41,10 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
         return not a.optimizer and a == replace(b, optimizer="")
     if a.verdict == Verdict.ERROR:
         return a.needs == b.needs and _is_one_error(a, b)
-    if a.symptom != b.symptom:
-        return False
     ours, theirs = _kinds_of(a.needs), _kinds_of(b.needs)
+    if a.symptom != b.symptom:  # A misread attribute gives a wrong shape here, and a value there.
+        has_attribute = any(need.partition("=")[0].isidentifier() for need in ours - {*OF_VALUES})
+        return ours == theirs and has_attribute and _is_part(a.operators, b.operators)
     is_nested, is_shared = ours <= theirs or theirs <= ours, bool(ours & theirs)
     if a.optimizer:  # One pass has many rules, and each can lack a check of its own.
         agree = ours == theirs or (
@@ -55,6 +57,8 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
         return is_nested and (is_shared or (len(needs) < 2 and "=" not in "".join(needs)))
     if len(b.operators) > 1 and set(b.operators) < set(a.operators):  # It was not fully shrunk.
         return ours == theirs
+    if ours and ours == theirs and _differ_in_one(a.operators, b.operators):
+        return True
     # That two operators are both wrong in float16, say, does not make them one bug.
     types = {need for need in ours | theirs if need.startswith("type ")}
     is_specific = types < ours & theirs
@@ -68,7 +72,8 @@ def _is_one_error(a: Cause, b: Cause) -> bool:
         return False
     if a.optimizer and len(_words_of(a)) >= TELLING_WORDS:
         return True
-    return (is_same and _is_telling(a)) or _is_part(a.operators, b.operators)
+    is_near = _differ_in_one(a.operators, b.operators)
+    return (is_same and (is_near or _is_telling(a))) or _is_part(a.operators, b.operators)
 
 
 def _is_telling(cause: Cause) -> bool:
@@ -86,6 +91,11 @@ def _kinds_of(needs: Iterable[str]) -> set[str]:
 
 def _is_part(a: tuple[str, ...], b: tuple[str, ...]) -> bool:
     return set(a) <= set(b) or set(b) <= set(a) or _families(a) == _families(b)
+
+
+def _differ_in_one(a: tuple[str, ...], b: tuple[str, ...]) -> bool:
+    """As two spellings of one pattern do."""
+    return len(a) == len(b) > 1 and len({*a} - {*b}) == 1
 
 
 def _families(operators: tuple[str, ...]) -> set[str]:

@@ -83,10 +83,14 @@ def _quantize_non_finite(node: ExecutedNode) -> Any:
         x = node.wide(0)
         span = x.max(initial=0.0) - x.min(initial=0.0)
         return not x.size or not (span == 0 or 255 * 2.0**-126 <= span < 2.0**128)
-    scale = node.wide(1)
-    if not (np.isfinite(scale) & (scale != 0)).all():
-        return True
     return is_integer_tensor(node.y) and ~np.isfinite(node.wide(0))
+
+
+@open_point("quantize-scale", "refusable", "QuantizeLinear")
+def _quantize_scale(node: ExecutedNode) -> Any:
+    """A scale that is 0 or not finite divides as any other does."""
+    scale = node.wide(1)
+    return not (np.isfinite(scale) & (scale != 0)).all()
 
 
 @open_point("requantize-scale", "undefined", "QLinearConv QLinearMatMul")

@@ -40,6 +40,8 @@ def role_of(
         return Role()
     if formal == "indices":
         return Role("index", first.shape[attributes.get("axis", 0) % first.ndim])
+    if formal == "R":  # A recurrence with larger weights is chaotic.
+        return Role("weights", attributes.get("hidden_size", 1))
     if operator in _PRODUCTS and position == 1:
         return Role("weights", 4 * first.shape[1] if "Conv" in operator else first.shape[-1])
     return Role()

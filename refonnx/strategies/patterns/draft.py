@@ -12,28 +12,16 @@ from refonnx.strategies.graph_builder import GraphBuilder, Operand, node_proto
 from refonnx.strategies.options import Schema, schema_at
 from refonnx.strategies.patterns.data import Role, draw_data
 from refonnx.strategies.patterns.defined import is_surely_defined
+from refonnx.strategies.patterns.legal import keeps_to_text
 from refonnx.strategies.patterns.library import Stock
 from refonnx.strategies.patterns.sizes import Misfit, Sizes
 from refonnx.strategies.shapes import Dims
-from refonnx.values.dtypes import INT32, INT64, Array, DType, is_float
+from refonnx.values.dtypes import INT32, INT64, Array, DType
 
 # "overridden" is an initializer that is also an input, and is fed something else.
 Source: TypeAlias = Literal["input", "constant", "overridden"] | Operand
 
 MOST_RANK = 6
-_SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta", "axis", "k"}
-_VECTORS = {
-    "starts",
-    "ends",
-    "axes",
-    "steps",
-    "pads",
-    "shape",
-    "split",
-    "repeats",
-    "sizes",
-    "scales",
-}
 _AUXILIARY = (INT64, INT32, np.dtype(np.uint8))  # shapes, indices and codes
 
 
@@ -140,11 +128,9 @@ class Draft:
         return self.values[typed[0] if typed and typed[0] else step.outputs[0]].dtype
 
     def _run(self, step: Step) -> None:
-        options, signature = self.graph.options, step.schema.signature
+        options = self.graph.options
         operands = [self.values.get(name) for name in step.inputs]
-        if len(operands) not in signature.input_counts or not _keeps_to_text(step.schema, operands):
-            raise Misfit
-        if not step.attributes.keys() <= signature.attribute_types.keys():
+        if not keeps_to_text(step.schema, step.attributes, operands):
             raise Misfit
         proto = node_proto(step.schema, step.inputs, step.outputs, step.attributes)
         try:
@@ -171,22 +157,3 @@ class Draft:
     ) -> bool:
         attributes = step.schema.signature.defaults | step.attributes
         return is_surely_defined(step.schema, attributes, operands, results)
-
-
-def _keeps_to_text(schema: Schema, operands: Sequence[Array | None]) -> bool:
-    """The oracle, like most runtimes, takes any one element where the text asks for a scalar,
-    a scalar where it asks for a list, and any ratio for a Dropout that drops nothing."""
-    given = {schema.signature.input(at).name: x for at, x in enumerate(operands) if x is not None}
-    for name, x in given.items():
-        scale = given.get(name.replace("zero_point", "scale"), x)
-        if (x.ndim and name in _SCALARS) or scale.shape != x.shape:
-            return False
-        if name in _VECTORS and x.ndim != 1:
-            return False
-        if name == "ratio" and not (is_float(x.dtype) and 0 <= float(x) < 1):
-            return False
-        if name in ("a_zero_point", "b_zero_point") and x.ndim:
-            matrix = given.get(name[0].upper(), given.get(name[0], x))
-            if matrix.ndim < 2 or x.ndim not in (1, matrix.ndim):
-                return False
-    return True

@@ -1,0 +1,73 @@
+"""What the specification's text asks of a node, beyond what the oracle and the checker do.
+
+The oracle is as lenient as most runtimes, so a mutation can give a node that it runs and that a
+backend may rightly refuse.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from refonnx.strategies.options import Schema
+from refonnx.values.dtypes import Array, is_float
+
+_SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta", "axis", "k"}
+_VECTORS = {
+    "starts",
+    "ends",
+    "axes",
+    "steps",
+    "pads",
+    "shape",
+    "split",
+    "repeats",
+    "sizes",
+    "scales",
+}
+_FROM_THE_END = 11  # the opset that let these operators count their axes so
+_FROM_THE_START = """
+    ArgMax ArgMin Concat Flatten Hardmax LogSoftmax Slice Softmax Split Squeeze TopK Unsqueeze
+"""
+
+
+def keeps_to_text(
+    schema: Schema, attributes: Mapping[str, Any], operands: Sequence[Array | None]
+) -> bool:
+    signature = schema.signature
+    if len(operands) not in signature.input_counts:
+        return False
+    if not attributes.keys() <= signature.attribute_types.keys():
+        return False
+    given = {signature.input(at).name: x for at, x in enumerate(operands) if x is not None}
+    rank = next((x.ndim for x in given.values()), 0)
+    if schema.name.startswith("Global") and rank < 3:
+        return False
+    settings = {**signature.defaults, **attributes, **given}
+    return _has_legal_axes(schema, settings, rank) and _has_legal_operands(given)
+
+
+def _has_legal_axes(schema: Schema, settings: Mapping[str, Any], rank: int) -> bool:
+    is_listed = schema.name in _FROM_THE_START.split() or schema.name.startswith("Reduce")
+    if not is_listed or schema.signature.version >= _FROM_THE_END:
+        return True
+    axes = np.ravel(settings.get("axes", settings.get("axis", ())))
+    is_past_the_end = schema.name.endswith("max") and (axes >= rank).any()
+    return not (is_past_the_end or (axes < 0).any())
+
+
+def _has_legal_operands(given: Mapping[str, Array]) -> bool:
+    """A scalar is no list of one, a list no scalar, and a zero point has its scale's shape."""
+    for name, x in given.items():
+        scale = given.get(name.replace("zero_point", "scale"), x)
+        if (x.ndim and name in _SCALARS) or scale.shape != x.shape:
+            return False
+        if name in _VECTORS and x.ndim != 1:
+            return False
+        if name == "ratio" and not (is_float(x.dtype) and 0 <= float(x) < 1):
+            return False
+        if name in ("a_zero_point", "b_zero_point") and x.ndim:
+            matrix = given.get(name[0].upper(), given.get(name[0], x))
+            if matrix.ndim < 2 or x.ndim not in (1, matrix.ndim):
+                return False
+    return True
