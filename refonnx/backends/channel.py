@@ -6,17 +6,20 @@ import struct
 from typing import Any
 
 _LENGTH = struct.Struct("<Q")
+_SMALL = 1 << 16  # bytes
 
 # What the caller tells the supervisor. START comes with the socket that the new child serves.
 START, KILL = b"s", b"k"
 
 
 def send(channel: socket.socket, message: Any) -> None:
-    """Arrays and models go as they lie in memory, and are not copied into the pickle."""
+    """Large arrays and models go as they lie in memory, and are not copied into the pickle."""
     buffers: list[pickle.PickleBuffer] = []
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
     parts = [memoryview(data), *(buffer.raw() for buffer in buffers)]
-    channel.sendall(b"".join(map(_LENGTH.pack, [len(parts), *map(len, parts)])))
+    parts.insert(0, memoryview(b"".join(map(_LENGTH.pack, [len(parts), *map(len, parts)]))))
+    if sum(map(len, parts)) <= _SMALL:  # Each write would wake the other side.
+        parts = [memoryview(b"".join(parts))]
     for part in filter(len, parts):
         channel.sendall(part)
 
