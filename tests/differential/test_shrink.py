@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 import refonnx
@@ -13,6 +14,7 @@ from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
 from refonnx.differential.shrink import ShrinkLimits, cause_of, shrink
 from refonnx.graph.walk import all_nodes
+from refonnx.runtime.violations import without_model_warnings
 from tests.differential.faulty import cosine
 from tests.support import parse, run_onnxruntime
 
@@ -297,3 +299,17 @@ def test_a_hasty_look_at_a_bias_on_exact_zeros_gives_a_verdict():
     x = np.float32([3.58, 5.2, 3.67, 5.66, 3.85]).reshape(1, 5, 1)
     hasty = Examiner(open_backend(lambda model, feeds: [np.ones_like(x)]), is_hasty=True)
     assert examine(hasty, model, {"x": x}, locate=False).verdict in ("mismatch", "inconclusive")
+
+
+def test_a_strictly_valid_model_does_not_shrink_to_one_that_is_only_tolerated():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>
+        g (float[4,3] x) => (float[4,1] y) {
+            y = ai.onnx.ml.LinearRegressor<coefficients=[1.0,2.0,3.0]>(x) }""")
+
+    def backend(model, feeds):
+        with without_model_warnings():
+            return [y + 1 for y in refonnx.run(model, feeds)]
+
+    small = refonnx.diff(model, {"x": np.ones((4, 3), np.float32)}, backend).shrink()
+    (y,) = refonnx.run(small.model, small.feeds, strict=True)
+    assert (small.verdict, y.size) == ("mismatch", 1)

@@ -1,6 +1,6 @@
 """Whether a changed model is one that a backend has to accept. The oracle tolerates more."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
@@ -8,9 +8,20 @@ from onnx import ModelProto, ValueInfoProto
 from refonnx.graph.build import passes_checker
 from refonnx.graph.walk import subgraphs
 from refonnx.runtime.limits import Limits
+from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session
+from refonnx.runtime.violations import collected_violations
 from refonnx.values.dtypes import Value
 from refonnx.values.types import decode_value_info, fits
+
+
+def run_noting_violations(
+    model: ModelProto, feeds: Mapping[str, Value], limits: Limits
+) -> tuple[Outputs, Collection[str]]:
+    """The outputs, and what the operators only tolerated. The checker sees none of that."""
+    session = Session(model, limits=limits)
+    with collected_violations() as violations:
+        return session.run(feeds), violations
 
 
 def is_valid(model: ModelProto, feeds: Mapping[str, Value], limits: Limits | None) -> bool:
