@@ -21,7 +21,7 @@ from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import CaseSource
 from refonnx.campaigns.fuzz.repeats import first_of_its_kind
 from refonnx.campaigns.fuzz.settings import CampaignSettings, Scope
-from refonnx.campaigns.fuzz.tasks import Explore, Sign
+from refonnx.campaigns.fuzz.tasks import Explore, Sign, perform
 from refonnx.differential.examine import examine
 from refonnx.differential.examiner import Examiner
 from refonnx.differential.settings import Settings
@@ -257,6 +257,17 @@ def test_a_pattern_that_sets_off_a_pass_has_mutants_and_most_of_them_still_do():
     steered = count_firing(source, tells=True)
     assert steered > 3 * count_firing(CaseSource(scope, Knowledge(), 0), tells=False)
     assert count_firing(source, tells=True) == steered  # A second run starts afresh.
+
+
+def test_the_judge_stops_at_the_end_of_a_campaign(monkeypatch):
+    def late(self, model, feeds):
+        monkeypatch.setattr("refonnx.campaigns.fuzz.deadline.JUDGE_GRACE", -1e6)
+        return Outcome("ok", [y + y.dtype.type(1) for y in refonnx.run(model, feeds)])
+
+    monkeypatch.setattr(DeadlineRunner, "run", late)
+    settings = settings_for("double", ("Exp",), ("float32",), max_nodes=1)
+    reply = perform(settings, Explore(range(5), "{}", 0, ()), seconds=600)
+    assert (reply.out_of_time, reply.tried, reply.own_faults) == (True, 0, [])
 
 
 def test_an_experiment_that_hangs_is_given_up_and_is_no_timeout(monkeypatch):

@@ -13,6 +13,7 @@ from refonnx.errors import RefOnnxError
 from refonnx.values.dtypes import Value
 
 LEAST_PATIENCE, PATIENCE = 2.0, 10  # seconds, and times what the failing case took
+JUDGE_GRACE = 1.0  # seconds, so that the result of the last call still gets its verdict
 
 
 class OutOfTime(Exception):
@@ -35,11 +36,14 @@ class DeadlineRunner:
         self._patience = math.inf
         self._failing: ModelProto | None = None
         runner: Any = open_backend(settings.backend, timeout=settings.timeout)
-        runner.traces = explores and bool(getattr(runner, "optimizers", ()))
         self._runner, self.timeout = runner, settings.timeout
         self.name, self.spec = runner.name, runner.spec
         self.versions, self.standalone_source = runner.versions, runner.standalone_source
         self.optimizers = getattr(runner, "optimizers", ())
+
+    def trace(self, is_wanted: bool) -> None:
+        """Have outcomes say which passes fired, which costs about as much as a small run."""
+        self._runner.traces = is_wanted and bool(self.optimizers)
 
     def run(self, model: ModelProto, feeds: Mapping[str, Value]) -> Outcome:
         if self._failing is not None and model is not self._failing:
@@ -55,6 +59,11 @@ class DeadlineRunner:
         self, model: ModelProto, feeds: Mapping[str, Value], passes: Sequence[str]
     ) -> Outcome:
         return self._in_time(lambda: self._runner.run_without(model, feeds, passes), self._patience)
+
+    def progress(self, stage: str, done: int, total: int | None) -> None:
+        """For the judge, whose twins of one large case can outlast the campaign."""
+        if time.monotonic() > self._deadline + JUDGE_GRACE:
+            raise OutOfTime
 
     def _in_time(self, call: Callable[[], Outcome], patience: float) -> Outcome:
         if (left := self._deadline - time.monotonic()) <= 0:

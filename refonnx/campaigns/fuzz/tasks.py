@@ -105,11 +105,14 @@ class Explore:
     def run(self, examiner: Examiner, settings: CampaignSettings, reply: Reply) -> None:
         source = case_source_for(settings.scope, self.tallies, self.cases)
         known, end = [sign.cause for sign in self.signs], time.monotonic() + BATCH_SECONDS
+        runner = examiner.runner
+        assert isinstance(runner, DeadlineRunner)
         for number in self.numbers:
             seed = settings.case_seed(number)
             with _noting_faults(reply, seed):
                 fuzzed = source.draw(seed, known) if number else source.opening(seed)
                 with _noting_faults(reply, seed, fuzzed):
+                    runner.trace(bool(fuzzed.patterns or fuzzed.draft))
                     report = examine(examiner, *fuzzed.case, locate=False)
                     self._record(fuzzed, report, seed, reply)
                     if report.verdict == Verdict.MATCH:
@@ -250,7 +253,8 @@ def perform(settings: CampaignSettings, task: Task, seconds: float = math.inf) -
     try:
         with starting_by(deadline), without_model_warnings():
             runner = DeadlineRunner(settings, deadline, explores=isinstance(task, Explore))
-            examiner = Examiner(runner, settings_from(**settings.tolerances), ORACLE_LIMITS)
+            tolerances = settings_from(**settings.tolerances)
+            examiner = Examiner(runner, tolerances, ORACLE_LIMITS, progress=runner.progress)
             if isinstance(task, Describe | Explore):
                 task.run(examiner, settings, reply)
             else:

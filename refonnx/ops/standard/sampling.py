@@ -78,6 +78,7 @@ def resample(x: Array, axis: int, taps: Taps, combine: np.ufunc = np.add) -> Arr
     y = None
     start: Any = {"initial": -0.0} if combine is np.add and x.dtype == FLOAT64 else {}
     for block in blocks([len(weights)], 2**16 // max(math.prod(shape), 1)):
+        check_deadline()
         terms = _weigh(x.take(taps.indices[block], axis), weights[block])
         part = (
             terms.squeeze(axis) if terms.shape[axis] == 1 else combine.reduce(terms, axis, **start)

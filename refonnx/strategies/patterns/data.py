@@ -14,6 +14,7 @@ from refonnx.values.dtypes import FLOAT64, Array, DType, finite_range, is_float,
 from refonnx.values.rounding import round_to
 
 _POSITIVE = {"Sqrt": 0, "Log": 0, "Reciprocal": 0, "Div": 1, "Mod": 1, "BatchNormalization": 4}
+_MOST_HUGE_INTEGERS = 2048
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN")
 
 
@@ -63,6 +64,8 @@ def draw_data(
     if role.kind == "index":
         low = -role.extent if choices.chance(0.25) else 0
         return round_to(draw_indices(choices, shape, low, max(role.extent - 1, 0)), dtype)
+    # Huge integers are interpolated and averaged as fractions, which takes microseconds for each.
+    edges = edges and not (is_integer(dtype) and math.prod(shape) > _MOST_HUGE_INTEGERS)
     if (edges and role.kind == "data") or not (is_float(dtype) or is_integer(dtype)):
         return draw_array(choices, dtype, shape, special=special)
     if not (seed := choices.seed()):
