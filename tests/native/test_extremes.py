@@ -1,21 +1,13 @@
 """A sample of the check on every float32, and a tensor that 32 bits cannot index."""
 
-import importlib.util
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import refonnx
+from benchmarks import exhaustive
 from refonnx.native import library
 from tests.native.harness import eager_kernels
 from tests.support import node_model
-
-_spec = importlib.util.spec_from_file_location(
-    "exhaustive", Path(__file__).parents[2] / "kernels/scripts/exhaustive.py"
-)
-exhaustive = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(exhaustive)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Check each unary float32 kernel on all 2^32 inputs, and print its worst error.
 
-    python kernels/scripts/exhaustive.py [--step N] [Exp Gelu ...]
+    python -m benchmarks.exhaustive [--step N] [Exp Gelu ...]
 
 The truth is float64, from the C library by way of exhaustive.c, since numpy takes hours. On a
 sample and at the worst input it must agree with the float64 path. REFONNX_CPU_LEVEL picks a level.
