@@ -39,6 +39,11 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
             return set(b.operators) <= set(a.operators) and _is_telling(a) and _is_one_error(a, b)
         # No pass is named for a model that the backend refuses without it.
         return not a.optimizer and a == replace(b, optimizer="")
+    if a.optimizer and a.needs and a.needs == b.needs:
+        # One check is missing, whatever stands beside it. An error may tell of another rule.
+        return (
+            a.verdict != Verdict.ERROR or _is_part(a.operators, b.operators) or _is_one_error(a, b)
+        )
     if a.verdict == Verdict.ERROR:
         return a.needs == b.needs and _is_one_error(a, b)
     ours, theirs = _kinds_of(a.needs), _kinds_of(b.needs)
@@ -50,7 +55,8 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
         agree = ours == theirs or (
             is_nested and is_shared and FORMS.keys().isdisjoint(ours ^ theirs)
         )
-        return agree and _is_part(a.operators, b.operators)
+        is_pair = len(a.operators) == 2 and _differ_in_one(a.operators, b.operators)
+        return agree and (is_pair or _is_part(a.operators, b.operators))
     if a.operators == b.operators:
         # One experiment may have told nothing. A mode is listed even then, if the case has it.
         needs = {*a.needs, *b.needs}

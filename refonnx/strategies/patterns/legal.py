@@ -43,6 +43,8 @@ def keeps_to_text(
     rank = next((x.ndim for x in given.values()), 0)
     if schema.name.startswith("Global") and rank < 3:
         return False
+    if "pads" in attributes and attributes.get("auto_pad", "NOTSET") != "NOTSET":
+        return False
     settings = {**signature.defaults, **attributes, **given}
     return _has_legal_axes(schema, settings, rank) and _has_legal_operands(given)
 
