@@ -62,6 +62,7 @@ ONNXRUNTIME = _any_of(
     r"parameter out of computation range",  # a ratio of scales that it cannot hold
     r"should have no zero point or all zero points should be 0",
     r"zero point must be a scalar or 1D tensor of size 1",  # It has none for each row.
+    r"Size of X\.shape\[axis:\] must be at least 1",  # It normalises no empty rows.
     r"exclude_outside can be set to 1 when",
     r"Pad reflect(: \w+-pad \(\d+\) exceeds maximum allowed| requires axis length)",
 )
@@ -99,6 +100,7 @@ TRACT = _any_of(
     # An element type that the operator lacks. TDim is its own type for sizes, and no such limit.
     r"\b([FIU]\d+|Bool|String) is not a number",
     r"Unknown DatumType",
+    r"unknown ONNX TensorProto\.DataType",
     r"Element wise eval in-place not defined",
     r"rule inputs\[\d+\]\.datum_type == [FIU]\d+\s+\d+: Impossible to unify (?!TDim)",
     # Another version of the operator, with other operands, ranks or attributes.
@@ -113,6 +115,7 @@ OPENVINO = _any_of(
     r"Check 'is_supported_type' failed",
     r"element type must be (\w+, )+\w+",  # a list of the types that it takes
     r"Col2Im '\w+' attribute must have size",  # It has only two spatial axes.
+    r"must be divisible by the block size",  # It has no shorter last block.
     r"`fmod` attribute must be set to 1",
     r"REFLECT padding mode requires",  # The pads must be shorter than the axis.
     r"`data` and `indices` must have equal or intersecting dimensions",

@@ -166,3 +166,16 @@ def test_nor_do_names_or_words_that_only_look_like_one():
         "the axes must be constant": True,
     }.items():
         assert refusals.states_a_limit(refusals.TRACT, message, model) == is_limit
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (refusals.ONNXRUNTIME, "Status Message: Size of X.shape[axis:] must be at least 1, got 0"),
+        (refusals.TRACT, "TractError: unknown ONNX TensorProto.DataType (24)"),
+        (refusals.OPENVINO, "The input data axis size: 4 must be divisible by the block size: 3"),
+    ],
+    ids=["onnxruntime", "tract", "openvino"],
+)
+def test_a_limit_may_be_stated_without_the_usual_words(pattern, message):
+    assert refusals.states_a_limit(pattern, message, NEG)

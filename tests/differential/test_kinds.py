@@ -49,3 +49,10 @@ def test_a_gain_is_not_shown_as_the_fault_of_one_element():
     (distance,) = (line for line in text.splitlines() if "distance" in line)
     assert "has a gain" in text
     assert "allowed" not in distance
+
+
+def test_a_selu_of_zero_times_infinity_is_no_failure():
+    model = parse("g (float[N] x) => (float[N] y) { y = Selu<gamma=0.0>(x) }")
+    feeds = {"x": np.float32([np.inf, 1, 2])}
+    assert refonnx.compare(model, feeds, [np.float32([0, 0, 0])]).verdict == "match"
+    assert refonnx.compare(model, feeds, [np.float32([0, 0, 1])]).verdict == "mismatch"

@@ -235,7 +235,7 @@ def _clip_infinity(node: ExecutedNode) -> Any:
 @open_point(
     "zero-times-infinity",
     "undefined",
-    "Gelu GeGLU HardSwish Mish Softsign SwiGLU Swish Softmax LogSoftmax PRelu LeakyRelu",
+    "Gelu GeGLU HardSwish Mish Softsign SwiGLU Swish Softmax LogSoftmax PRelu LeakyRelu Selu",
 )
 def _zero_times_infinity(node: ExecutedNode) -> Any:
     """Where the formula meets 0 times infinity or infinity minus infinity, the result is NaN:

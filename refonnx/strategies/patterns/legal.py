@@ -25,6 +25,7 @@ _VECTORS = {
     "sizes",
     "scales",
 }
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear")
 _FROM_THE_END = 11  # the opset that let these operators count their axes so
 _FROM_THE_START = """
     ArgMax ArgMin Concat Flatten Hardmax LogSoftmax Slice Softmax Split Squeeze TopK Unsqueeze
@@ -45,6 +46,8 @@ def keeps_to_text(
         return False
     if "pads" in attributes and attributes.get("auto_pad", "NOTSET") != "NOTSET":
         return False
+    if schema.name in _QUANTIZING and not _has_legal_blocks(attributes, operands):
+        return False
     settings = {**signature.defaults, **attributes, **given}
     return _has_legal_axes(schema, settings, rank) and _has_legal_operands(given)
 
@@ -58,6 +61,14 @@ def _has_legal_axes(schema: Schema, settings: Mapping[str, Any], rank: int) -> b
     return not (is_past_the_end or (axes < 0).any())
 
 
+def _has_legal_blocks(attributes: Mapping[str, Any], operands: Sequence[Array | None]) -> bool:
+    """A single scale needs neither an axis nor blocks, and the oracle then reads neither."""
+    x, scale = operands[:2]
+    if x is None or scale is None or (attributes.get("block_size") and scale.ndim != x.ndim):
+        return False
+    return "axis" not in attributes or -x.ndim <= attributes["axis"] < x.ndim
+
+
 def _has_legal_operands(given: Mapping[str, Array]) -> bool:
     """A scalar is no list of one, a list no scalar, and a zero point has its scale's shape."""
     for name, x in given.items():
@@ -65,6 +76,8 @@ def _has_legal_operands(given: Mapping[str, Array]) -> bool:
         if (x.ndim and name in _SCALARS) or scale.shape != x.shape:
             return False
         if name in _VECTORS and x.ndim != 1:
+            return False
+        if name in ("x_zero_point", "w_zero_point") and x.ndim > 1 and "w" in given:
             return False
         if name == "ratio" and not (is_float(x.dtype) and 0 <= float(x) < 1):
             return False
