@@ -17,7 +17,7 @@ copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 
 cd "$root"
-cp -R kernels refonnx tests setup.py pyproject.toml README.md LICENSE NOTICE "$copy"
+cp -R kernels refonnx benchmarks tests setup.py pyproject.toml README.md LICENSE NOTICE "$copy"
 cd "$copy"
 rm -f refonnx/native/*.so
 CFLAGS="${CFLAGS:-} -Werror" "$python" setup.py --quiet build_ext --inplace
