@@ -116,7 +116,7 @@ def test_commands_run(page, tmp_path, monkeypatch, capsys):
 
 def test_the_guide_tells_what_happens_to_its_bug(tmp_path, monkeypatch):
     if pytest.importorskip("onnxruntime").__version__ != "1.32.0":
-        pytest.skip("the bug is of another version of onnxruntime")
+        pytest.skip("the guide describes what onnxruntime 1.32.0 does")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
     commands = [x for x in commands_in(ROOT / "docs" / "guide.md") if "examples/block.onnxtxt" in x]

@@ -39,9 +39,7 @@ class Patterned(NamedTuple):
     case: Case
     labels: dict[str, Combination]
     patterns: tuple[str, ...]  # their names. A mutant has none.
-    draft: (
-        Draft | None
-    )  # if the graph is one small pattern and no more, so that it can have mutants
+    draft: Draft | None  # if the graph is just one small pattern, which can then have mutants
 
 
 def generate(options: Options, seed: int) -> Case:

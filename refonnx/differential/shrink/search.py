@@ -73,9 +73,8 @@ class Search:
         self._must_be_valid = is_valid(report.model, report.feeds, self._examiner.limits)
         self._seen: set[bytes] = set()
         self._limits = self._examiner.limits or Limits()
-        self._must_be_strict = not run_noting_violations(report.model, report.feeds, self._limits)[
-            1
-        ]
+        _, violations = run_noting_violations(report.model, report.feeds, self._limits)
+        self._must_be_strict = not violations
         self._failure = Failure.of(report)
         self._state: State | None = None
         self._is_hasty = False  # whether moves are taken on a lead, and confirmed afterwards

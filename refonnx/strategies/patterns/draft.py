@@ -40,6 +40,16 @@ class Step:
         return replace(self, inputs=tuple(inputs))
 
 
+def steps_for(steps: Sequence[Step], names: Sequence[str]) -> tuple[list[Step], set[str]]:
+    """The steps that go into these values, and those names with all that the steps read."""
+    needed, found = set(names), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.outputs):
+            needed.update(step.inputs)
+            found.append(step)
+    return found[::-1], needed
+
+
 @dataclass(slots=True)
 class Draft:
     graph: GraphBuilder  # that it is meant for
@@ -104,12 +114,7 @@ class Draft:
 
     def settle(self) -> None:
         """Drop what no output needs, and rerun what a change has reached."""
-        needed, kept = set(self.outputs), []
-        for step in reversed(self.steps):
-            if not needed.isdisjoint(step.outputs):
-                needed.update(step.inputs)
-                kept.append(step)
-        self.steps = kept[::-1]
+        self.steps, needed = steps_for(self.steps, self.outputs)
         self.leaves = {name: source for name, source in self.leaves.items() if name in needed}
         self.outputs = [name for name in dict.fromkeys(self.outputs) if name not in self.leaves]
         if not self.outputs:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from refonnx.strategies.patterns.draft import Draft, Step
+from refonnx.strategies.patterns.draft import Draft, steps_for
 from refonnx.strategies.patterns.expand import call
 from refonnx.strategies.patterns.library import siblings
 from refonnx.strategies.patterns.mutations.edits import (
@@ -99,31 +99,20 @@ def cast_between(draft: Draft) -> None:
     if is_float(x.dtype) and name in draft.leaves and (x == np.rint(x)).all():
         others += [INT64] * 3
     dtype = any_of(draft, [t for t in others if t != x.dtype])
-    steps, needed = _making(draft.steps[:at], name)
+    steps, needed = steps_for(draft.steps[:at], [name])
     leaves = [k for k in draft.leaves if k in needed and draft.values[k].dtype == x.dtype]
     if x.dtype.kind not in "fiu" or not leaves:
         raise Misfit
     is_fed = not steps and choices.chance(0.5)  # Or folding would leave nothing of it.
+    is_cast = draft.steps[at].schema.name == "Cast"
 
     def recast(_: str) -> str:
         sources = {k: "input" if is_fed else source_of(draft, k) for k in leaves}
         new = {k: draft.leaf(round_to(draft.values[k], dtype), sources[k]) for k in leaves}
         made = add_copies(draft, steps, new)[name]
-        is_cast = reader.schema.name == "Cast"
         return made if is_cast else draft.add("Cast", made, to=code_of(x.dtype))
 
-    reader = draft.steps[at]
     put_before(draft, at, slot, recast)
-
-
-def _making(steps: list[Step], name: str) -> tuple[list[Step], set[str]]:
-    """The steps that go into a value, and the names of all that they read."""
-    needed, found = {name}, []
-    for step in reversed(steps):
-        if not needed.isdisjoint(step.outputs):
-            needed.update(step.inputs)
-            found.append(step)
-    return found[::-1], needed
 
 
 def pattern_doubled(draft: Draft) -> None:
