@@ -13,9 +13,9 @@ from refonnx.differential.executed import is_float_tensor
 from refonnx.differential.layers.distance import output_error
 from refonnx.differential.lowering.converting import converted_model
 from refonnx.differential.lowering.found import Lowering, NodeRow, OutputErrors
+from refonnx.differential.lowering.losses import Losses, errors_so_far
 from refonnx.differential.lowering.preparing import prepared
 from refonnx.differential.lowering.search import Block, blocks_to_keep
-from refonnx.differential.lowering.survey import Survey, errors_so_far
 from refonnx.differential.lowering.trials import Trials
 from refonnx.errors import ExecutionError, ModelError, UnsupportedError
 from refonnx.graph.walk import module_of, operator_of
@@ -44,33 +44,33 @@ def lower(
 ) -> Lowering:
     """`model` is used up."""
 
-    def surveyed(model: ModelProto) -> tuple[Trials, Survey]:
+    def measured(model: ModelProto) -> tuple[Trials, Losses]:
         progress("measuring each node", 0, None)
         trials = Trials(Session(model, limits=limits), samples, dtype, progress)
-        return trials, Survey(trials)
+        return trials, Losses(trials)
 
     Session(model, limits=limits)  # Its errors and warnings are about the model as it was given.
     with without_model_warnings():
         fed = {name for feeds in samples for name in feeds}
-        trials, survey = surveyed(model := prepared(model, fed))
+        trials, losses = measured(model := prepared(model, fed))
         _require_numbers(trials.expected)
-        if opset := survey.better_opset:
+        if opset := losses.better_opset:
             before = trials.expected
-            trials, survey = surveyed(model := prepared(model, fed, opset))
+            trials, losses = measured(model := prepared(model, fed, opset))
             if max(_errors(before, trials.expected)) > SAME_MODEL:
                 raise UnsupportedError(
                     f"{dtype.name} needs opset {opset}, and onnx's converter changes this model's "
                     "results: export it for that opset"
                 )
-        operators = {found.step.node.op_type for found in survey.findings.values()}
+        operators = {found.step.node.op_type for found in losses.by_node.values()}
         if not operators or (operators == {"Cast"} and dtype in trials.graph.types.values()):
             raise ModelError(f"the model has no node in float32 that could compute in {dtype.name}")
         kept: list[Block] = []
-        indexing = survey.index_arithmetic()
+        indexing = losses.index_arithmetic()
         free = {node: form for node, form in trials.forms.items() if node not in indexing}
         for aim in AIMS:
             if aim != AIMS[0] or trials.error(free) > tolerance:
-                kept = blocks_to_keep(trials, free, survey.groups(), aim * tolerance)
+                kept = blocks_to_keep(trials, free, losses.groups(), aim * tolerance)
             progress("checking the mixed model", 0, None)
             effects = {node: block.effect for block in kept for node in block.nodes}
             forms = {node: form for node, form in free.items() if node not in effects}
@@ -82,9 +82,9 @@ def lower(
         if len(forms) < len(trials.forms):
             plain = _errors(trials.expected, [trials.attempt(x, trials.forms) for x in samples])
         outputs = list(map(OutputErrors, trials.expected[0].keys(), plain, errors))
-        rows = _rows(trials, survey, forms, effects)
+        rows = _rows(trials, losses, forms, effects)
     keep = [row.node for row in rows if row.kept]
-    found = keep, outputs, rows, fill_in(mixed), list(survey.fixed), opset
+    found = keep, outputs, rows, fill_in(mixed), list(losses.fixed), opset
     return Lowering(dtype.name, tolerance, *found)
 
 
@@ -118,7 +118,7 @@ def _errors(expected: Sequence[Outputs], runs: Sequence[Outputs | None]) -> list
 
 
 def _rows(
-    trials: Trials, survey: Survey, lowered: Collection[str], effects: Mapping[str, float]
+    trials: Trials, losses: Losses, lowered: Collection[str], effects: Mapping[str, float]
 ) -> list[NodeRow]:
     plain, *mixed = errors_so_far(
         trials, trials.forms, *[lowered] * (len(lowered) < len(trials.forms))
@@ -143,5 +143,5 @@ def _rows(
             hazard=found.hazard,
             mixed=[plain, *mixed][-1].get(name),
         )
-        for name, found in survey.findings.items()
+        for name, found in losses.by_node.items()
     ]

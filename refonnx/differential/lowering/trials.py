@@ -33,7 +33,7 @@ class Trials:
         self, session: Session, samples: Sequence[Mapping[str, Value]], dtype: DType, bar: Progress
     ) -> None:
         self.samples, self.dtype, self._session, self._progress = samples, dtype, session, bar
-        self.forms: dict[str, Form] = {}  # by node name; a survey fills it in
+        self.forms: dict[str, Form] = {}  # by node name; `Losses` fills it in
         self.expected: list[Outputs] = []  # for each sample; the same
         self._lowered: Collection[str] = ()
         self._errors: dict[frozenset[str], float] = {frozenset(): 0.0}

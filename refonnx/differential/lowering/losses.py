@@ -26,19 +26,19 @@ SMALL = 1 << 16  # elements. A larger constant is a weight, whose few tiny eleme
 
 
 @dataclass(slots=True)
-class Finding:
+class NodeLoss:
     step: Step
     error: float = 0.0
     hazard: str = ""
     unfit: set[str] = field(default_factory=set)  # its values that are out of range
 
 
-class Survey:
+class Losses:
     """Fills in the trials' forms and expected outputs. A node that never runs is left alone."""
 
     def __init__(self, trials: Trials) -> None:
         self._trials, self._format = trials, format_of(trials.dtype)
-        self.findings: dict[str, Finding] = {}  # by node name, in the order in which they ran
+        self.by_node: dict[str, NodeLoss] = {}  # by node name, in the order in which they ran
         self.fixed: dict[str, Step] = {}  # the nodes whose operators lack the type
         self._gained: Counter[int] = Counter()
         trials.expected = [trials.run(feeds, self._see) for feeds in trials.samples]
@@ -60,10 +60,10 @@ class Survey:
                 )
                 self._gained.update(x for x in later if form_of(event, BFLOAT16, x))
                 return
-            trials.forms[name], self.findings[name] = form, Finding(step)
-        self._measure(event, self.findings[name])
+            trials.forms[name], self.by_node[name] = form, NodeLoss(step)
+        self._measure(event, self.by_node[name])
 
-    def _measure(self, event: Event, found: Finding) -> None:
+    def _measure(self, event: Event, found: NodeLoss) -> None:
         step, form = event.step, self._trials.forms[event.step.node.name]
         try:
             narrow = self._trials.narrow_results(step, event.inputs)
@@ -113,7 +113,7 @@ class Survey:
             result = graph.types.get(step.outputs[0])
             if step.node.op_type == "Cast" and isinstance(result, np.dtype) and is_integer(result):
                 needed.update(step.inputs)
-            elif step.node.name in self.findings and not needed.isdisjoint(step.outputs):
+            elif step.node.name in self.by_node and not needed.isdisjoint(step.outputs):
                 needed.update(step.inputs)
                 found.add(step.node.name)
         return found
@@ -121,18 +121,18 @@ class Survey:
     def groups(self) -> list[list[str]]:
         """The nodes with a hazard. Those that share a value out of range must stay together."""
         touching: dict[str, list[str]] = defaultdict(list)
-        for node, found in self.findings.items():
+        for node, found in self.by_node.items():
             for name in found.unfit:
                 touching[name].append(node)
         groups, seen = [], set()
-        for first in (node for node, found in self.findings.items() if found.hazard):
+        for first in (node for node, found in self.by_node.items() if found.hazard):
             group, pending = [], [first]
             while pending:
                 if (node := pending.pop()) not in seen:
                     seen.add(node)
                     group.append(node)
                     pending += (
-                        x for name in self.findings[node].unfit for x in touching.pop(name, ())
+                        x for name in self.by_node[node].unfit for x in touching.pop(name, ())
                     )
             groups += [group] * bool(group)
         return groups
