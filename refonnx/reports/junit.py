@@ -53,7 +53,7 @@ def _add_cases(
 
 
 def _add_finding(case: Element, finding: Finding, state: str, fails: bool) -> None:
-    message = f"{content.label(finding.verdict)}: {finding.operator}: {finding.summary}"
+    message = f"{content.label_of(finding)}: {finding.operator}: {finding.summary}"
     if state == "known" or not fails:
         _add(case, "skipped", message=f"known failure, {message}" if state else message)
         return

@@ -30,6 +30,15 @@ def test_version_1_results_still_render(render):
     assert "expected 1.0, got 1.5" in render(read_results(V1 / "results.json"))
 
 
+@pytest.mark.parametrize("render", [as_text, as_junit, as_markdown, as_page])
+@pytest.mark.parametrize("kind", ["convention", "accuracy"])
+def test_every_format_says_when_a_failure_is_no_breach(render, kind):
+    results = sample("plain")
+    before = render(results).count(kind)
+    results.findings[0].report["kind"] = kind
+    assert render(results).count(kind) > before
+
+
 @pytest.mark.parametrize("name", [MARKUP, CONTROLS])
 def test_junit_fails_only_on_what_is_new(name):
     results = sample(name)

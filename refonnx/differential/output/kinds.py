@@ -1,10 +1,12 @@
 """Whether a failure breaks the specification's text, only a convention, or is poor accuracy."""
 
 import math
+from collections.abc import Sequence
 
 from refonnx.differential.comparison import FAULTS, Comparison, Element, evidence_of
 from refonnx.differential.examine import output_rows
 from refonnx.ops.core.registry import facts_of
+from refonnx.runtime.plan import Step
 from refonnx.runtime.session import Session, graph_of
 
 KINDS = {
@@ -35,6 +37,8 @@ def _is_close(report: Comparison) -> bool:
         return False
     if isinstance(discrepancy.worst[0].expected, int):
         return all(x.distance <= CLOSE_INTEGER * abs(x.expected) for x in discrepancy.worst)
+    if not any(x.expected for x in discrepancy.worst) and not _may_cancel(report):
+        return False
     row = next((row for row in output_rows(report) if row.name == discrepancy.output), None)
     return row is not None and row.error is not None and row.error <= CLOSE
 
@@ -46,4 +50,14 @@ def _is_off(element: Element) -> bool:
 
 def _computes(report: Comparison) -> bool:
     """What is only moved has no rounding to lose digits in."""
-    return not all(facts_of(step.operator).copies for step in graph_of(Session(report.model)).steps)
+    return not all(facts_of(step.operator).copies for step in _steps(report))
+
+
+def _may_cancel(report: Comparison) -> bool:
+    """Only rounded terms that cancel can miss a zero. One exact operation gives it in any type."""
+    operators = [step.operator for step in _steps(report)]  # None calls a function.
+    return len(operators) > 1 or any(x is None or x.numerics != "exact" for x in operators)
+
+
+def _steps(report: Comparison) -> Sequence[Step]:
+    return graph_of(Session(report.model)).steps
