@@ -10,6 +10,17 @@ import subprocess
 import sys
 from collections import Counter
 
+from onnx.defs import get_all_schemas_with_history
+
+from refonnx.runtime.catalog import catalog
+
+
+def schemas_implemented():
+    """How many of the installed onnx's schemas refonnx lists, and how many there are."""
+    ours = {(x.domain, x.name, version) for x in catalog() for version in x.versions}
+    theirs = {(x.domain, x.name, x.since_version) for x in get_all_schemas_with_history()}
+    return len(ours & theirs), len(theirs)
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -19,6 +30,7 @@ def main():
         [*command, parser.parse_args().backend], stdout=subprocess.PIPE, check=False
     )
     results = json.loads(ran.stdout)
+    print("refonnx implements {} of {} schemas".format(*schemas_implemented()))
     for backend in results["backends"]:
         trials = [trial for trial in results["trials"] if trial["backend"] == backend]
         verdicts = Counter(trial["verdict"] for trial in trials)

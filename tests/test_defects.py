@@ -3,13 +3,12 @@
 import importlib.util
 import json
 import re
-from collections import Counter
-from pathlib import Path
 
 import onnx
 import pytest
 
 import refonnx
+from benchmarks.defects import DEFECTS, FOLDERS, KINDS, SEVERAL, counts, row_of
 from refonnx.backends.spec import PASS
 from refonnx.cli.main import main
 from refonnx.differential.comparison import FAULTS
@@ -18,11 +17,13 @@ from refonnx.graph.walk import stored_nodes
 from refonnx.values.datasets import read_data_set
 from tests.support import assert_same
 
-DEFECTS = Path(__file__).parents[1] / "defects"
-FOLDERS = sorted(path for path in DEFECTS.glob("*/*") if path.is_dir())
 DATA_SET = "test_data_set_0"
-KINDS = "breach", "convention", "accuracy"
-SEVERAL = "In several nodes together"
+# Their errors are over 1%, so a report cannot tell them from a wrong formula.
+GROSSLY_INACCURATE = (
+    "dequantize-matmul-8-bit",
+    "qdq-quantizes-float-weights",
+    "log-softmax-underflow",
+)
 
 each_defect = pytest.mark.parametrize(
     "folder", FOLDERS, ids=lambda folder: f"{folder.parent.name}/{folder.name}"
@@ -36,20 +37,6 @@ def stored_report(folder):
 def linked_from(readme):
     links = re.findall(r"\]\(([^)#:]+)\)", readme.read_text(encoding="utf-8"))
     return [readme.parent / link for link in links]
-
-
-def rows_of(readme):
-    """By reproducer: the heading that it stands under, and its other cells."""
-    rows = {}
-    for section in readme.read_text(encoding="utf-8").split("\n## ")[1:]:
-        for name, cells in re.findall(r"^\| \[.*?\]\((.*?)\) \|(.*)\|$", section, re.MULTILINE):
-            assert name not in rows, f"{name} is listed twice"
-            rows[name] = section.partition("\n")[0], [cell.strip() for cell in cells.split("|")]
-    return rows
-
-
-def row_of(folder):
-    return rows_of(folder.parent / "README.md")[folder.name]
 
 
 def blamed_package(spec):
@@ -81,7 +68,9 @@ def test_a_row_agrees_with_its_reproducer(folder):
     assert kind in KINDS
     if kind == "convention":
         assert any(f"`{name}`" in rule for name in report["conventions"])
-    if kind != "breach":
+    if kind == "breach":  # The text does ask for saturation, although it can be waived.
+        assert set(report["conventions"]) <= {"quantize-saturates"}
+    else:
         assert report["verdict"] == "mismatch"
     if heading == SEVERAL:
         assert len(list(stored_nodes(onnx.load(folder / "model.onnx")))) > 1
@@ -89,17 +78,9 @@ def test_a_row_agrees_with_its_reproducer(folder):
 
 
 def test_the_counts_are_those_of_the_folders():
-    counts = {}
-    for folder in FOLDERS:
-        heading, (kind, *_) = row_of(folder)
-        for line in (folder.parent.name, "Total"):
-            counts.setdefault(line, Counter()).update([kind, "all", heading])
     text = (DEFECTS / "README.md").read_text(encoding="utf-8")
     lines = re.findall(r"^\| (?:\[.*\]\()?([\w.]+)\S* \|([ \d|]+)\|$", text, re.MULTILINE)
-    assert {name: list(map(int, cells.split("|"))) for name, cells in lines} == {
-        name: [count[column] for column in (*KINDS, "all", SEVERAL)]
-        for name, count in counts.items()
-    }
+    assert {name: list(map(int, cells.split("|"))) for name, cells in lines} == counts()
 
 
 @each_defect
@@ -124,7 +105,7 @@ def test_the_stored_outputs_are_the_oracles(folder):
 
 @pytest.mark.slow
 @each_defect
-def test_a_defect_replays_with_its_stored_verdict(folder, capsys):
+def test_a_defect_replays_with_its_stored_verdict_and_its_listed_kind(folder, capsys):
     spec, stored = open_case(folder).backend, stored_report(folder)
     if importlib.util.find_spec(folder.parent.name) is None:
         pytest.skip(f"{folder.parent.name} is not installed")
@@ -132,5 +113,7 @@ def test_a_defect_replays_with_its_stored_verdict(folder, capsys):
     status = main(["diff", str(folder), "--json", *trust])
     report = json.loads(capsys.readouterr().out)
     assert (status, report["verdict"]) == (1, stored["verdict"])
+    _, (kind, *_) = row_of(folder)
+    assert report["kind"] == ("breach" if folder.name in GROSSLY_INACCURATE else kind)
     if stored.get("optimizer"):
         assert report["optimizer"] == stored["optimizer"]
