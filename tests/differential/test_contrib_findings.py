@@ -57,6 +57,21 @@ def test_only_a_query_that_sees_no_key_is_open():
     assert [opened((0, 0)), opened((0, 1))] == [True, False]
 
 
+@pytest.mark.parametrize("fill", [-1e9, -3e38, -10000.0])
+def test_padding_beyond_float16_opens_only_a_query_that_sees_nothing_else(fill):
+    x = X.astype(np.float16)
+    inputs = x, x, x, None, np.int32([[0, 0], [1, 0]])
+    opened = partial(is_open, "MultiHeadAttention", inputs, 0, num_heads=1, mask_filter_value=fill)
+    assert [opened((0, 0)), opened((1, 0))] == [fill < -65504, False]
+
+
+def test_a_backend_may_lose_the_scores_of_padded_keys_in_a_large_fill():
+    q, k, v = np.float16([[[2]]]), np.float16([[[1], [-1]]]), np.float16([[[-7], [4]]])
+    attributes = {"num_heads": 1, "mask_filter_value": -1e9, "domain": "com.microsoft", "opset": 1}
+    case = node_model("MultiHeadAttention", q, k, v, None, np.int32([[0, 0]]), **attributes)
+    assert refonnx.compare(*case, [np.float16([[[-1.5]]])]).verdict == "inconclusive"
+
+
 @pytest.mark.parametrize("row", [0, 3])
 def test_a_huge_key_opens_attention_only_if_it_is_in_use(row):
     x, cache = X[:1, :1], np.ones((1, 1, 4, 8), np.float32)

@@ -10,7 +10,7 @@ from refonnx.differential.open_points.table import open_point
 from refonnx.ops.contrib.caches import resident_rows
 from refonnx.ops.contrib.experts import eligible_scores, group_scores
 from refonnx.ops.contrib.tokens import cheapest_path
-from refonnx.values.dtypes import Array
+from refonnx.values.dtypes import Array, finite_range
 
 
 @open_point("past-the-sequence", "padding", "com.microsoft.GroupQueryAttention")
@@ -78,6 +78,20 @@ def _extreme_score(node: ExecutedNode) -> Any:
     if not all(np.all(size < 2.0**60) for size in sizes):
         return True, False, False, True
     return np.isneginf(bias).any() and (node.y == 0, False, False, False)
+
+
+@open_point(
+    "only-padding",
+    "undefined",
+    "com.microsoft.Attention com.microsoft.MultiHeadAttention com.microsoft.QAttention",
+)
+def _only_padding(node: ExecutedNode) -> Any:
+    """A query that sees only padded keys still tells their scores apart, also if
+    `mask_filter_value` is beyond the range of the type."""
+    if node.attribute("mask_filter_value") >= finite_range(node.y.dtype)[0]:
+        return False
+    hidden = node.rerun_with({"mask_filter_value": -np.inf})[0]  # Such a query then gives zeros.
+    return (hidden == 0) & (node.y != 0), False, False, False
 
 
 @open_point(
