@@ -63,6 +63,7 @@ ONNXRUNTIME = _any_of(
     r"should have no zero point or all zero points should be 0",
     r"zero point must be a scalar or 1D tensor of size 1",  # It has none for each row.
     r"Size of X\.shape\[axis:\] must be at least 1",  # It normalises no empty rows.
+    r"Input data with index: \d+ is NaN",  # Its Binarizer takes none.
     r"exclude_outside can be set to 1 when",
     r"Pad reflect(: \w+-pad \(\d+\) exceeds maximum allowed| requires axis length)",
 )

@@ -32,6 +32,7 @@ LABELS = {
     "random": "random",
     UNJUDGED: "unjudged",
 }
+_GRAVITY = {"mismatch": 0, "crash": 1, "timeout": 2, "error": 3}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,12 @@ class Finding:
     @property
     def with_repeats(self) -> "tuple[Finding, ...]":
         return self, *self.repeats
+
+
+def gravity_of(finding: Finding) -> tuple[int, bool]:
+    """The gravest sorts first."""
+    is_mild = finding.report.get("kind") in ("convention", "accuracy")
+    return _GRAVITY.get(finding.verdict, len(_GRAVITY)), is_mild
 
 
 def finding_from(

@@ -218,11 +218,17 @@ def _allow_stragglers(pair: TensorPair) -> None:
 
 
 def _is_gross(pairs: list[TensorPair]) -> bool:
-    """Whether many elements are so far off that no luck with twins would excuse them."""
+    """Whether many elements are so far off that no luck with twins would excuse them.
+
+    That is not known of an element which no twin has moved, as one of a constant row may be.
+    """
+
+    def share(pair: TensorPair) -> float:
+        allowed = pair.leeway.allowed
+        return float(np.mean((finite(pair.distance) > GROSS * allowed) & (allowed > 0)))
+
     smooth = (pair for pair in pairs if pair.origin.ties == Ties.NONE and pair.distance.size)
-    return any(
-        np.mean(finite(pair.distance) > GROSS * pair.leeway.allowed) > 0.25 for pair in smooth
-    )
+    return any(share(pair) > 0.25 for pair in smooth)
 
 
 def _failing(pairs: Iterable[TensorPair]) -> list[TensorPair]:

@@ -119,6 +119,8 @@ class _Tracker:
             before = merged(sources)
         carried, lost_shape = masks.carried(node, [source.mask for source in sources])
         self.may_refuse |= lost_shape
+        if node.facts.scrambles and before.depth and _touches_floats(node):
+            carried = [True] * len(origins)  # The last bit of a rounded operand is open.
         computes = not node.only_moves and (_touches_floats(node) or rounds_inside(node))
         parts, maker = list[ExecutedNode](), None if node.facts.fused else node
         # ONNX's own operators state their open points themselves.

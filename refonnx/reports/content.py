@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refonnx.campaigns.baseline import Standing, verdicts_now
-from refonnx.campaigns.results import LABELS, Finding, Results, Table
+from refonnx.campaigns.results import LABELS, Finding, Results, Table, gravity_of
 
 ALWAYS_SHOWN = 6  # of the labels; the rest are shown where they occur
 MEANINGS = {
@@ -15,7 +15,6 @@ MEANINGS = {
     "random": "the stored expectation is one random generator's draw",
     "unjudged": "refonnx's own adapter failed on the case",
 }
-_GRAVEST_FIRST = ("mismatch", "crash", "timeout", "error")
 
 
 def label(verdict: str) -> str:
@@ -96,12 +95,10 @@ def ranked(results: Results, standing: Standing | None) -> list[tuple[Finding, s
     states = {id(x): "known" for x in (standing.known if standing else ())}
     new = {id(x) for x in (standing.new if standing else ())}
     states |= {id(x): "new" for x in results.findings if new & {*map(id, x.with_repeats)}}
-    gravity = {verdict: position for position, verdict in enumerate(_GRAVEST_FIRST)}
 
     def urgency(x: Finding) -> tuple[Any, ...]:
         known = states.get(id(x)) == "known"
-        is_mild = x.report.get("kind") in ("convention", "accuracy")
-        return known, gravity.get(x.verdict, len(gravity)), is_mild, x.operator, x.backend, x.key
+        return known, gravity_of(x), x.operator, x.backend, x.key
 
     return [(x, states.get(id(x), "")) for x in sorted(results.findings, key=urgency)]
 

@@ -152,3 +152,15 @@ def test_a_slip_of_our_adapter_is_no_limit_whatever_it_says(monkeypatch, kind):
     monkeypatch.setattr("refonnx.backends.adapters.reference.runtime_run", slip)
     with pytest.raises(AdapterError):
         load_target("onnx.reference").run(*node_model("Neg", X), {})
+
+
+@pytest.mark.parametrize("indices", [[1, 4], [[0, 1], [1, 1]]])
+def test_onnxruntime_gives_a_sparse_constant_as_a_tensor(indices):
+    parts = map(onnx.numpy_helper.from_array, (np.float32([5, 7]), np.int64(indices)), "vi")
+    case = node_model("Constant", sparse_value=onnx.helper.make_sparse_tensor(*parts, [2, 3]))
+    assert refonnx.diff(*case, "onnxruntime").actual[0].tolist() == [[0, 5, 0], [0, 7, 0]]
+
+
+def test_onnxruntime_refuses_to_binarize_nan():
+    case = node_model("Binarizer", np.float32([np.nan]), domain="ai.onnx.ml", opset=1)
+    assert refonnx.diff(*case, "onnxruntime").verdict == "unsupported"

@@ -46,6 +46,10 @@ def run(model, feeds, *, bugs="", control=""):
             node.op_type = "Abs"
         if "upper" in bugs and node.op_type == "Trilu":
             del node.attribute[:]
+        if "keepdims" in bugs and any(x.name == "keepdims" and not x.i for x in node.attribute):
+            if any(x.ndim > 2 for x in feeds.values()):
+                raise RuntimeError("the result has too many axes")
+            next(x for x in node.attribute if x.name == "keepdims").i = 1
         feeding = [x for x in nodes if node.input[:1] == x.output[:1]]
         if "fusion" in bugs and node.op_type == "Abs" and any(x.op_type == "Neg" for x in feeding):
             node.op_type = "Identity"

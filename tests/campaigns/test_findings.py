@@ -13,7 +13,7 @@ from refonnx.backends import open_backend
 from refonnx.backends.outcome import Outcome
 from refonnx.campaigns.baseline import Known, standing_of, updated
 from refonnx.campaigns.fuzz.campaign import Effort, fuzz
-from refonnx.campaigns.fuzz.causes import Cause, cause_in
+from refonnx.campaigns.fuzz.causes import Cause, Remains, cause_in
 from refonnx.campaigns.fuzz.deadline import DeadlineRunner
 from refonnx.campaigns.fuzz.diagnosis import diagnose
 from refonnx.campaigns.fuzz.forms import FORMS, forms_of
@@ -41,6 +41,9 @@ NEG = onnx.parser.parse_model(
 WIDENS = "an operand that widens the result"
 COMPARES = "Output mismatch after rewiring expansion for output #: expected # got #"
 TELLS = "Attribute saturate is only used for cast to # types"
+LAST = "Last dimension of %s and input does not match"
+EMPTY = "an empty tensor"
+CASTS, HOLLOW = {"size_makers": ("Cast",)}, {"empty_constants": ("float32",)}
 FEEDS = {"x": np.float32([1])}
 
 
@@ -74,6 +77,17 @@ def test_a_baseline_lists_each_repeat_so_that_a_further_one_is_new(reductions):
     assert f"also (new): {last.key}" in text and text.endswith("1 new failure, 0 known, 0 fixed")
 
 
+def test_a_misread_attribute_is_one_finding_whatever_its_verdicts(tmp_path):
+    settings = settings_for("keepdims", ("ArgMax",), ("float32",), max_nodes=1)
+    results = fuzz(settings, Effort(count=150), tmp_path)
+    (finding,) = results.findings
+    assert [x.verdict for x in finding.with_repeats][:2] == ["mismatch", "error"]
+    assert len(list(tmp_path.glob("findings/*"))) == 1
+    assert len(standing_of(results, []).new) == len(finding.with_repeats)
+    (resumed,) = fuzz(settings, Effort(count=1), tmp_path).findings
+    assert resumed.key == finding.key
+
+
 def cause(operators, *needs, verdict="mismatch", **more):
     return Cause(verdict, tuple(operators.split("+")), "value", needs=needs, **more)
 
@@ -84,6 +98,10 @@ def crash(operators, site):
 
 def error(operators, wording, symptom="words", **more):
     return Cause("error", tuple(operators.split("+")), symptom, wording=wording, **more)
+
+
+def left(cause, *choices, **more):
+    return replace(cause, remains=Remains(cause.operators, cause.conventions, choices, **more))
 
 
 @pytest.mark.parametrize(
@@ -120,6 +138,27 @@ def error(operators, wording, symptom="words", **more):
         (error("Gemm", TELLS), error("Pow", TELLS), True),
         (error("Gemm", f"{TELLS} (Mul)"), error("Pow", f"{TELLS} (Max)"), False),
         (error("Pad", "bad [#, ... 1", "a"), error("Pad", "bad [[#, ... 2", "b"), True),
+        (cause("Mul", "type integer"), cause("Mul", "type integer", conventions=("wraps",)), True),
+        (cause("Shrink", "type float64"), cause("Shrink", "large values", "type integer"), True),
+        (cause("ReduceMax", "infinity"), cause("ReduceMax", EMPTY), True),
+        (cause("ReduceMax", "infinity"), cause("ReduceMax", "NaN"), False),
+        (cause("Conv", EMPTY), cause("ReduceSum", EMPTY, "type integer"), True),
+        (cause("Abs+Conv+Neg", optimizer="a"), cause("Abs+Gemm+Neg", optimizer="a"), True),
+        (error("Norm", LAST % "beta", "a"), error("Norm", LAST % "gamma", "b"), True),
+        (error("Norm", LAST % "beta", "a"), error("Gemm", LAST % "gamma", "b"), False),
+        (
+            left(cause("MaxPool"), "dilations"),
+            left(error("LpPool", "no"), "dilations", "pads"),
+            True,
+        ),
+        (left(cause("MaxPool"), "dilations"), left(error("MaxPool", "no"), "ceil_mode"), False),
+        (left(cause("MaxPool"), "pads"), left(error("LpPool", "no"), "pads"), False),
+        (left(cause("Slice")), left(error("Slice", "no")), False),
+        (left(cause("Pad"), "axis"), left(error("Pad", "no"), "axis", is_typed=True), False),
+        (left(cause("Pad"), "axis"), left(cause("Pad", EMPTY, verdict="crash"), "axis"), False),
+        (left(cause("Cast+Less"), **CASTS), left(error("Cast+Pad", "no"), **CASTS), True),
+        (left(cause("Cast+Less"), **CASTS), left(error("Cast", "no"), **CASTS), False),
+        (left(cause("Cast+Less")), left(error("Cast+Pad", "no")), False),
     ],
 )
 def test_which_causes_are_one_bug(one, other, is_repeat):
@@ -132,7 +171,7 @@ def test_which_causes_are_one_bug(one, other, is_repeat):
     [
         (cause("Add+Mul", optimizer="a"), cause("Add+Mul")),
         (cause("Add+Mul"), cause("Add+Mul+Neg")),
-        (cause("Mul", "type integer"), cause("Mul", "type integer", conventions=("wraps",))),
+        (left(cause("Identity", EMPTY), **HOLLOW), left(error("Conv", "no"), **HOLLOW)),
         (error("Cast", TELLS), error("Add+Cast", TELLS, optimizer="ConstantFolding")),
     ],
 )

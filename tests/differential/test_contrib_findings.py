@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import onnx.parser
 import pytest
 from onnx import numpy_helper
 
@@ -129,3 +130,15 @@ def test_only_experts_in_blocks_of_bytes_always_may_round_their_activations(bits
     assert refonnx.compare(model, feeds, [y]).verdict == "match"
     error = 0.2 if (bits, block) == (8, 32) else 0.003
     assert refonnx.compare(model, feeds, [y * (1 + error)]).verdict == "mismatch"
+
+
+@pytest.mark.parametrize(("maker", "verdict"), [("Exp", "inconclusive"), ("Identity", "mismatch")])
+def test_the_hash_of_a_rounded_value_is_open(maker, verdict):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
+        g (float[64] x) => (uint32[64] y) {{ a = {maker}(x) y = com.microsoft.MurmurHash3(a) }}"""
+    )
+    feeds = {"x": np.linspace(1, 2, 64, dtype=np.float32)}
+    (y,) = refonnx.run(model, feeds)
+    y[0] ^= 1
+    assert refonnx.compare(model, feeds, [y]).verdict == verdict

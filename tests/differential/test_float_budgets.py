@@ -1,5 +1,7 @@
 """Sound ways to compute in floats pass, and their wrong neighbours do not."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -107,3 +109,30 @@ def test_selu_may_take_its_defaults_as_they_are_printed():
 def test_a_product_may_overflow_before_an_alpha_of_zero_meets_it(large, wrong):
     case = node_model("Gemm", *np.float32([[[large]], [[9]], [[1]]]), alpha=0.0)
     assert is_wrong(case, np.float32([[np.nan]])) == wrong
+
+
+@pytest.mark.parametrize(("x", "may_vanish"), [(-87, True), (-86, False)])
+def test_an_exponential_may_be_flushed_in_the_lowest_binade_alone(x, may_vanish):
+    assert is_wrong(node_model("Exp", np.float32([x, 0])), np.float32([0, 1])) != may_vanish
+    assert is_wrong(node_model("Softmax", np.float32([x, 0])), np.float32([0, 1])) != may_vanish
+
+
+@pytest.mark.parametrize(("error", "wrong"), [(1.6e-6, False), (2e-5, True)])
+def test_a_small_result_of_a_large_run_keeps_its_absolute_budget(error, wrong):
+    model = parse("g (float[256,256] x) => (float[256,256] y) { a = Erf(x) y = Neg(a) }")
+    x = np.float32(np.random.default_rng(0).normal(size=(256, 256)))
+    x[100] /= 100
+    y = -np.vectorize(math.erf)(x.astype(float))
+    y[100, :40] += error
+    assert is_wrong((model, {"x": x}), np.float32(y)) == wrong
+
+
+def test_a_constant_channel_in_float16_may_have_lost_its_mean():
+    model = parse(
+        """g (float16[32,4,251] x, float16[4] s, float16[4] b) => (float16[32,4,251] y)
+        { a = InstanceNormalization(x, s, b) y = Neg(a) }"""
+    )
+    x, ones = np.full((32, 4, 251), 0.7, np.float16), np.ones(4, np.float16)
+    mean = np.nextafter(x[0, 0, 0], np.float16(1))  # one ULP off
+    y = np.full(x.shape, (float(mean) - float(x[0, 0, 0])) / math.sqrt(1e-5), np.float16)
+    assert not is_wrong((model, {"x": x, "s": ones, "b": 0 * ones}), y)

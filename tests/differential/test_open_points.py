@@ -273,3 +273,12 @@ def test_infinity_in_shared_weights_reaches_every_sample():
 def test_any_open_element_may_be_the_hard_maximum(at):
     model = parse("g (float[3] x) => (float[3] y) { r = RandomUniformLike(x) y = Hardmax(r) }")
     assert verdict_on((model, {"x": X}), np.eye(3, dtype=np.float32)[at]) == "inconclusive"
+
+
+@pytest.mark.parametrize(("ratio", "region"), [(0, 0), (0, 1), (1, 0)])
+def test_only_a_region_without_samples_is_open(ratio, region):
+    operands = np.ones((1, 1, 2, 2), np.float32), np.float32([[1, 0, 1, 2], [0, 0, 2, 2]])
+    case = node_model("RoiAlign", *operands, np.int64([0, 0]), sampling_ratio=ratio)
+    (y,) = refonnx.run(*case)
+    y[region] = 7
+    assert is_wrong(case, y) == ((ratio, region) != (0, 0))

@@ -1,8 +1,11 @@
 """The messages are the runtimes' own, from failures that campaigns found."""
 
+import numpy as np
 import pytest
 
+import refonnx
 from refonnx.differential.output.sentence import sentence_of
+from tests.support import node_model
 
 ORT = "Fail: [ONNXRuntimeError] : 1 : FAIL : "
 RUNNING = "Non-zero status code returned while running LRN node. Name:'LRN_0' Status Message: "
@@ -56,6 +59,12 @@ RUNNING = "Non-zero status code returned while running LRN node. Name:'LRN_0' St
         ),
         ("Shape inference input shapes {[1,2],[]}\nPads are too long.", "Pads are too long."),
         ("Model wasn't fully converted.\nSummary:\n-- No rule for Log1p", "No rule for Log1p"),
+        (
+            'TypeError: Operator ir.Op(span=None, ty=ir.Type(span=None), name="relax.negative", '
+            'arguments=(ir.ArgumentInfo(name="x"),), num_inputs=1, support_level=10) needs data',
+            "TypeError: Operator relax.negative needs data",
+        ),
+        ("TractError: Invalid axis", "Invalid axis"),
         ("KeyError: 'num_heads'", "KeyError: 'num_heads'"),
         ("ValueError: cannot parse:\n  sparse_value", "ValueError: cannot parse: sparse_value"),
         (f"it runs only without the optimiser: {ORT}no", "it runs only without the optimiser: no"),
@@ -65,3 +74,12 @@ RUNNING = "Non-zero status code returned while running LRN node. Name:'LRN_0' St
 )
 def test_the_sentence_is_what_is_left_without_its_wrappers(message, sentence):
     assert sentence_of(message) == sentence
+
+
+def test_a_report_shows_the_cause_that_ends_a_long_message():
+    def backend(model, feeds):
+        raise RuntimeError("a wrapper\n" * 6 + "-- Neg-13 with a message:\nThe axis is too long.")
+
+    assert "The axis is too long." in str(
+        refonnx.diff(*node_model("Neg", np.float32([1])), backend)
+    )

@@ -313,3 +313,21 @@ def test_a_strictly_valid_model_does_not_shrink_to_one_that_is_only_tolerated():
     small = refonnx.diff(model, {"x": np.ones((4, 3), np.float32)}, backend).shrink()
     (y,) = refonnx.run(small.model, small.feeds, strict=True)
     assert (small.verdict, y.size) == ("mismatch", 1)
+
+
+def test_shrinking_keeps_a_zero_point_to_the_shape_of_its_scale_and_no_scale_becomes_zero():
+    model = parse(
+        """g (uint8[3,4] x) => (float[3,4] y)
+        <float[4] s = {0.5, 0.25, 2, 3}, uint8[4] z = {1, 2, 3, 4}>
+        { y = DequantizeLinear(x, s, z) }"""
+    )
+    backend = spoiling("DequantizeLinear", when=lambda model: len(model.graph.node[0].input) == 3)
+    small = shrunk(model, backend, {"x": np.full((3, 4), 9, np.uint8)})
+    values = {x.name: onnx.numpy_helper.to_array(x) for x in small.model.graph.initializer}
+    assert values["s"].shape == values["z"].shape and values["s"].size == 1 and values["s"].all()
+
+
+def test_shrinking_gives_a_global_pool_no_input_without_a_spatial_axis():
+    model = parse("g (float[2,3,4,4] x) => (float[2,3,1,1] y) { y = GlobalMaxPool(x) }")
+    small = shrunk(model, lambda model, feeds: [refonnx.run(model, feeds)[0] + 1])
+    assert small.feeds["x"].shape == (1, 1, 1)

@@ -187,13 +187,27 @@ def results_of(loaded: Any, model: onnx.ModelProto, feeds: Mapping[str, Any]) ->
         name: to_ort_value(x) if fed_narrow or gives_narrow else x for name, x in feeds.items()
     }
     if not gives_narrow:
-        return in_graph_order(runtime_run(loaded.run, model, values), list(model.graph.output))
+        results = [densified(x) for x in runtime_run(loaded.run, model, values)]
+        return in_graph_order(results, list(model.graph.output))
     if not all(isinstance(x, onnxruntime.OrtValue) for x in values.values()):
         raise NotImplementedError(
             "onnxruntime's Python binding cannot return a type that numpy lacks from a model "
             "that takes strings, sequences or maps"
         )
     return [from_ort_value(x) for x in runtime_run(loaded.run_with_ort_values, model, values)]
+
+
+def densified(value: Any) -> Any:
+    """An output that a Constant holds as `sparse_value` comes back in that form."""
+    if type(value).__name__ != "SparseTensor":
+        return value
+    stored, indices = value.values(), value.get_coo_data().indices()
+    dense = np.full(value.dense_shape(), "" if stored.dtype == object else 0, stored.dtype)
+    if indices.ndim == 2:
+        dense[tuple(indices.T)] = stored
+    else:
+        dense.flat[indices] = stored
+    return dense
 
 
 def check_placement(profile: str, provider: str) -> None:

@@ -340,7 +340,6 @@ class _Campaign:
             record.flaky, record.common = reply.flaky, reply.common
             record.repeat = bool(first_of_its_kind(record.cause, self._distinct()))
             self._folder.add(record, reply.files)
-            self._news += [] if record.repeat else [headline_of(record)]
             self._shrink_later(key)
         self._folder.drop_pending(number)
 
@@ -354,8 +353,12 @@ class _Campaign:
     def _shrunk(self, task: Shrink, reply: Reply) -> None:
         old = self._folder.records[task.cause.key]
         finding, flaky = reply.finding or old.finding, old.flaky or reply.flaky
-        record = replace(old, finding=finding, shrunk=True, flaky=flaky)
+        cause = replace(old.cause, remains=reply.remains)
+        others = (other for other in self._distinct() if other != cause)
+        repeat = old.repeat or bool(first_of_its_kind(cause, others))
+        record = replace(old, cause=cause, finding=finding, shrunk=True, flaky=flaky, repeat=repeat)
         self._folder.add(record, reply.files or task.files)
+        self._news += [] if repeat else [headline_of(record)]
 
     def _rechecked(self, record: FindingRecord, reply: Reply) -> None:
         key, verdict = record.cause.key, reply.verdict

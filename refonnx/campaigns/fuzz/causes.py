@@ -32,6 +32,18 @@ _BLANKS = re.compile(r"#(?:[\s,.]*#)+")
 
 
 @dataclass(frozen=True, slots=True)
+class Remains:
+    """Of a shrunk reproducer. How far shrinking gets depends on time, so no key holds this."""
+
+    operators: tuple[str, ...]
+    conventions: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()  # its attributes, optional operands and forms
+    size_makers: tuple[str, ...] = ()  # the operators that give what a compiler may take for a size
+    empty_constants: tuple[str, ...] = ()  # their types
+    is_typed: bool = False  # of an error, whose cause lists no needs: whether float32 cures it
+
+
+@dataclass(frozen=True, slots=True)
 class Cause:
     verdict: str
     operators: tuple[str, ...]  # the culprit, or those of the least pattern that fails
@@ -42,6 +54,7 @@ class Cause:
     optimizer: str = ""
     # Of a crash: the line of the backend's source. It moves between releases, so no key holds it.
     site: str = field(default="", compare=False)
+    remains: Remains | None = field(default=None, compare=False)
 
     @property
     def key(self) -> str:
@@ -59,6 +72,13 @@ class Cause:
         """Without the wording, the pass and the forms. Stored baselines and folders may have it."""
         needs = tuple(need for need in self.needs if need not in FORMS)
         return replace(self, needs=needs, wording="", optimizer="").key
+
+    @property
+    def as_shrunk(self) -> "Cause":
+        """Without the operators and conventions that its reproducer has lost."""
+        if self.remains is None:
+            return self
+        return replace(self, operators=self.remains.operators, conventions=self.remains.conventions)
 
     @property
     def file_name(self) -> str:

@@ -129,6 +129,13 @@ def _with_needs(report: Comparison) -> tuple[Comparison, Cause]:
     return report, cause_in(report, set(needs).intersection(traits_in(report)))
 
 
+def needs_its_type(report: Comparison) -> bool:
+    """Whether the failure is not seen again in float32, where the case can be put in that."""
+    typed = (trait for trait in traits_in(report) if trait.startswith("type "))
+    plainer = (_run_without(report, trait) for trait in typed)
+    return any(other is not None and not _alike(other, report) for other in plainer)
+
+
 def _alike(one: Comparison, other: Comparison) -> bool:
     return (one.verdict, symptom_of(one)) == (other.verdict, symptom_of(other))
 

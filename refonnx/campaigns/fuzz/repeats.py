@@ -10,7 +10,7 @@ from functools import cache
 
 from refonnx.campaigns.fuzz.causes import CUT, Cause
 from refonnx.campaigns.fuzz.forms import FORMS
-from refonnx.campaigns.fuzz.traits import OF_VALUES
+from refonnx.campaigns.fuzz.traits import EMPTY, INFINITY, LARGE, OF_VALUES
 from refonnx.differential.comparison import Verdict
 from refonnx.ops import load_operators
 from refonnx.ops.core.registry import BUILT_IN, entries
@@ -18,23 +18,66 @@ from refonnx.ops.core.registry import BUILT_IN, entries
 TELLING_WORDS = 8  # A shorter message, such as "list index out of range", can come from anywhere.
 MOST_BLANKS = 1  # With more, as in "expected # got #", it is a check that any operator can fail.
 _LEVEL = re.compile(r"L\d$")  # onnxruntime runs some passes at two levels, under two names.
+_COMPARED = "(# vs. #)"  # follows the condition of a failed check, which is telling enough
+_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}  # A pass mostly treats them alike.
+# These bring a fault to light more often than they are its cause.
+_CIRCUMSTANCES = ("mode", "reduction", "direction", "pads", "strides", "hidden_size", "to ")
+_LOST_IN_FLOAT32 = ({"type float64"}, {LARGE, "type integer"})
+_AT_THE_EDGE = {EMPTY, INFINITY, LARGE, "type 16-bit float"}  # of the range of a type
 
 
 def first_of_its_kind(cause: Cause, earlier: Iterable[Cause]) -> Cause | None:
     """The earlier cause that this one repeats."""
-    return next((other for other in earlier if _is_one_bug(cause, other)), None)
+    return next((other for other in earlier if _is_one_bug(cause.as_shrunk, other.as_shrunk)), None)
 
 
 def _is_one_bug(a: Cause, b: Cause) -> bool:
     """`b` is the earlier one."""
-    if a.verdict != b.verdict:
-        return False
     if a.site and b.site:
         return a.site == b.site
-    if a.conventions != b.conventions:
-        # A case may meet a convention by the way. A breach is never filed under a convention.
-        return bool(a.needs) and replace(a, conventions=()) == b
-    if _LEVEL.sub("", a.optimizer) != _LEVEL.sub("", b.optimizer):
+    return _need_the_same(a, b) or _shrink_to_the_same(a, b) or _share_an_operand(a, b)
+
+
+def _shrink_to_the_same(a: Cause, b: Cause) -> bool:
+    """A misread attribute gives a wrong value here, and an error or a crash there."""
+    if not (a.remains and b.remains and _have_one_pass(a, b)):
+        return False
+    if _special_data(a) != _special_data(b):
+        return False
+    ours, theirs = _telling(a.remains.choices), _telling(b.remains.choices)
+    if a.operators != b.operators:
+        is_related = _families(a.operators) == _families(b.operators)
+        return is_related and ours == theirs and any(map(_is_no_circumstance, ours))
+    if a.conventions and (a.conventions, a.symptom) == (b.conventions, b.symptom):
+        ours, theirs = ({*filter(_is_no_circumstance, x)} for x in (ours, theirs))
+        return ours <= theirs or theirs <= ours
+    misses_memory = a.optimizer and {a.verdict, b.verdict} == {Verdict.CRASH, Verdict.MISMATCH}
+    return ours == theirs and bool(ours or misses_memory)
+
+
+def _share_an_operand(a: Cause, b: Cause) -> bool:
+    """A value that a backend holds in the wrong form upsets each reader in its own way."""
+    if a.symptom == b.symptom == "value" and _untyped(a.needs) == _untyped(b.needs) == {EMPTY}:
+        return True  # What is made of nothing is left unwritten.
+    if not (a.remains and b.remains) or a.optimizer or b.optimizer:
+        return False
+    if b.operators == ("Identity",) and EMPTY in b.needs and a.verdict != Verdict.MISMATCH:
+        types = b.remains.empty_constants if len(b.needs) > 1 else a.remains.empty_constants
+        return not set(a.remains.empty_constants).isdisjoint(types)
+    # An error of such an operator on its own is no sign of this, and nor is a wrong shape.
+    are_signs = (
+        x.symptom == "value" or (len(x.operators) > 1 and x.symptom != "shape") for x in (a, b)
+    )
+    return all(are_signs) and not set(a.remains.size_makers).isdisjoint(b.remains.size_makers)
+
+
+def _need_the_same(a: Cause, b: Cause) -> bool:
+    if a.verdict != b.verdict:
+        return False
+    if a.conventions != b.conventions:  # A case may meet a convention by the way.
+        is_same = replace(a, conventions=b.conventions, operators=b.operators) == b
+        return is_same and bool(a.needs) and set(b.operators) <= set(a.operators)
+    if not _have_one_pass(a, b):
         if a.verdict == Verdict.ERROR and not b.optimizer:  # Folding runs the same kernel.
             return set(b.operators) <= set(a.operators) and _is_telling(a) and _is_one_error(a, b)
         # No pass is named for a model that the backend refuses without it.
@@ -56,34 +99,76 @@ def _is_one_bug(a: Cause, b: Cause) -> bool:
             is_nested and is_shared and FORMS.keys().isdisjoint(ours ^ theirs)
         )
         is_pair = len(a.operators) == 2 and _differ_in_one(a.operators, b.operators)
-        return agree and (is_pair or _is_part(a.operators, b.operators))
+        return agree and (is_pair or _is_part(*(_unweighted(x.operators) for x in (a, b))))
     if a.operators == b.operators:
+        if a.symptom == "value" and a.operators != ("Identity",) and _meet_one_limit(ours, theirs):
+            return True
         # One experiment may have told nothing. A mode is listed even then, if the case has it.
         needs = {*a.needs, *b.needs}
         return is_nested and (is_shared or (len(needs) < 2 and "=" not in "".join(needs)))
     if len(b.operators) > 1 and set(b.operators) < set(a.operators):  # It was not fully shrunk.
         return ours == theirs
-    if ours and ours == theirs and _differ_in_one(a.operators, b.operators):
-        return True
+    is_related = _families(a.operators) == _families(b.operators)
+    if ours == theirs and _differ_in_one(a.operators, b.operators):
+        return bool(ours) or (is_related and len(a.operators) > 2)
     # That two operators are both wrong in float16, say, does not make them one bug.
     types = {need for need in ours | theirs if need.startswith("type ")}
     is_specific = types < ours & theirs
-    is_related = _families(a.operators) == _families(b.operators)
     return is_nested and (bool(a.conventions) or (is_specific and is_related))
+
+
+def _meet_one_limit(ours: set[str], theirs: set[str]) -> bool:
+    """A kernel that works in too narrow a type loses digits, or range, on several kinds of data."""
+    loses_digits = ours - theirs in _LOST_IN_FLOAT32 and theirs - ours in _LOST_IN_FLOAT32
+    return loses_digits or (bool(ours and theirs) and ours | theirs <= _AT_THE_EDGE)
 
 
 def _is_one_error(a: Cause, b: Cause) -> bool:
     is_same = bool(a.wording) and _words_of(a) == _words_of(b)
-    if a.symptom != b.symptom and not is_same:
-        return False
+    is_near = _differ_in_one(a.operators, b.operators)
+    if a.symptom != b.symptom and not is_same:  # One check may name each operand or operator.
+        return _differ_in_a_word(a, b) and (is_near or _is_part(a.operators, b.operators))
     if a.optimizer and len(_words_of(a)) >= TELLING_WORDS:
         return True
-    is_near = _differ_in_one(a.operators, b.operators)
     return (is_same and (is_near or _is_telling(a))) or _is_part(a.operators, b.operators)
 
 
 def _is_telling(cause: Cause) -> bool:
-    return len(_words_of(cause)) >= TELLING_WORDS and cause.wording.count("#") <= MOST_BLANKS
+    blanks = cause.wording.replace(_COMPARED, "").count("#")
+    return len(_words_of(cause)) >= TELLING_WORDS and blanks <= MOST_BLANKS
+
+
+def _differ_in_a_word(a: Cause, b: Cause) -> bool:
+    ours, theirs = _words_of(a), _words_of(b)
+    is_long = len(ours) == len(theirs) >= TELLING_WORDS - 2 and a.wording.count("#") <= MOST_BLANKS
+    return is_long and sum(x != y for x, y in zip(ours, theirs, strict=True)) == 1
+
+
+def _have_one_pass(a: Cause, b: Cause) -> bool:
+    return _LEVEL.sub("", a.optimizer) == _LEVEL.sub("", b.optimizer)
+
+
+def _special_data(cause: Cause) -> set[str]:
+    is_typed = set(cause.needs) != _untyped(cause.needs) or (
+        cause.remains and cause.remains.is_typed
+    )
+    return {EMPTY, *OF_VALUES}.intersection(cause.needs).union(["a type"] if is_typed else [])
+
+
+def _untyped(needs: Iterable[str]) -> set[str]:
+    return {need for need in needs if not need.startswith("type ")}
+
+
+def _is_no_circumstance(choice: str) -> bool:
+    return not choice.startswith(_CIRCUMSTANCES)
+
+
+def _telling(choices: tuple[str, ...]) -> set[str]:
+    return set(filter(_is_no_circumstance, choices)) or set(choices)
+
+
+def _unweighted(operators: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple("MatMul" if name in _WEIGHTED else name for name in operators)
 
 
 def _words_of(cause: Cause) -> list[str]:

@@ -10,7 +10,15 @@ from refonnx.campaigns.fuzz.folder import FindingRecord, Folder
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.repeats import first_of_its_kind
 from refonnx.campaigns.fuzz.settings import CampaignSettings
-from refonnx.campaigns.results import WHOLE_GRAPH, Finding, Results, Table, Trial, diff_command
+from refonnx.campaigns.results import (
+    WHOLE_GRAPH,
+    Finding,
+    Results,
+    Table,
+    Trial,
+    diff_command,
+    gravity_of,
+)
 from refonnx.differential.comparison import FAULTS, Verdict
 from refonnx.differential.output.explain import FORMAT
 from refonnx.differential.output.sentence import sentence_of
@@ -29,10 +37,8 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
     apart = {record.cause: _finding(settings, folder, record) for record in failing}
     pending = [_provisional(settings, folder, number) for number in folder.pending()]
     unknown = [x for x in pending if not any(may_be(x, y.key, y.verdict) for y in apart.values())]
-    findings = [
-        replace(apart[first], repeats=tuple(apart[cause] for cause in rest))
-        for first, rest in _grouped(failing).items()
-    ]
+    groups = (sorted((apart[x] for x in group), key=_rank) for group in _grouped(failing))
+    findings = [replace(first, repeats=tuple(rest)) for first, *rest in groups]
     faults = state.own_faults.values()
     tables = [
         Table(
@@ -72,15 +78,21 @@ def results_of(settings: CampaignSettings, folder: Folder, cleared: Collection[s
     )
 
 
-def _grouped(records: Sequence[FindingRecord]) -> dict[Cause, list[Cause]]:
-    """Each distinct cause with its repeats."""
+def _rank(finding: Finding) -> tuple[bool, int]:
+    """The gravest of a group stands for it, so that no breach is shown under a convention."""
+    verdict, is_mild = gravity_of(finding)
+    return is_mild, verdict
+
+
+def _grouped(records: Sequence[FindingRecord]) -> list[list[Cause]]:
+    """The causes of each bug."""
     groups: dict[Cause, list[Cause]] = {}
     for record in sorted(records, key=lambda x: (x.repeat, not x.cause.optimizer, x.number)):
         if first := first_of_its_kind(record.cause, groups):
             groups[first].append(record.cause)
         else:
-            groups[record.cause] = []
-    return groups
+            groups[record.cause] = [record.cause]
+    return list(groups.values())
 
 
 def _rows(
@@ -98,8 +110,8 @@ def _rows(
 
 
 def headline_of(record: FindingRecord) -> str:
-    """An error goes by the backend's own sentence."""
-    cause, message = record.cause, record.finding.report.get("message", "")
+    """As its reproducer shows it. An error goes by the backend's own sentence."""
+    cause, message = record.cause.as_shrunk, record.finding.report.get("message", "")
     if cause.verdict != Verdict.ERROR or not message:
         return cause.key
     return replace(cause, wording=sentence_of(message)[:LONGEST_SENTENCE]).key

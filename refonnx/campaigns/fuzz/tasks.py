@@ -10,19 +10,20 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
 from refonnx.backends.worker import StillStarting, starting_by
-from refonnx.campaigns.fuzz.causes import Cause, cause_in, symptom_of
+from refonnx.campaigns.fuzz.causes import Cause, Remains, cause_in, symptom_of
 from refonnx.campaigns.fuzz.deadline import BackendUnusable, DeadlineRunner, OutOfTime
 from refonnx.campaigns.fuzz.diagnosis import Diagnosis, diagnose, draft_of, shrunk, traits_in
 from refonnx.campaigns.fuzz.forms import FORMS, forms_of
 from refonnx.campaigns.fuzz.knowledge import Knowledge
 from refonnx.campaigns.fuzz.next_case import FuzzCase, case_source_for
 from refonnx.campaigns.fuzz.packing import Files, packed, packed_bare, unpacked
+from refonnx.campaigns.fuzz.remains import remains_of
 from refonnx.campaigns.fuzz.settings import CampaignSettings
 from refonnx.campaigns.fuzz.traits import attributes_set
 from refonnx.campaigns.results import Finding, finding_from
@@ -70,6 +71,7 @@ class Reply:
     verdict: str = ""
     finding: Finding | None = None
     cause: Cause | None = None
+    remains: Remains | None = None
     suspects: frozenset[str] = frozenset()  # of the case as it came
     common: bool = False
     flaky: bool = False
@@ -222,6 +224,8 @@ class Shrink:
             seed = settings.case_seed(self.number)
             small = shrunk(blaming(report, self.cure), self.cause, self.limits)
             _attach(small, self.cause, seed, reply)
+            with suppress(OutOfTime):  # The reproducer is worth having all the same.
+                reply.remains = remains_of(small)
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,6 +65,11 @@ def traits_of(draft: EditableModel, results: Iterable[Value] = ()) -> list[str]:
     return traits + [f"type {type_class(x.dtype)}" for x in typed[:1] if x.dtype != FLOAT32]
 
 
+def is_of_data(trait: str) -> bool:
+    """Shrinking leaves such a trait as it finds it, so that it is there does not show a need."""
+    return trait in (EMPTY, SCALAR, *OF_VALUES) or trait.startswith("type ")
+
+
 def attributes_set(draft: EditableModel, operators: Collection[str]) -> set[str]:
     """The traits that are attributes of these operators."""
     nodes = (node for node in draft.nodes if operator_of(node) in operators)

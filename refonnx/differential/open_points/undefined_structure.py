@@ -136,6 +136,16 @@ def _non_finite_coordinate(node: ExecutedNode) -> Any:
     return probes.has_non_finite(node.inputs[2 if node.operator == "DeformConv" else 1])
 
 
+@open_point("empty-region", "undefined", "RoiAlign")
+def _empty_region(node: ExecutedNode) -> Any:
+    """A region of no height or width has no adaptive samples, and pools to 0."""
+    is_adaptive = not node.attribute("sampling_ratio")
+    if not (is_adaptive and node.attribute("coordinate_transformation_mode") == "half_pixel"):
+        return False
+    boxes = node.wide(1) * node.attribute("spatial_scale")
+    return (boxes[:, 2:] <= boxes[:, :2]).any(axis=1).reshape(-1, 1, 1, 1)
+
+
 @open_point("window-in-padding", "refusable", "MaxPool AveragePool LpPool")
 def _window_in_padding(node: ExecutedNode) -> Any:
     """A window that lies wholly in padding gives -inf (index -1), or 0 for an average or a norm."""

@@ -22,7 +22,7 @@ from refonnx.differential.open_points import BY_NAME
 from refonnx.differential.optimizer import blaming
 from refonnx.differential.output import layer_text
 from refonnx.differential.output.kinds import KINDS, kind_of
-from refonnx.differential.output.sentence import panic_in, sentence_of
+from refonnx.differential.output.sentence import cause_lines, panic_in, readable, sentence_of
 from refonnx.graph.walk import module_of, node_label, operator_of
 from refonnx.values.attributes import decode_attribute
 from refonnx.values.documents import DocumentFormat
@@ -274,9 +274,14 @@ def _one_line(text: str) -> str:
 
 
 def _first_lines(message: str) -> list[str]:
-    """A runtime's cause often ends a long line, so lines are folded and not cut."""
-    lines = [line.strip() for line in message.splitlines() if line.strip()]
-    return [line[i : i + WIDTH] for line in lines for i in range(0, len(line), WIDTH)][:SHOWN_LINES]
+    """The whole message if it fits, or else its cause. That often ends a line, so none is cut."""
+
+    def folded(lines: list[str]) -> list[str]:
+        return [line[i : i + WIDTH] for line in lines for i in range(0, len(line), WIDTH)]
+
+    whole = folded([line.strip() for line in readable(message).splitlines()])
+    cause = folded(cause_lines(message)) if len(whole) > SHOWN_LINES else []
+    return (cause or whole)[:SHOWN_LINES]
 
 
 def _operand_text(facts: dict[str, Any]) -> str:

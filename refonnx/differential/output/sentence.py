@@ -9,7 +9,7 @@ MOST_CHARACTERS = 4000  # of a message that are read
 # The cause follows the last of these.
 _WRAPPER = re.compile(
     r"Status Message: |Exception during initialization: |\[ONNXRuntimeError\] : \d+ : \w+ : "
-    r"|Graph attribute inferencing failed: "
+    r"|Graph attribute inferencing failed: |^TractError: "
     r"|This is an invalid model\. |In Node, .*? , Error |Caused by:\s*|^    \d+: |with a message:\n"
     r"|Exception from \S+:\n|While validating .*?':\s|FrontEnd API failed with \w+:\n"
     r"|fully converted\.\s+Summary:\s+-- |CALLBACK HAS THROWN: |^Shape inference input shapes .*\n",
@@ -26,6 +26,8 @@ _FUNCTION = re.compile(
 # A text of one or two words says less than the condition.
 _CONDITION_BEFORE_TEXT = re.compile(r"^.* was false\. (?=\S+ +\S+ +\S)")
 _WHERE = re.compile(rf" at {_PLACE}:?")
+# TVM prints all of an operator's record, where its name would do.
+_OPERATOR_RECORD = re.compile(r'ir\.Op\(.{0,80}?name="([\w.]+)".{0,3000}?support_level=\d+\)')
 _PANIC = re.compile(r"panicked at (\S{1,300}:\d+):\d+:\n(.*)")
 
 
@@ -35,9 +37,13 @@ def panic_in(log: str) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
+def readable(message: str) -> str:
+    return _OPERATOR_RECORD.sub(r"\1", message[:MOST_CHARACTERS])
+
+
 def cause_lines(message: str) -> list[str]:
     """The innermost cause, which may go on after its first line."""
-    text = _CHECK_BEFORE_TEXT.sub("\n", message[:MOST_CHARACTERS].removeprefix(ONLY_UNOPTIMIZED))
+    text = _CHECK_BEFORE_TEXT.sub("\n", readable(message).removeprefix(ONLY_UNOPTIMIZED))
     text = _WRAPPER.split(text)[-1].partition("\n\nSummary:")[0]
     return [line.strip() for line in text.splitlines() if line.strip()]
 

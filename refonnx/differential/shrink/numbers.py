@@ -8,6 +8,8 @@ import numpy as np
 from refonnx.differential.shrink.nodes import runs_of
 from refonnx.differential.shrink.search import Move, State
 from refonnx.differential.shrink.shapes import data_leaves, operand_names
+from refonnx.graph.editable import EditableModel
+from refonnx.graph.walk import all_nodes
 from refonnx.values.dtypes import FLOAT64, STRING, Array, is_float
 from refonnx.values.rounding import round_to
 
@@ -19,17 +21,26 @@ def plainer_values(state: State) -> Iterator[Move]:
     draft = state.draft
     pads = {name: draft.leaves[name] for name, f in operand_names(draft).items() if f == "pads"}
     tensors = data_leaves(draft) | pads
+    scales = set(_scales(draft))
     runs = [(name, slice(0, x.size)) for name, x in tensors.items()]
     runs += [(name, r) for name, x in tensors.items() for r in islice(runs_of(x.size), MOST_RUNS)]
     for name, run in runs:
         x = tensors[name]
         flat = x.ravel()
         for way, plain in enumerate(_plainer(flat[run])):
-            if plain.tobytes() != flat[run].tobytes():
+            if plain.tobytes() != flat[run].tobytes() and (name not in scales or plain.all()):
                 changed = flat.copy()
                 changed[run] = plain
                 move = draft.with_leaves({name: changed.reshape(x.shape)})
                 yield (name, run.start, run.stop, way), move
+
+
+def _scales(draft: EditableModel) -> Iterator[str]:
+    """No quantised model has a scale of 0, so it would make a reproducer look contrived."""
+    for node in all_nodes(draft.nodes):
+        formals = getattr(draft.frame.schema(node), "inputs", ())
+        pairs = zip(node.input, formals, strict=False)
+        yield from (name for name, formal in pairs if formal.name.endswith("_scale"))
 
 
 def _plainer(x: Array) -> Iterator[Array]:

@@ -16,7 +16,7 @@ from refonnx.differential.examine import examine
 from refonnx.differential.examiner import no_progress
 from refonnx.differential.optimizer import blaming, is_due_to
 from refonnx.differential.shrink.failure import Failure
-from refonnx.differential.shrink.validity import is_valid, run_noting_violations
+from refonnx.differential.shrink.validity import is_valid, run_noting_liberties
 from refonnx.errors import RefOnnxError
 from refonnx.graph.editable import EditableModel
 from refonnx.graph.walk import makers_of
@@ -73,8 +73,7 @@ class Search:
         self._must_be_valid = is_valid(report.model, report.feeds, self._examiner.limits)
         self._seen: set[bytes] = set()
         self._limits = self._examiner.limits or Limits()
-        _, violations = run_noting_violations(report.model, report.feeds, self._limits)
-        self._must_be_strict = not violations
+        _, self._liberties = run_noting_liberties(report.model, report.feeds, self._limits)
         self._failure = Failure.of(report)
         self._state: State | None = None
         self._is_hasty = False  # whether moves are taken on a lead, and confirmed afterwards
@@ -172,8 +171,8 @@ class Search:
         if digest in self._seen or not self._failure.may_lie_in(model):
             return None
         self._seen.add(digest)
-        outputs, violations = run_noting_violations(model, draft.feeds, self._limits)
-        if violations and self._must_be_strict:
+        outputs, liberties = run_noting_liberties(model, draft.feeds, self._limits)
+        if not liberties <= self._liberties:
             return None
         draft.declare_outputs(model, outputs)
         valid = not self._must_be_valid or is_valid(model, draft.feeds, self._limits)

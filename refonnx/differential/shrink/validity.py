@@ -1,27 +1,50 @@
 """Whether a changed model is one that a backend has to accept. The oracle tolerates more."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from refonnx.graph.build import passes_checker
 from refonnx.graph.walk import subgraphs
+from refonnx.ops.core.legal import keeps_to_text
+from refonnx.ops.core.schemas import signature_of
+from refonnx.runtime.execute import Event
 from refonnx.runtime.limits import Limits
 from refonnx.runtime.outputs import Outputs
-from refonnx.runtime.session import Session
+from refonnx.runtime.session import Session, run_with_hook
 from refonnx.runtime.violations import collected_violations
 from refonnx.values.dtypes import Value
 from refonnx.values.types import decode_value_info, fits
 
+TOLERATED = "(tolerated)"
 
-def run_noting_violations(
+
+def run_noting_liberties(
     model: ModelProto, feeds: Mapping[str, Value], limits: Limits
-) -> tuple[Outputs, Collection[str]]:
-    """The outputs, and what the operators only tolerated. The checker sees none of that."""
-    session = Session(model, limits=limits)
+) -> tuple[Outputs, set[str]]:
+    """The outputs, and the liberties that the checker does not see.
+
+    These are the operators of nodes that depart from the text, and `TOLERATED` if a run warns.
+    """
+    session, liberties = Session(model, limits=limits), set()
+
+    def look(event: Event) -> None:
+        if not _keeps_to_text(event):
+            liberties.add(event.step.node.op_type)
+
     with collected_violations() as violations:
-        return session.run(feeds), violations
+        outputs = run_with_hook(session, feeds, None, look)
+    return outputs, liberties | ({TOLERATED} if violations else set())
+
+
+def _keeps_to_text(event: Event) -> bool:
+    step, operator = event.step, event.step.operator
+    signature = operator and signature_of(operator.domain, operator.name, step.version)
+    if not signature or not all(x is None or isinstance(x, np.ndarray) for x in event.inputs):
+        return True
+    given = {x.name: step.attributes.get(x.name) for x in step.node.attribute}
+    return keeps_to_text(signature, given, event.inputs)
 
 
 def is_valid(model: ModelProto, feeds: Mapping[str, Value], limits: Limits | None) -> bool:

@@ -292,7 +292,9 @@ def allowance(node: ExecutedNode, index: int, arithmetic: Arithmetic) -> Error |
     # A subnormal result may be flushed, and one that underflowed may stop at the last normal.
     f, y = _working_format(node, output, budget, arithmetic.narrow), np.abs(as_float64(output))
     flushed = np.maximum(error.bound, np.maximum(y, 2 * f.underflow))
-    return error._replace(bound=np.where(y < f.tiny, flushed, error.bound))
+    # An exponential is a power of two times a factor up to 2, and that power may be flushed.
+    least = f.tiny * (2 if node.operator in ("Exp", "Softmax") and output.itemsize > 2 else 1)
+    return error._replace(bound=np.where(y < least, flushed, error.bound))
 
 
 def _error(node: ExecutedNode, index: int, arithmetic: Arithmetic) -> Error | None:

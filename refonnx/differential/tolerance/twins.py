@@ -60,7 +60,9 @@ class Twins:
     def second(self) -> Iterator[Twin]:
         """A second opinion, before a result is called wrong."""
         yield from (self._noisy("extreme", 0, sign) for sign in (1, -1))
-        yield from (self._noisy("biased", 0, sign) for sign in (-1, 1)[: 2 - self.are_cheap])
+        yield self._noisy("biased", 0, -1)
+        if not self.are_cheap:  # A fit misses the absolute error that a small result can have.
+            yield self._noisy("biased", 0, by_element=True)
         for seed in range(6, 10 if self.are_cheap else 8):
             yield self._noisy("typical", seed, by_element=True)
         yield Twin("extreme", self._run(partial(_snap, self._subject), is_wild=True))

@@ -101,7 +101,7 @@ def _murmur(keys: Array, seed: int) -> Array:
 @contrib(
     exact,
     "MurmurHash3(X: T) -> Y: H",
-    ELEMENTWISE(jumps=True),
+    ELEMENTWISE(jumps=True, scrambles=True),
     reads_bits=True,
     T="uint32 int32 uint64 int64 float double string",
     H="uint32 int32",

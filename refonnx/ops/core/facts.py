@@ -25,6 +25,7 @@ class Facts:
     # An element that is set to NaN or to an extreme changes every result that depends on it.
     blends: bool = False
     jumps: bool = False  # Its float results can jump when an operand barely moves.
+    scrambles: bool = False  # A result tells nothing of that for a slightly different operand.
     fused: bool = False  # It calls standard operators through `part`, and is judged by them.
     random: bool = False
     unread: Operands = ()  # Only their shape or type is read.

@@ -8,11 +8,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from refonnx.errors import RefOnnxError
+from refonnx.ops.core.legal import keeps_to_text
 from refonnx.strategies.graph_builder import GraphBuilder, Operand, node_proto
 from refonnx.strategies.options import Schema, schema_at
 from refonnx.strategies.patterns.data import Role, draw_data
 from refonnx.strategies.patterns.defined import is_surely_defined
-from refonnx.strategies.patterns.legal import keeps_to_text
 from refonnx.strategies.patterns.library import Stock
 from refonnx.strategies.patterns.sizes import Misfit, Sizes
 from refonnx.strategies.shapes import Dims
@@ -135,7 +135,7 @@ class Draft:
     def _run(self, step: Step) -> None:
         options = self.graph.options
         operands = [self.values.get(name) for name in step.inputs]
-        if not keeps_to_text(step.schema, step.attributes, operands):
+        if not keeps_to_text(step.schema.signature, step.attributes, operands):
             raise Misfit
         proto = node_proto(step.schema, step.inputs, step.outputs, step.attributes)
         try:

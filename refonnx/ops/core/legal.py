@@ -1,7 +1,7 @@
 """What the specification's text asks of a node, beyond what the oracle and the checker do.
 
-The oracle is as lenient as most runtimes, so a mutation can give a node that it runs and that a
-backend may rightly refuse.
+The oracle is as lenient as most runtimes, so mutating or shrinking can give a node that it runs
+and that a backend may rightly refuse.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refonnx.strategies.options import Schema
+from refonnx.ops.core.signature import Signature
 from refonnx.values.dtypes import Array, is_float
 
 _SCALARS = {"min", "max", "constant_value", "ratio", "start", "limit", "delta", "axis", "k"}
@@ -33,31 +33,33 @@ _FROM_THE_START = """
 
 
 def keeps_to_text(
-    schema: Schema, attributes: Mapping[str, Any], operands: Sequence[Array | None]
+    signature: Signature, attributes: Mapping[str, Any], operands: Sequence[Array | None]
 ) -> bool:
-    signature = schema.signature
+    """`attributes` are those that the node sets."""
+    operator = signature.schema.name
     if len(operands) not in signature.input_counts:
         return False
     if not attributes.keys() <= signature.attribute_types.keys():
         return False
     given = {signature.input(at).name: x for at, x in enumerate(operands) if x is not None}
     rank = next((x.ndim for x in given.values()), 0)
-    if schema.name.startswith("Global") and rank < 3:
+    if operator.startswith("Global") and rank < 3:
         return False
     if "pads" in attributes and attributes.get("auto_pad", "NOTSET") != "NOTSET":
         return False
-    if schema.name in _QUANTIZING and not _has_legal_blocks(attributes, operands):
+    if operator in _QUANTIZING and not _has_legal_blocks(attributes, operands):
         return False
     settings = {**signature.defaults, **attributes, **given}
-    return _has_legal_axes(schema, settings, rank) and _has_legal_operands(given)
+    return _has_legal_axes(signature, settings, rank) and _has_legal_operands(given)
 
 
-def _has_legal_axes(schema: Schema, settings: Mapping[str, Any], rank: int) -> bool:
-    is_listed = schema.name in _FROM_THE_START.split() or schema.name.startswith("Reduce")
-    if not is_listed or schema.signature.version >= _FROM_THE_END:
+def _has_legal_axes(signature: Signature, settings: Mapping[str, Any], rank: int) -> bool:
+    operator = signature.schema.name
+    is_listed = operator in _FROM_THE_START.split() or operator.startswith("Reduce")
+    if not is_listed or signature.version >= _FROM_THE_END:
         return True
     axes = np.ravel(settings.get("axes", settings.get("axis", ())))
-    is_past_the_end = schema.name.endswith("max") and (axes >= rank).any()
+    is_past_the_end = operator.endswith("max") and (axes >= rank).any()
     return not (is_past_the_end or (axes < 0).any())
 
 
