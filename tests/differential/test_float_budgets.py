@@ -120,10 +120,9 @@ def test_an_exponential_may_be_flushed_in_the_lowest_binade_alone(x, may_vanish)
 @pytest.mark.parametrize(("error", "wrong"), [(1.6e-6, False), (2e-5, True)])
 def test_a_small_result_of_a_large_run_keeps_its_absolute_budget(error, wrong):
     model = parse("g (float[256,256] x) => (float[256,256] y) { a = Erf(x) y = Neg(a) }")
-    x = np.float32(np.random.default_rng(0).normal(size=(256, 256)))
-    x[100] /= 100
+    x = np.float32(np.random.default_rng(0).normal(size=(256, 256)) * 3)
     y = -np.vectorize(math.erf)(x.astype(float))
-    y[100, :40] += error
+    y[abs(y) < 0.1] += error
     assert is_wrong((model, {"x": x}), np.float32(y)) == wrong
 
 

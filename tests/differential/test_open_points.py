@@ -250,7 +250,7 @@ def _ones(*shape):
         ("LinearRegressor", [_ones(2, 2)], {"coefficients": [0.0, 1.0], **ML}, 0),
         ("RNN", [_ones(3, 2, 1), _ones(1, 1, 1), _ones(1, 1, 1)], {}, 2),
         ("RNN", [_ones(2, 3, 1), _ones(1, 1, 1), _ones(1, 1, 1)], {"layout": 1}, 0),
-        ("RoiAlign", [_ones(1, 2, 2, 2), _ones(1, 4), np.int64([0])], {}, 1),
+        ("RoiAlign", [_ones(1, 2, 2, 2), np.float32([[0, 0, 2, 2]]), np.int64([0])], {}, 1),
     ],
 )
 def test_infinity_spreads_only_within_its_own_sample(operator, operands, attributes, axis):

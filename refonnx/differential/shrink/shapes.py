@@ -38,6 +38,7 @@ def operand_names(draft: EditableModel) -> dict[str, str]:
     for node in draft.nodes:
         formals = [formal.name for formal in getattr(draft.frame.schema(node), "inputs", ())]
         formals = ["shape"] if node.op_type == "ConstantOfShape" else formals
+        formals = [] if node.op_type.endswith("Attention") else formals  # Its K is the keys.
         for name, formal in zip(node.input, formals, strict=False):
             if name in draft.leaves and (formal in _STEERING or formal == "indices"):
                 names[name] = formal
