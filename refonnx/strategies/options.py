@@ -244,6 +244,8 @@ class Options:
                 f"{name} is absent from opset {asked[0]}, or deprecated there: "
                 f"it is in opsets {known[0]} to {known[-1]}"
             )
+        if not any(schema.dtypes for schema in present):
+            return f"{name} needs a package that is not installed: google-re2, or pillow for images"
         if any(self.dtypes is None or t in self.dtypes for s in present for t in s.dtypes):
             return f"the results of {name} are left open, so it needs undefined=True"
         takes = ", ".join(sorted({dtype_name(t) for schema in present for t in schema.dtypes}))

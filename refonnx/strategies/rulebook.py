@@ -1,6 +1,7 @@
 """Which rule shapes the operands of which operator."""
 
 import importlib
+import importlib.util
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,3 +51,8 @@ def rules() -> dict[str, Rule]:
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
     return _RULES
+
+
+def if_installed(module: str) -> Callable[[DType, int], bool]:
+    """For `takes`, where the oracle needs a package that an install may lack."""
+    return lambda *_: bool(importlib.util.find_spec(module))

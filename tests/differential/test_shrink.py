@@ -327,6 +327,16 @@ def test_shrinking_keeps_a_zero_point_to_the_shape_of_its_scale_and_no_scale_bec
     assert values["s"].shape == values["z"].shape and values["s"].size == 1 and values["s"].all()
 
 
+def test_the_keys_of_an_attention_shrink_as_data():
+    model = parse(
+        """g (float[9,1,2,2] q, float[9,1,2,2] k, float[9,1,2,2] v) => (float[9,1,2,2] y)
+        { y = Attention(q, k, v) }""",
+        opset=23,
+    )
+    small = shrunk(model, lambda model, feeds: [refonnx.run(model, feeds)[0] + 1])
+    assert small.feeds["k"].size == 1
+
+
 def test_shrinking_gives_a_global_pool_no_input_without_a_spatial_axis():
     model = parse("g (float[2,3,4,4] x) => (float[2,3,1,1] y) { y = GlobalMaxPool(x) }")
     small = shrunk(model, lambda model, feeds: [refonnx.run(model, feeds)[0] + 1])

@@ -1,5 +1,8 @@
 """Every operator can be generated."""
 
+import subprocess
+import sys
+
 from onnx import defs
 
 from refonnx.ops import load_operators
@@ -23,3 +26,22 @@ def test_every_rule_is_drawn_by_default_or_with_onnxruntimes_domain():
     drawn = Options(opset={"com.microsoft": 1}).leaders.items
     # What onnxruntime adds to the default domain must be named.
     assert set(rules()) - set(drawn) == {n for n in rules() if "." not in n and not defs.has(n)}
+
+
+WITHOUT_RE2 = """
+import sys
+sys.modules["re2"] = None
+from refonnx.strategies.options import Options
+options = Options(["ai.onnx", "com.microsoft"])
+names = "StringConcat", "RegexFullMatch", "com.microsoft.Tokenizer"
+print([name for name in names if options.opsets_for(name)])
+Options(["RegexFullMatch"])
+"""
+
+
+def test_an_operator_is_not_drawn_without_the_package_that_it_needs():
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_RE2], capture_output=True, text=True, check=False
+    )
+    assert done.stdout.strip() == "['StringConcat']"
+    assert "RegexFullMatch needs a package that is not installed" in done.stderr

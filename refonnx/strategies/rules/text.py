@@ -1,12 +1,10 @@
 """Operators on strings, tokens and encoded images."""
 
-import importlib.util
-
 import numpy as np
 
 from refonnx.strategies.arrays import WORDS, Values, draw_indices
 from refonnx.strategies.node_builder import NodeBuilder
-from refonnx.strategies.rulebook import rule
+from refonnx.strategies.rulebook import if_installed, rule
 from refonnx.strategies.shapes import draw_size
 from refonnx.values.dtypes import STRING
 
@@ -24,7 +22,7 @@ _PATTERNS = (
 _ASCII = Values(words=tuple(word for word in WORDS if word and word.isascii()))
 
 
-@rule("RegexFullMatch", weight=0.3)
+@rule("RegexFullMatch", takes=if_installed("re2"), weight=0.3)
 def regex_full_match(n: NodeBuilder) -> None:
     n.tensor(0)
     n.set(pattern=n.choices.pick(_PATTERNS))
@@ -68,7 +66,7 @@ def tf_idf_vectorizer(n: NodeBuilder) -> None:
     )
 
 
-@rule("ImageDecoder", takes=lambda *_: bool(importlib.util.find_spec("PIL")), weight=0.1)
+@rule("ImageDecoder", takes=if_installed("PIL"), weight=0.1)
 def image_decoder(n: NodeBuilder) -> None:
     height, width = draw_size(n.choices, 1, 5), draw_size(n.choices, 1, 5)
     header = np.frombuffer(f"P6\n{width} {height}\n255\n".encode(), np.uint8)

@@ -4,6 +4,7 @@ import numpy as np
 
 from refonnx.strategies.arrays import MODERATE, NOT_NAN, WORDS, Values, draw_indices
 from refonnx.strategies.node_builder import NodeBuilder
+from refonnx.strategies.rulebook import if_installed
 from refonnx.strategies.rules.contrib import contrib_rule
 from refonnx.strategies.rules.contrib.recurrences import capture, packed_lengths
 from refonnx.strategies.shapes import draw_size
@@ -13,7 +14,7 @@ _TOKENS = ("[a-z]+", r"\b\w\w+\b", ".", r"\S+", "a|a b|b", r"\pL+", "a*", "^.")
 _SEPARATORS = (" ", ",", r"\s+", "[.,]", "a b|a", "ï")
 
 
-@contrib_rule("Tokenizer", weight=0.5)
+@contrib_rule("Tokenizer", takes=if_installed("re2"), weight=0.5)
 def tokenizer(n: NodeBuilder) -> None:
     choices = n.choices
     n.tensor(0, values=_TEXTS, ranks=(1, 2), least=1, elements=16)
