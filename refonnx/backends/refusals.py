@@ -64,6 +64,8 @@ ONNXRUNTIME = _any_of(
     r"zero point must be a scalar or 1D tensor of size 1",  # It has none for each row.
     r"Size of X\.shape\[axis:\] must be at least 1",  # It normalises no empty rows.
     r"Input data with index: \d+ is NaN",  # Its Binarizer takes none.
+    r"Pad should be smaller than kernel",
+    r"Only N can be zero",
     r"exclude_outside can be set to 1 when",
     r"Pad reflect(: \w+-pad \(\d+\) exceeds maximum allowed| requires axis length)",
 )
@@ -117,6 +119,8 @@ OPENVINO = _any_of(
     r"element type must be (\w+, )+\w+",  # a list of the types that it takes
     r"Col2Im '\w+' attribute must have size",  # It has only two spatial axes.
     r"must be divisible by the block size",  # It has no shorter last block.
+    r"of input data must be static",
+    r"equal zero for low precision floating point types",  # of a zero point
     r"`fmod` attribute must be set to 1",
     r"REFLECT padding mode requires",  # The pads must be shorter than the axis.
     r"`data` and `indices` must have equal or intersecting dimensions",

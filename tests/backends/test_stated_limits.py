@@ -164,3 +164,12 @@ def test_onnxruntime_gives_a_sparse_constant_as_a_tensor(indices):
 def test_onnxruntime_refuses_to_binarize_nan():
     case = node_model("Binarizer", np.float32([np.nan]), domain="ai.onnx.ml", opset=1)
     assert refonnx.diff(*case, "onnxruntime").verdict == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [((1, 0, 1), {}), ((1, 1, 1), {"pads": [0, 1], "ceil_mode": 1})],
+)
+def test_a_pool_that_onnxruntime_says_it_does_not_take_is_unsupported(shape, attributes):
+    case = node_model("AveragePool", np.ones(shape, np.float32), kernel_shape=[1], **attributes)
+    assert refonnx.diff(*case, "onnxruntime").verdict == "unsupported"

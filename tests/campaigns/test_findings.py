@@ -42,6 +42,7 @@ WIDENS = "an operand that widens the result"
 COMPARES = "Output mismatch after rewiring expansion for output #: expected # got #"
 TELLS = "Attribute saturate is only used for cast to # types"
 LAST = "Last dimension of %s and input does not match"
+QDQ = "DequantizeLinear+QuantizeLinear"
 EMPTY = "an empty tensor"
 CASTS, HOLLOW = {"size_makers": ("Cast",)}, {"empty_constants": ("float32",)}
 FEEDS = {"x": np.float32([1])}
@@ -153,6 +154,16 @@ def left(cause, *choices, **more):
         ),
         (left(cause("MaxPool"), "dilations"), left(error("MaxPool", "no"), "ceil_mode"), False),
         (left(cause("MaxPool"), "pads"), left(error("LpPool", "no"), "pads"), False),
+        (left(cause("Expand+MatMul")), left(error("Conv+Expand+Neg", "no")), True),
+        (left(cause("Identity+If+Neg")), left(error("Identity+If", "no")), False),
+        (
+            left(error("Gemm", "a", "a"), is_typed=True),
+            left(error("Gemm", "b"), is_typed=True),
+            True,
+        ),
+        (left(cause("Identity", EMPTY), **HOLLOW), left(error("Conv", "no"), **HOLLOW), True),
+        (left(cause("Identity", EMPTY), **HOLLOW), left(error("Conv", "no")), False),
+        (left(cause(QDQ)), left(error(f"Concat+{QDQ}", "no")), False),
         (left(cause("Slice")), left(error("Slice", "no")), False),
         (left(cause("Pad"), "axis"), left(error("Pad", "no"), "axis", is_typed=True), False),
         (left(cause("Pad"), "axis"), left(cause("Pad", EMPTY, verdict="crash"), "axis"), False),
@@ -171,7 +182,6 @@ def test_which_causes_are_one_bug(one, other, is_repeat):
     [
         (cause("Add+Mul", optimizer="a"), cause("Add+Mul")),
         (cause("Add+Mul"), cause("Add+Mul+Neg")),
-        (left(cause("Identity", EMPTY), **HOLLOW), left(error("Conv", "no"), **HOLLOW)),
         (error("Cast", TELLS), error("Add+Cast", TELLS, optimizer="ConstantFolding")),
     ],
 )

@@ -65,3 +65,9 @@ def test_a_zero_point_may_be_added_before_a_near_tie_is_rounded(steps, wrong):
     scale = np.float32(0.03)
     case = node_model("QuantizeLinear", np.float32([steps]) * scale, scale, np.uint8(131))
     assert is_wrong(case, np.uint8([132])) == wrong
+
+
+@pytest.mark.parametrize(("quotient", "wrong"), [(2.50002, False), (2.5002, True)])
+def test_signed_codes_may_be_rounded_at_the_size_of_unsigned_ones(quotient, wrong):
+    case = node_model("QuantizeLinear", np.float32([quotient * 0.1]), np.float32(0.1), np.int8(0))
+    assert is_wrong(case, np.int8([2])) == wrong

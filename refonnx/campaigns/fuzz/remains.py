@@ -48,5 +48,5 @@ def _optional_operands(draft: EditableModel) -> Iterator[str]:
 def _size_makers(draft: EditableModel) -> Iterator[str]:
     for node in all_nodes(draft.nodes):
         gives_int64 = any(x.name == "to" and x.i == TensorProto.INT64 for x in node.attribute)
-        if gives_int64 or node.op_type in ("Shape", "Size"):
+        if gives_int64 or node.op_type in ("NonZero", "Shape", "Size"):
             yield node.op_type

@@ -19,7 +19,7 @@ TELLING_WORDS = 8  # A shorter message, such as "list index out of range", can c
 MOST_BLANKS = 1  # With more, as in "expected # got #", it is a check that any operator can fail.
 _LEVEL = re.compile(r"L\d$")  # onnxruntime runs some passes at two levels, under two names.
 _COMPARED = "(# vs. #)"  # follows the condition of a failed check, which is telling enough
-_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}  # A pass mostly treats them alike.
+_WEIGHTED = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}  # Compilers treat them alike.
 # These bring a fault to light more often than they are its cause.
 _CIRCUMSTANCES = ("mode", "reduction", "direction", "pads", "strides", "hidden_size", "to ")
 _LOST_IN_FLOAT32 = ({"type float64"}, {LARGE, "type integer"})
@@ -45,12 +45,16 @@ def _shrink_to_the_same(a: Cause, b: Cause) -> bool:
     if _special_data(a) != _special_data(b):
         return False
     ours, theirs = _telling(a.remains.choices), _telling(b.remains.choices)
+    if not a.optimizer and ours == theirs and _is_one_pattern(a.operators, b.operators):
+        return True
     if a.operators != b.operators:
         is_related = _families(a.operators) == _families(b.operators)
         return is_related and ours == theirs and any(map(_is_no_circumstance, ours))
     if a.conventions and (a.conventions, a.symptom) == (b.conventions, b.symptom):
         ours, theirs = ({*filter(_is_no_circumstance, x)} for x in (ours, theirs))
         return ours <= theirs or theirs <= ours
+    if a.remains.is_typed and b.remains.is_typed and not a.optimizer:
+        return True  # The operator takes float32 for granted.
     misses_memory = a.optimizer and {a.verdict, b.verdict} == {Verdict.CRASH, Verdict.MISMATCH}
     return ours == theirs and bool(ours or misses_memory)
 
@@ -61,14 +65,24 @@ def _share_an_operand(a: Cause, b: Cause) -> bool:
         return True  # What is made of nothing is left unwritten.
     if not (a.remains and b.remains) or a.optimizer or b.optimizer:
         return False
-    if b.operators == ("Identity",) and EMPTY in b.needs and a.verdict != Verdict.MISMATCH:
-        types = b.remains.empty_constants if len(b.needs) > 1 else a.remains.empty_constants
-        return not set(a.remains.empty_constants).isdisjoint(types)
+    if _trips_on_the_constant_of(a, b) or _trips_on_the_constant_of(b, a):
+        return True
     # An error of such an operator on its own is no sign of this, and nor is a wrong shape.
     are_signs = (
         x.symptom == "value" or (len(x.operators) > 1 and x.symptom != "shape") for x in (a, b)
     )
     return all(are_signs) and not set(a.remains.size_makers).isdisjoint(b.remains.size_makers)
+
+
+def _trips_on_the_constant_of(a: Cause, copy: Cause) -> bool:
+    """Where even Identity gets an empty constant wrong, perhaps only in one type."""
+    assert a.remains and copy.remains
+    if copy.operators != ("Identity",) or EMPTY not in copy.needs:
+        return False
+    if a.verdict == Verdict.MISMATCH and EMPTY not in a.needs:
+        return False
+    types = (copy.remains if len(copy.needs) > 1 else a.remains).empty_constants
+    return not set(a.remains.empty_constants).isdisjoint(types)
 
 
 def _need_the_same(a: Cause, b: Cause) -> bool:
@@ -109,8 +123,12 @@ def _need_the_same(a: Cause, b: Cause) -> bool:
     if len(b.operators) > 1 and set(b.operators) < set(a.operators):  # It was not fully shrunk.
         return ours == theirs
     is_related = _families(a.operators) == _families(b.operators)
-    if ours == theirs and _differ_in_one(a.operators, b.operators):
-        return bool(ours) or (is_related and len(a.operators) > 2)
+    if (
+        is_nested
+        and _untyped(ours) == _untyped(theirs)
+        and _differ_in_one(a.operators, b.operators)
+    ):
+        return is_shared or (is_related and (bool(ours | theirs) or len(a.operators) > 2))
     # That two operators are both wrong in float16, say, does not make them one bug.
     types = {need for need in ours | theirs if need.startswith("type ")}
     is_specific = types < ours & theirs
@@ -140,6 +158,8 @@ def _is_telling(cause: Cause) -> bool:
 
 def _differ_in_a_word(a: Cause, b: Cause) -> bool:
     ours, theirs = _words_of(a), _words_of(b)
+    if ours and theirs and (ours[:-1] == theirs or theirs[:-1] == ours):
+        return True
     is_long = len(ours) == len(theirs) >= TELLING_WORDS - 2 and a.wording.count("#") <= MOST_BLANKS
     return is_long and sum(x != y for x, y in zip(ours, theirs, strict=True)) == 1
 
@@ -182,6 +202,13 @@ def _kinds_of(needs: Iterable[str]) -> set[str]:
 
 def _is_part(a: tuple[str, ...], b: tuple[str, ...]) -> bool:
     return set(a) <= set(b) or set(b) <= set(a) or _families(a) == _families(b)
+
+
+def _is_one_pattern(a: tuple[str, ...], b: tuple[str, ...]) -> bool:
+    """Nodes that only fail together, and perhaps some more around them."""
+    # Every body holds an Identity, and every quantised pattern both ends of a pair.
+    ours, theirs = (set(_unweighted(x)) - {"Identity", "QuantizeLinear"} for x in (a, b))
+    return min(len(ours), len(theirs)) > 1 and (ours <= theirs or theirs <= ours)
 
 
 def _differ_in_one(a: tuple[str, ...], b: tuple[str, ...]) -> bool:

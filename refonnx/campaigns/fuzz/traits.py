@@ -157,6 +157,7 @@ def without(draft: EditableModel, trait: str) -> Iterator[EditableModel]:
         yield replace(draft, nodes=tuple(_reset(draft, node, trait) for node in draft.nodes))
 
 
+@np.errstate(all="ignore")  # A float64 may be too large for float32.
 def _changed(
     draft: EditableModel, names: Iterable[str], change: Callable[[Array], Any]
 ) -> EditableModel:

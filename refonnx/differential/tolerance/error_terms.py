@@ -162,9 +162,11 @@ def requantization(*scales: int) -> Term:
             and is_float(node.x.dtype)
         ):
             # The zero point may be added before the rounding, and then takes some of the digits.
+            # So does the offset by which signed codes are moved to unsigned ones.
             place = node.x.shape, node.attribute("axis"), node.attribute("block_size", 0)
             scale = spread_parameters(node.wide(1), node.wide(1), *place)[0]
-            lost = format_of(FLOAT32).eps * min(finite_range(node.y.dtype)[1], 2**16) * scale
+            lowest, highest = finite_range(node.y.dtype)
+            lost = format_of(FLOAT32).eps * min(highest - lowest, 2**16) * scale
             for change, sign in zip(nudged, (-1, 1), strict=True):
                 change[0] = node.wide(0) - sign * lost * np.sign(node.wide(0) * scale)
         return np.maximum(*(_change(node, index, change) for change in nudged))
