@@ -79,6 +79,8 @@ TVM = _any_of(
     r"same datatype for both operands\.\s+However, R\.power",  # Only Pow may mix types.
     r"requires (a statically )?known (input|axes|axis|starts|ends|steps|channel)",
     r"must be \w+ for Relax frontend",
+    r"only statically known",
+    r"spatial dims should be greater than 1 when align_corners",
     r"Scatter is deprecated",
     r"the input axes is required to be non-repetitive",
     r"requires the input (gamma|beta) to have as many dimensions",  # They are not broadcast.

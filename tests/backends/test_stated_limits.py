@@ -37,6 +37,8 @@ def test_a_map_that_the_binding_cannot_carry_is_no_fault():
         "(float[1] y) <int64[1] k = {1}> { y, i = TopK <sorted = 0> (x, k) }",
         "(float[1] y) <int64[2] a = {0, -1}> { y = ReduceMean(x, a) }",
         "(float[3] y) { p = Cast <to = 11> (x) y = Pow(x, p) }",
+        """(float[1, 1, 1, 2] y) <int64[3] s = {1, 2, 3}, int64[4] n = {1, 1, 1, 1}>
+        { t = Expand(x, s) y = AffineGrid <align_corners = 1> (t, n) }""",
         "(float[3, 4] y) <int64 d = {4}, float[2] v = {0, 1}> { y = OneHot(x, d, v) }",
         "(int64[1] y) { n = Cast <to = 7> (x) y = ReduceLogSumExp(n) }",
     ],
