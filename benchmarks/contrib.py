@@ -165,15 +165,6 @@ DEFECTS = (
     Defect(
         "GridSample",
         "mismatch",
-        "rounds a tie to the nearest pixel before it reflects the coordinate, not after",
-        lambda n: (
-            (n.attributes["mode"], n.attributes["padding_mode"]) == ("nearest", "reflection")
-            and ((abs(n.inputs[1]) > 1) & (n.inputs[1] * 256 % 1 == 0)).any()
-        ),
-    ),
-    Defect(
-        "GridSample",
-        "mismatch",
         "takes a coordinate that is too large for an integer to lie inside the image",
         lambda node: (abs(node.inputs[1].astype(float)) > 2**30).any(),
     ),

@@ -29,6 +29,15 @@ _PLAIN_WORDS = (
     r"\bonly\b((?!\. )[^\n]){0,120}\bsupport(s|ed)?\b",  # within one sentence
     r"\bsupport(s|ed)? only\b",
 )
+_NO_EMPTY_TENSORS = (
+    r"Size of X\.shape\[axis:\] must be at least 1|hidden_size must be positive"
+    r"|Only N can be zero|mode to pad dimension with a value of 0"
+)
+
+
+def refuses_empty_tensors(message: str) -> bool:
+    """That is no excuse in a model that has none: the runtime has then got a shape wrong."""
+    return bool(re.search(_NO_EMPTY_TENSORS, message))
 
 
 def states_a_limit(pattern: str, message: str, model: ModelProto) -> bool:
@@ -62,10 +71,9 @@ ONNXRUNTIME = _any_of(
     r"parameter out of computation range",  # a ratio of scales that it cannot hold
     r"should have no zero point or all zero points should be 0",
     r"zero point must be a scalar or 1D tensor of size 1",  # It has none for each row.
-    r"Size of X\.shape\[axis:\] must be at least 1",  # It normalises no empty rows.
-    r"Input data with index: \d+ is NaN",  # Its Binarizer takes none.
+    _NO_EMPTY_TENSORS,
     r"Pad should be smaller than kernel",
-    r"Only N can be zero",
+    r"with zero effective input extent",  # It cannot repeat what it has cropped to nothing.
     r"exclude_outside can be set to 1 when",
     r"Pad reflect(: \w+-pad \(\d+\) exceeds maximum allowed| requires axis length)",
 )
@@ -83,7 +91,7 @@ TVM = _any_of(
     r"spatial dims should be greater than 1 when align_corners",
     r"Scatter is deprecated",
     r"the input axes is required to be non-repetitive",
-    r"requires the input (gamma|beta) to have as many dimensions",  # They are not broadcast.
+    r"requires the input (gamma|beta|weight) to have as many dimensions",  # They are not broadcast.
     r"power only applies to float",
     r"CodeGenVM cannot emit this Relax operator",
     r"Missing outputs during conversion",
@@ -100,6 +108,8 @@ TRACT = _any_of(
     r"can not be typed",
     r"Unknown scatter reduction",
     r"Could not extract value out of Constant node",  # It is sparse.
+    r"Invalid axis geometry for SAME padding",
+    r"class labels length must match number of models",
     r"Wrong number of outputs\. Op says",
     r"attribute 'pads': expected list of non-negative ints",
     # An element type that the operator lacks. TDim is its own type for sizes, and no such limit.
@@ -121,6 +131,7 @@ OPENVINO = _any_of(
     r"element type must be (\w+, )+\w+",  # a list of the types that it takes
     r"Col2Im '\w+' attribute must have size",  # It has only two spatial axes.
     r"must be divisible by the block size",  # It has no shorter last block.
+    r"'min' must be less or equal than 'max'",
     r"of input data must be static",
     r"equal zero for low precision floating point types",  # of a zero point
     r"`fmod` attribute must be set to 1",

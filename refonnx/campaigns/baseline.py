@@ -1,6 +1,7 @@
 """Known failures, so that CI fails only on a new one."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -45,11 +46,18 @@ def standing_of(results: Results, baseline: Sequence[Known]) -> Standing:
     failures = [x for finding in results.failures for x in finding.with_repeats]
     failing = {(x.backend, key) for x in failures for key in (x.key, x.short_key)}
     now = verdicts_now(results)
-    quiet = [x for x in ours if (x.backend, x.key) not in failing]
+    unmet = [x for x in ours if (x.backend, x.key) not in failing]
+    # Releases differ in the conventions that they name. An entry that no failure has claimed
+    # stands for one that differs from it only in those.
+    spare = {(x.backend, without_conventions(x.key), x.verdict) for x in unmet}
+    renamed = {(x.backend, without_conventions(x.short_key), x.verdict) for x in failures}
+    quiet = [x for x in unmet if (x.backend, without_conventions(x.key), x.verdict) not in renamed]
 
     def is_known(x: Finding) -> bool:
         if x.provisional:
             return any(may_be(x, y.key, y.verdict) for y in ours if y.backend == x.backend)
+        if x.short_key and (x.backend, without_conventions(x.short_key), x.verdict) in spare:
+            return True
         return any((x.backend, key, x.verdict) in listed for key in (x.key, x.short_key) if key)
 
     return Standing(
@@ -58,6 +66,10 @@ def standing_of(results: Results, baseline: Sequence[Known]) -> Standing:
         tuple(x for x in quiet if _clears(x, now.get((x.backend, x.key)))),
         tuple(x for x in quiet if not _clears(x, now.get((x.backend, x.key)))),
     )
+
+
+def without_conventions(key: str) -> str:
+    return re.sub(r"; convention [\w, -]+$", "", key)
 
 
 def verdicts_now(results: Results) -> dict[tuple[str, str], str]:

@@ -7,6 +7,7 @@ from typing import Any
 from onnx import ModelProto
 
 from refonnx.backends import Outcome
+from refonnx.backends.refusals import refuses_empty_tensors
 from refonnx.differential.comparison import Comparison, Evidence, OutputRow, Verdict, evidence_of
 from refonnx.differential.conventions_met import deciding_conventions
 from refonnx.differential.examiner import Examiner, Subject
@@ -114,9 +115,9 @@ def _end_to_end(
     name = runner.name if runner else "recorded outputs"
     facts = (name, subject.model, subject.feeds, oracle.outputs, outcome.outputs)
     if outcome.outputs is None:
-        excused = outcome.status == "error" and oracle.may_refuse
-        verdict = Verdict.INCONCLUSIVE if excused else Verdict(outcome.status)
-        return Comparison(verdict, *facts, evidence, message=outcome.message)
+        return Comparison(
+            _verdict_without_outputs(outcome, oracle), *facts, evidence, message=outcome.message
+        )
     judgement, overflow = judge_either(subject, oracle, outcome.outputs, measure=measure)
     evidence = replace(
         evidence, discrepancy=judgement.discrepancy, rows=judgement.rows, overflow=overflow
@@ -130,6 +131,13 @@ def _end_to_end(
         conventions=conventions,
         message=outcome.message,
     )
+
+
+def _verdict_without_outputs(outcome: Outcome, oracle: OracleRun) -> Verdict:
+    verdict = Verdict(outcome.status)
+    if verdict == Verdict.UNSUPPORTED and refuses_empty_tensors(outcome.message):
+        verdict = verdict if oracle.work.has_empty else Verdict.ERROR
+    return Verdict.INCONCLUSIVE if verdict == Verdict.ERROR and oracle.may_refuse else verdict
 
 
 def output_rows(report: Comparison) -> list[OutputRow]:

@@ -220,12 +220,13 @@ def _allow_stragglers(pair: TensorPair) -> None:
 def _is_gross(pairs: list[TensorPair]) -> bool:
     """Whether many elements are so far off that no luck with twins would excuse them.
 
-    That is not known of an element which no twin has moved, as one of a constant row may be.
+    In 16 bits that is not known of one which no twin has moved: a constant row can lose its mean.
     """
 
     def share(pair: TensorPair) -> float:
         allowed = pair.leeway.allowed
-        return float(np.mean((finite(pair.distance) > GROSS * allowed) & (allowed > 0)))
+        is_known = (allowed > 0) | (pair.expected.itemsize != 2)
+        return float(np.mean((finite(pair.distance) > GROSS * allowed) & is_known))
 
     smooth = (pair for pair in pairs if pair.origin.ties == Ties.NONE and pair.distance.size)
     return any(share(pair) > 0.25 for pair in smooth)

@@ -92,7 +92,7 @@ class _Tracker:
             return origin
         # A body can be handed a slice of a computed value. Feeds and constants are read-only.
         is_slice = not is_main and is_float_tensor(x) and x.flags.writeable
-        return Origin(depth=2) if is_slice else CLEAN
+        return Origin(depth=2, is_inexact=True) if is_slice else CLEAN
 
     def _own_origins(self, node: ExecutedNode) -> list[Origin]:
         origins = [Origin() for _ in node.outputs]
@@ -119,7 +119,7 @@ class _Tracker:
             before = merged(sources)
         carried, lost_shape = masks.carried(node, [source.mask for source in sources])
         self.may_refuse |= lost_shape
-        if node.facts.scrambles and before.depth and _touches_floats(node):
+        if node.facts.scrambles and before.is_inexact and _touches_floats(node):
             carried = [True] * len(origins)  # The last bit of a rounded operand is open.
         computes = not node.only_moves and (_touches_floats(node) or rounds_inside(node))
         parts, maker = list[ExecutedNode](), None if node.facts.fused else node
@@ -127,6 +127,7 @@ class _Tracker:
         if node.facts.fused and node.step.operator and node.step.operator.schema:
             parts, maker = self._parts(node, origins)
         depth = before.depth + computes * (1 if maker else 2)
+        is_inexact = before.is_inexact or (computes and _may_round(node))
         ties = before.ties
         for part in (*parts, node):
             ties = _ties_after(part, ties, depth > 1)
@@ -134,7 +135,7 @@ class _Tracker:
             origin.open_shape |= open_shape or lost_shape
             origin.is_padding &= mask is None
             origin.mask = True if origin.open_shape else masks.union(origin.mask, mask)
-            origin.depth, origin.ties = depth, ties
+            origin.depth, origin.ties, origin.is_inexact = depth, ties, is_inexact
             origin.is_rounded = depth > 1 and bool((budget := budget_for(node)) and budget.ulps)
             origin.maker = (maker, index) if maker and computes and depth == 1 else None
 
@@ -209,6 +210,14 @@ class _Tracker:
 def _touches_floats(node: ExecutedNode) -> bool:
     values = (*node.inputs, *node.outputs)
     return any(is_float_tensor(value) or isinstance(value, list | dict) for value in values)
+
+
+def _may_round(node: ExecutedNode) -> bool:
+    """A backend may also skip a Cast that narrows."""
+    narrows = node.operator.startswith("Cast") and getattr(node.y, "itemsize", 8) < getattr(
+        node.x, "itemsize", 0
+    )
+    return narrows or node.facts.fused or budget_for(node) is not None
 
 
 def _without_values(part: ExecutedNode) -> ExecutedNode:

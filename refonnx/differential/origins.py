@@ -33,6 +33,7 @@ class Origin:
     maker: tuple[ExecutedNode, int] | None = None
     ties: Ties = Ties.NONE
     is_rounded: bool = False  # whether its own node may be a ULP off in each element
+    is_inexact: bool = False  # whether it or any node before it may be off at all
 
 
 CLEAN = Origin()
@@ -44,6 +45,7 @@ def merged(origins: Iterable[Origin]) -> Origin:
     for origin in (origin for origin in origins if origin is not CLEAN):
         result.mask = result.mask or (None if origin.mask is None else True)
         result.open_shape |= origin.open_shape
+        result.is_inexact |= origin.is_inexact
         result.depth, result.ties = max(result.depth, origin.depth), max(result.ties, origin.ties)
     return result
 

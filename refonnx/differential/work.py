@@ -22,12 +22,16 @@ class Work:
     has_halves: bool = False  # whether some node computes in a 16-bit float,
     has_long_halves: bool = False  # and may add up many of them
     is_sized_by_data: bool = False
+    has_empty: bool = False  # whether an operand or a result has no elements
     # The nodes whose results are not all finite, with their types, and whether one overflowed.
     unbounded: dict[Step, list[DType | None]] = field(default_factory=dict)
     has_overflow: bool = False
 
     def add(self, node: ExecutedNode) -> None:
         self.is_sized_by_data |= node.facts.sized_by_data
+        self.has_empty = self.has_empty or any(
+            getattr(x, "size", 1) == 0 for x in (*node.inputs, *node.outputs)
+        )
         if node.only_moves:
             return
         for x in node.inputs:

@@ -1,5 +1,6 @@
 """Results as JUnit XML: a suite for each backend. It fails when the run does not pass."""
 
+from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from refonnx.campaigns.baseline import Standing
@@ -11,7 +12,7 @@ from refonnx.values.text import printable
 def as_junit(results: Results, standing: Standing | None = None) -> str:
     root = Element("testsuites", name=printable(f"refonnx {results.kind}"))
     root.set("time", f"{results.seconds:.3f}")
-    findings = content.ranked(results, standing)
+    findings = [x for pair in content.ranked(results, standing) for x in _apart(*pair, standing)]
     for backend, versions in results.backends.items():
         suite = _add(root, "testsuite", name=backend)
         properties = _add(suite, "properties")
@@ -26,6 +27,16 @@ def as_junit(results: Results, standing: Standing | None = None) -> str:
     del root.attrib["skipped"]  # Jenkins's schema refuses it here.
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _apart(finding: Finding, state: str, standing: Standing | None) -> list[tuple[Finding, str]]:
+    """Beside a baseline, each repeat is a case of its own, so that the new one is what fails."""
+    if standing is None or not finding.repeats:
+        return [(finding, state)]
+    new = {id(x) for x in standing.new}
+    return [
+        (replace(x, repeats=()), "new" if id(x) in new else "known") for x in finding.with_repeats
+    ]
 
 
 def _add_cases(

@@ -163,9 +163,18 @@ def test_onnxruntime_gives_a_sparse_constant_as_a_tensor(indices):
     assert refonnx.diff(*case, "onnxruntime").actual[0].tolist() == [[0, 5, 0], [0, 7, 0]]
 
 
-def test_onnxruntime_refuses_to_binarize_nan():
-    case = node_model("Binarizer", np.float32([np.nan]), domain="ai.onnx.ml", opset=1)
-    assert refonnx.diff(*case, "onnxruntime").verdict == "unsupported"
+@pytest.mark.parametrize(("length", "verdict"), [(0, "unsupported"), (2, "error")])
+def test_a_refusal_of_empty_tensors_counts_only_where_there_is_one(length, verdict):
+    def backend(model, feeds):
+        raise NotImplementedError("Invalid input shape. Only N can be zero.")
+
+    assert refonnx.diff(*node_model("Neg", np.ones(length, np.float32)), backend).verdict == verdict
+
+
+def test_tvm_is_given_a_training_batch_normalization_as_such():
+    graph = """g (float[3,1] x, float[1] p) => (float[3,1] y)
+    { y, m, v = BatchNormalization <training_mode = 1> (x, p, p, p, p) }"""
+    assert verdict_of_runtime("tvm", graph, x=X[:, None], p=ONE) == "match"
 
 
 @pytest.mark.parametrize(

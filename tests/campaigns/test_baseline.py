@@ -5,6 +5,7 @@ import pytest
 
 from refonnx import RefOnnxError
 from refonnx.campaigns.baseline import Known, read_baseline, standing_of, updated, write_baseline
+from refonnx.campaigns.results import Finding, Results
 from tests.reports.sample import V1, read_results, sample
 
 STORED = V1 / "baseline.json"
@@ -65,3 +66,21 @@ def test_a_bad_baseline(tmp_path, text, cause):
 def test_results_read_back_whole(tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(sample().to_dict(), allow_nan=False))
     assert read_results(tmp_path / "results.json") == sample()
+
+
+def fuzzed(*keys):
+    findings = [Finding(key, "b", "mismatch", "Softplus", "", short_key=key) for key in keys]
+    return Results("fuzz", backends={"b": {}}, findings=findings)
+
+
+PLAIN = "Softplus mismatch; value; needs large values"
+NAMED = f"{PLAIN}; convention large-exponential"
+
+
+@pytest.mark.parametrize(("listed", "other"), [(PLAIN, NAMED), (NAMED, PLAIN)])
+def test_an_entry_matches_its_failure_whatever_conventions_a_release_names(listed, other):
+    baseline = [Known("fuzz", "b", listed, "mismatch")]
+    standing = standing_of(fuzzed(other), baseline)
+    assert (keys(standing.known), standing.new, standing.untried) == ([other], (), ())
+    assert keys(standing_of(fuzzed(listed, other), baseline).new) == [other]
+    assert standing_of(fuzzed("Softplus mismatch; value"), baseline).new

@@ -1,8 +1,10 @@
 """Findings as a person reads them: one for each bug, with its pass and in its operators' rows."""
 
+import copy
 import json
 import time
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx.parser
@@ -85,6 +87,10 @@ def test_a_misread_attribute_is_one_finding_whatever_its_verdicts(tmp_path):
     assert [x.verdict for x in finding.with_repeats][:2] == ["mismatch", "error"]
     assert len(list(tmp_path.glob("findings/*"))) == 1
     assert len(standing_of(results, []).new) == len(finding.with_repeats)
+    assert 'data-verdicts="mismatch error"' in as_page(results)
+    listed = [x for x in updated([], results) if x.verdict == "mismatch"]
+    junit = ElementTree.fromstring(as_junit(results, standing_of(results, listed)))
+    assert (junit.get("failures"), junit.get("errors")) == ("0", "1")
     (resumed,) = fuzz(settings, Effort(count=1), tmp_path).findings
     assert resumed.key == finding.key
 
@@ -332,6 +338,15 @@ def test_an_experiment_that_hangs_is_given_up_and_is_no_timeout(monkeypatch):
     runner = DeadlineRunner(settings, float("inf"), explores=False)
     assert runner.run(failing, FEEDS).status == "error"
     assert runner.run(NEG, FEEDS).status == "unsupported"
+
+
+def test_a_task_waits_out_only_a_few_hangs(monkeypatch):
+    monkeypatch.setattr("refonnx.campaigns.fuzz.deadline.LEAST_PATIENCE", 0.05)
+    monkeypatch.setattr("refonnx.campaigns.fuzz.deadline.MOST_TIMEOUTS", 2)
+    settings = replace(settings_for("hangs", ("Neg",)), timeout=0.5)
+    runner = DeadlineRunner(settings, float("inf"), explores=False)
+    statuses = [runner.run(copy.copy(NEG), FEEDS).status for _ in range(3)]
+    assert statuses == ["timeout", "timeout", "unsupported"]
 
 
 def test_an_attribute_that_no_diagnosis_has_cleared_is_always_looked_into():

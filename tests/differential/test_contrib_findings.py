@@ -132,7 +132,9 @@ def test_only_experts_in_blocks_of_bytes_always_may_round_their_activations(bits
     assert refonnx.compare(model, feeds, [y * (1 + error)]).verdict == "mismatch"
 
 
-@pytest.mark.parametrize(("maker", "verdict"), [("Exp", "inconclusive"), ("Identity", "mismatch")])
+@pytest.mark.parametrize(
+    ("maker", "verdict"), [("Exp", "inconclusive"), ("Identity", "mismatch"), ("Neg", "mismatch")]
+)
 def test_the_hash_of_a_rounded_value_is_open(maker, verdict):
     model = onnx.parser.parse_model(
         f"""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>

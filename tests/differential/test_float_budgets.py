@@ -126,6 +126,37 @@ def test_a_small_result_of_a_large_run_keeps_its_absolute_budget(error, wrong):
     assert is_wrong((model, {"x": x}), np.float32(y)) == wrong
 
 
+@pytest.mark.parametrize("value", [0.01, 1e30])
+def test_constant_channels_in_float32_are_still_checked(value):
+    model = parse(
+        """g (float[32,4,512] x, float[4] s, float[4] b) => (float[32,4,512] y)
+        { a = InstanceNormalization(x, s, b) y = Neg(a) }"""
+    )
+    x, ones = np.full((32, 4, 512), 0.7, np.float32), np.ones(4, np.float32)
+    assert is_wrong((model, {"x": x, "s": ones, "b": 0 * ones}), np.full_like(x, value))
+
+
+@pytest.mark.parametrize(("floor", "wrong"), [(4.5e-7, False), (1e-5, True)])
+def test_a_sigmoid_in_a_graph_may_stop_short_of_zero_by_its_budget(floor, wrong):
+    model = parse("g (float[64,64] x) => (float[64,64] y) { s = Sigmoid(x) y = Mul(s, x) }")
+    x = np.float32(np.random.default_rng(0).uniform(-40, -30, (64, 64)))
+    assert is_wrong((model, {"x": x}), np.float32(floor * x)) == wrong
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_gemm_may_overflow_only_where_alpha_makes_an_operand_do_so(transposed):
+    a, b = np.float32([[0.25]]), np.float32([[3e38, 1]])
+    case = node_model("Gemm", a, b.T if transposed else b, alpha=1.5, transB=transposed)
+    assert not is_wrong(case, np.float32([[np.inf, 0.375]]))
+    assert is_wrong(case, np.float32([[np.inf, np.inf]]))
+
+
+def test_the_squares_of_a_long_float16_norm_may_overflow():
+    case = node_model("ReduceL2", np.full(8192, 4, np.float16))
+    assert not is_wrong(case, np.float16([np.inf]))
+    assert is_wrong(node_model("ReduceL2", np.full(8192, 2, np.float16)), np.float16([np.inf]))
+
+
 def test_a_constant_channel_in_float16_may_have_lost_its_mean():
     model = parse(
         """g (float16[32,4,251] x, float16[4] s, float16[4] b) => (float16[32,4,251] y)

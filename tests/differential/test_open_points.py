@@ -282,3 +282,37 @@ def test_only_a_region_without_samples_is_open(ratio, region):
     (y,) = refonnx.run(*case)
     y[region] = 7
     assert is_wrong(case, y) == ((ratio, region) != (0, 0))
+
+
+@pytest.mark.parametrize(
+    ("operator", "operands", "attributes", "wrong"),
+    [
+        ("ReduceSum", [X[None], np.int64([1, -1])], {}, False),
+        ("ReduceSum", [X[None], np.int64([0, -1])], {}, True),
+        ("Pad", [ONE, np.int64([1, 0])], {"mode": "reflect"}, False),
+        ("Pad", [X, np.int64([1, 0])], {"mode": "reflect"}, True),
+        ("Pad", [ONE, np.int64([1, 0])], {"mode": "edge"}, True),
+        ("Resize", [X, None, 2 * ONE], {"exclude_outside": 1}, False),
+        ("Resize", [X, None, 2 * ONE], {"exclude_outside": 1, "mode": "cubic"}, True),
+    ],
+)
+def test_what_the_text_says_nothing_of_is_open(operator, operands, attributes, wrong):
+    case = node_model(operator, *operands, **attributes)
+    assert is_wrong(case, refonnx.run(*case)[0] + 7) == wrong
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "at", "wrong"),
+    [
+        ("cubic", "border", 1.1, False),
+        ("cubic", "border", 0.9, True),
+        ("cubic", "zeros", 1.1, True),
+        ("nearest", "reflection", 2.0, False),
+        ("nearest", "reflection", 1.7, True),
+        ("nearest", "reflection", 0.0, True),
+    ],
+)
+def test_two_ways_to_sample_outside_the_image_are_open(mode, padding, at, wrong):
+    image, grid = np.float32([[[0, 1]]]), np.float32([[[at]]])
+    case = node_model("GridSample", image, grid, mode=mode, padding_mode=padding)
+    assert is_wrong(case, np.float32([[[7]]])) == wrong

@@ -63,7 +63,9 @@ def skipping(passes: list[str]) -> Any:
 
 
 def runtime_run(model: onnx.ModelProto, target: Any, values: list[Any], fuse: bool) -> Any:
-    module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
+    module = from_onnx(model)
+    if not trains(model):  # It would turn every BatchNormalization to inference.
+        module = relax.transform.DecomposeOpsForInference()(module)
     if fuse:
         with target:
             dispatch = [relax.backend.DispatchSampling(), relax.backend.DispatchSortScan()]
@@ -71,6 +73,11 @@ def runtime_run(model: onnx.ModelProto, target: Any, values: list[Any], fuse: bo
     device = tvm.device(target.get_target_device_type())
     machine = relax.VirtualMachine(tvm.compile(module, target=target), device)
     return machine["main"](*(tvm.runtime.tensor(value, device) for value in values))
+
+
+def trains(model: onnx.ModelProto) -> bool:
+    attributes = (attribute for node in model.graph.node for attribute in node.attribute)
+    return any(attribute.name == "training_mode" and attribute.i for attribute in attributes)
 
 
 def from_tvm(value: Any) -> Any:

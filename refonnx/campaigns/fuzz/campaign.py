@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from refonnx.campaigns.baseline import without_conventions
 from refonnx.campaigns.fuzz.causes import Cause
 from refonnx.campaigns.fuzz.executors import Executor, open_executor
 from refonnx.campaigns.fuzz.folder import FindingRecord, Folder, check_usable, open_folder
@@ -344,11 +345,14 @@ class _Campaign:
         self._folder.drop_pending(number)
 
     def _record_of(self, cause: Cause) -> FindingRecord | None:
-        """A record of an earlier release has neither wording nor pass, and stands for any."""
-        records = self._folder.records
-        old = records.get(cause.short_key)
-        is_old = old is not None and "optimizer" not in old.finding.report
-        return records.get(cause.key, old if is_old else None)
+        """A record of an earlier release has neither wording nor pass, and stands for any.
+
+        It may also name other conventions.
+        """
+        records, plain = self._folder.records, without_conventions(cause.short_key)
+        old = {key: x for key, x in records.items() if "optimizer" not in x.finding.report}
+        alike = (x for key, x in old.items() if without_conventions(key) == plain)
+        return records.get(cause.key) or old.get(cause.short_key) or next(alike, None)
 
     def _shrunk(self, task: Shrink, reply: Reply) -> None:
         old = self._folder.records[task.cause.key]

@@ -13,6 +13,7 @@ from refonnx.errors import RefOnnxError
 from refonnx.values.dtypes import Value
 
 LEAST_PATIENCE, PATIENCE = 2.0, 10  # seconds, and times what the failing case took
+MOST_TIMEOUTS = 4  # that one task waits out in full
 JUDGE_GRACE = 1.0  # seconds, so that the result of the last call still gets its verdict
 
 
@@ -33,7 +34,7 @@ class DeadlineRunner:
 
     def __init__(self, settings: CampaignSettings, deadline: float, *, explores: bool) -> None:
         self._deadline, self._explores = deadline, explores
-        self._patience = math.inf
+        self._patience, self._timeouts = math.inf, 0
         self._failing: ModelProto | None = None
         runner: Any = open_backend(settings.backend, timeout=settings.timeout)
         self._runner, self.timeout = runner, settings.timeout
@@ -80,4 +81,7 @@ class DeadlineRunner:
             return outcome
         if left < patience:
             raise OutOfTime
+        self._timeouts += patience == self.timeout
+        if self._timeouts >= MOST_TIMEOUTS and not self._explores:
+            self._patience = LEAST_PATIENCE  # Or one slow case takes the whole campaign.
         return outcome if patience == self.timeout else Outcome("unsupported", message="given up")

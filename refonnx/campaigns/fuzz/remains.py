@@ -10,7 +10,6 @@ from refonnx.campaigns.fuzz.diagnosis import draft_of, needs_its_type, traits_in
 from refonnx.campaigns.fuzz.traits import is_of_data
 from refonnx.differential.comparison import Comparison, Verdict
 from refonnx.graph.editable import EditableModel
-from refonnx.graph.walk import all_nodes
 from refonnx.values.dtypes import dtype_name
 
 # Most nodes have these, or cannot do without them, although their schemas call them optional.
@@ -46,7 +45,7 @@ def _optional_operands(draft: EditableModel) -> Iterator[str]:
 
 
 def _size_makers(draft: EditableModel) -> Iterator[str]:
-    for node in all_nodes(draft.nodes):
+    for node in draft.nodes:
         gives_int64 = any(x.name == "to" and x.i == TensorProto.INT64 for x in node.attribute)
-        if gives_int64 or node.op_type in ("NonZero", "Shape", "Size"):
+        if gives_int64 or node.op_type in ("Shape", "Size"):
             yield node.op_type

@@ -10,7 +10,7 @@ from functools import cache
 
 from refonnx.campaigns.fuzz.causes import CUT, Cause
 from refonnx.campaigns.fuzz.forms import FORMS
-from refonnx.campaigns.fuzz.traits import EMPTY, INFINITY, LARGE, OF_VALUES
+from refonnx.campaigns.fuzz.traits import EMPTY, INFINITY, LARGE, OF_VALUES, is_of_data
 from refonnx.differential.comparison import Verdict
 from refonnx.ops import load_operators
 from refonnx.ops.core.registry import BUILT_IN, entries
@@ -22,6 +22,8 @@ _COMPARED = "(# vs. #)"  # follows the condition of a failed check, which is tel
 _WEIGHTED = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}  # Compilers treat them alike.
 # These bring a fault to light more often than they are its cause.
 _CIRCUMSTANCES = ("mode", "reduction", "direction", "pads", "strides", "hidden_size", "to ")
+_COMMON = {"axis", "alpha", "beta", "keepdims"}  # Unrelated code reads attributes of these names.
+_CONTROL_FLOW = {"If", "Loop", "Scan"}
 _LOST_IN_FLOAT32 = ({"type float64"}, {LARGE, "type integer"})
 _AT_THE_EDGE = {EMPTY, INFINITY, LARGE, "type 16-bit float"}  # of the range of a type
 
@@ -49,7 +51,7 @@ def _shrink_to_the_same(a: Cause, b: Cause) -> bool:
         return True
     if a.operators != b.operators:
         is_related = _families(a.operators) == _families(b.operators)
-        return is_related and ours == theirs and any(map(_is_no_circumstance, ours))
+        return is_related and ours == theirs and any(map(_is_no_circumstance, ours - _COMMON))
     if a.conventions and (a.conventions, a.symptom) == (b.conventions, b.symptom):
         ours, theirs = ({*filter(_is_no_circumstance, x)} for x in (ours, theirs))
         return ours <= theirs or theirs <= ours
@@ -89,8 +91,7 @@ def _need_the_same(a: Cause, b: Cause) -> bool:
     if a.verdict != b.verdict:
         return False
     if a.conventions != b.conventions:  # A case may meet a convention by the way.
-        is_same = replace(a, conventions=b.conventions, operators=b.operators) == b
-        return is_same and bool(a.needs) and set(b.operators) <= set(a.operators)
+        return bool(a.needs) and replace(a, conventions=b.conventions) == b
     if not _have_one_pass(a, b):
         if a.verdict == Verdict.ERROR and not b.optimizer:  # Folding runs the same kernel.
             return set(b.operators) <= set(a.operators) and _is_telling(a) and _is_one_error(a, b)
@@ -117,9 +118,9 @@ def _need_the_same(a: Cause, b: Cause) -> bool:
     if a.operators == b.operators:
         if a.symptom == "value" and a.operators != ("Identity",) and _meet_one_limit(ours, theirs):
             return True
-        # One experiment may have told nothing. A mode is listed even then, if the case has it.
-        needs = {*a.needs, *b.needs}
-        return is_nested and (is_shared or (len(needs) < 2 and "=" not in "".join(needs)))
+        # An experiment on the data often tells nothing, since other operands have to fit it.
+        needs = ours | theirs
+        return is_nested and (is_shared or (len(needs) < 2 and all(map(is_of_data, needs))))
     if len(b.operators) > 1 and set(b.operators) < set(a.operators):  # It was not fully shrunk.
         return ours == theirs
     is_related = _families(a.operators) == _families(b.operators)
@@ -208,7 +209,8 @@ def _is_one_pattern(a: tuple[str, ...], b: tuple[str, ...]) -> bool:
     """Nodes that only fail together, and perhaps some more around them."""
     # Every body holds an Identity, and every quantised pattern both ends of a pair.
     ours, theirs = (set(_unweighted(x)) - {"Identity", "QuantizeLinear"} for x in (a, b))
-    return min(len(ours), len(theirs)) > 1 and (ours <= theirs or theirs <= ours)
+    is_nested = (ours <= theirs or theirs <= ours) and _CONTROL_FLOW.isdisjoint(ours ^ theirs)
+    return is_nested and min(len(ours), len(theirs)) > 1
 
 
 def _differ_in_one(a: tuple[str, ...], b: tuple[str, ...]) -> bool:

@@ -93,7 +93,7 @@ def _quantize_scale(node: ExecutedNode) -> Any:
     return not (np.isfinite(scale) & (scale != 0)).all()
 
 
-@open_point("requantize-scale", "undefined", "QLinearConv QLinearMatMul")
+@open_point("requantize-scale", "refusable", "QLinearConv QLinearMatMul")
 def _requantize_scale(node: ExecutedNode) -> Any:
     """With an output scale of 0, or any scale that is not finite, NaN is 0 and infinity
     saturates."""

@@ -12,6 +12,11 @@ from refonnx.ops.standard.einsum import axis_labels
 from refonnx.ops.standard.indexing import element_coordinates, tuple_coordinates
 from refonnx.values.rounding import round_to
 
+REDUCTIONS = """
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum ReduceSumSquare
+"""
+
 # Order.
 
 
@@ -101,6 +106,40 @@ def _empty_axes(node: ExecutedNode) -> Any:
     """Squeeze with an empty list of axes changes nothing."""
     axes = node.attribute("axes", node.input(1))
     return axes is not None and not len(axes) and 1 in node.x.shape
+
+
+@open_point("repeated-axis", "undefined shape", f"Squeeze {REDUCTIONS}")
+def _repeated_axis(node: ExecutedNode) -> Any:
+    """An axis that is named twice counts once."""
+    axes = node.attribute("axes", node.input(1))
+    named = [] if axes is None else [int(axis) % max(node.x.ndim, 1) for axis in np.ravel(axes)]
+    return len(set(named)) < len(named)
+
+
+@open_point("nothing-to-mirror", "refusable", "Pad")
+def _nothing_to_mirror(node: ExecutedNode) -> Any:
+    """Reflecting an axis of length 1 repeats its element."""
+    lengths = zip(node.x.shape, node.y.shape, strict=True)
+    return node.attribute("mode") == "reflect" and any(old == 1 < new for old, new in lengths)
+
+
+@open_point("nearest-excluded", "refusable", "Resize")
+def _nearest_excluded(node: ExecutedNode) -> Any:
+    """exclude_outside changes nothing in nearest mode, although it could leave no weight."""
+    return node.attribute("mode") == "nearest" and bool(node.attribute("exclude_outside"))
+
+
+@open_point("outside-the-grid", "undefined", "GridSample com.microsoft.GridSample")
+def _outside_the_grid(node: ExecutedNode) -> Any:
+    """Outside the image, a cubic sample with border padding repeats the border for each tap, and
+    does not move the coordinate. A nearest one is reflected before a tie is rounded."""
+    mode, padding, grid = node.attribute("mode"), node.attribute("padding_mode"), node.wide(1)
+    outside = np.expand_dims((np.abs(grid) > 1).any(axis=-1), 1)
+    if (mode, padding) == ("nearest", "reflection") and outside.any() and node.y.size:
+        places = np.arange(node.x.size, dtype=np.float64).reshape(node.x.shape)
+        below, above = (node.evaluate([places, grid + step]) for step in (-1e-9, 1e-9))
+        return outside & (below != above)
+    return mode.endswith("cubic") and padding == "border" and outside
 
 
 @open_point("near-whole-length", "undefined shape", "Resize Upsample Range")

@@ -4,7 +4,13 @@ import math
 
 import numpy as np
 
-from refonnx.differential.executed import ExecutedNode, as_float64, finite, magnitude
+from refonnx.differential.executed import (
+    ExecutedNode,
+    as_float64,
+    finite,
+    is_float_tensor,
+    magnitude,
+)
 from refonnx.differential.formats import FloatFormat, coarser, format_of
 from refonnx.differential.tolerance import sums
 from refonnx.values.dtypes import FLOAT32, FLOAT64, Array, dtype_of
@@ -68,7 +74,10 @@ def root_of_powers(node: ExecutedNode, index: int, y: Array, f: FloatFormat) -> 
     logarithm = np.abs(np.log(np.maximum(y, f.tiny))) if p not in (1, 2) else 0.0
     error = (share + 2 * f.eps * logarithm) * y
     error += np.where(y**p < count * f.tiny / f.eps, (count * f.underflow) ** (1 / p), 0.0)
-    overflows = (y**p > f.max) | (np.isinf(as_float64(node.outputs[index])))
+    # ReduceL2's function body adds the squares in the operand's type, so any backend may.
+    is_declared = node.operator == "ReduceL2" and is_float_tensor(node.x)
+    largest = min(f.max, format_of(node.x.dtype).max) if is_declared else f.max
+    overflows = (y**p > largest) | (np.isinf(as_float64(node.outputs[index])))
     return np.where(overflows, np.inf, error)
 
 

@@ -228,9 +228,20 @@ def linear(count: Count, along: Along | None = None, *, mean: bool = False) -> A
         unscaled = size * terms if mean else size / min(abs(gains.get("alpha", 1)), 1)
         if node.attribute("alpha") == 0:
             unscaled = node.evaluate([np.abs(factors[0]), np.abs(factors[1])], alpha=1.0)
+        if abs(alpha := gains.get("alpha", 1)) > 1:  # or an operand, if that is scaled first
+            unscaled = np.maximum(unscaled, abs(alpha) * _largest_factor(node, factors))
         return error._replace(bound=np.where(unscaled > f.max, np.inf, error.bound))
 
     return term
+
+
+def _largest_factor(node: ExecutedNode, factors: dict[int, Array]) -> Array:
+    """Of the products in each element of a Gemm."""
+    a, b = (
+        np.abs(factors[at]).max(-2 + (bool(node.attribute(name)) == bool(at)), initial=0.0)
+        for at, name in enumerate(("transA", "transB"))
+    )
+    return np.asarray(np.maximum(a[..., :, None], b[..., None, :]))
 
 
 def _halves(x: Array, axis: int) -> list[Array]:

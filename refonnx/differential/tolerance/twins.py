@@ -13,13 +13,13 @@ from refonnx.differential.executed import ExecutedNode, as_float64, is_float_ten
 from refonnx.differential.formats import MASK, FloatFormat, format_of
 from refonnx.differential.fused import run_parts
 from refonnx.differential.tolerance import rows, sums
-from refonnx.differential.tolerance.budgets import allowance, working_type
+from refonnx.differential.tolerance.budgets import BUDGETS, Budget, allowance, working_type
 from refonnx.differential.tolerance.noise import Noise
 from refonnx.errors import LimitError, RefOnnxError
 from refonnx.runtime.execute import Event, Hook
 from refonnx.runtime.outputs import Outputs
 from refonnx.runtime.session import Session, run_with_hook
-from refonnx.values.dtypes import Array
+from refonnx.values.dtypes import FLOAT32, Array
 from refonnx.values.rounding import round_to
 
 # typical: errors of the size that a plain, inaccurate backend has.
@@ -65,6 +65,7 @@ class Twins:
             yield self._noisy("biased", 0, by_element=True)
         for seed in range(6, 10 if self.are_cheap else 8):
             yield self._noisy("typical", seed, by_element=True)
+        yield Twin("legal", self._run(partial(_saturate, self._subject)))
         yield Twin("extreme", self._run(partial(_snap, self._subject), is_wild=True))
 
     def third(self) -> Iterator[Twin]:
@@ -166,6 +167,18 @@ def _flush(event: Event) -> None:
         _rerun_on(event, _without_subnormals)
         _with_parts(event, _flush)
         event.outputs = [_without_subnormals(y) if is_float_tensor(y) else y for y in event.outputs]
+
+
+def _saturate(subject: Subject, event: Event) -> None:
+    """Stop Sigmoid and Tanh short of their limits, as a rational approximation does.
+
+    All of a tail then has its whole budget in one direction, which no typical twin shows.
+    """
+    node = _with_parts(event, partial(_saturate, subject), subject.narrow)
+    if node.operator in ("Sigmoid", "Tanh") and node.y.dtype == FLOAT32:
+        gap = (BUDGETS[node.operator] or Budget()).absolute * format_of(FLOAT32).eps
+        lowest = gap - (node.operator == "Tanh")
+        event.outputs = [np.asarray(np.clip(node.y, lowest, 1 - gap), FLOAT32)]
 
 
 def _snap(subject: Subject, event: Event) -> None:

@@ -20,7 +20,7 @@ function applyFilters() {
       says(finding.text) &&
       finding.operators.some((name) => fits(operator, name)) &&
       fits(backend, finding.backend) &&
-      fits(verdict, finding.verdict) &&
+      finding.verdicts.split(" ").some((each) => fits(verdict, each)) &&
       (!fresh.checked || finding.state === "new")
     );
     return !finding.element.hidden;

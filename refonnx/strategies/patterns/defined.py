@@ -16,7 +16,7 @@ from refonnx.values.rounding import round_to
 # Their open points depend on repeated indices, rounded coordinates or an order among equals.
 _NEVER = """
     Scatter ScatterElements ScatterND MaxUnpool Resize Upsample GridSample TopK OneHot Einsum
-    Attention ThresholdedRelu Shrink Celu BitShift NonMaxSuppression DynamicQuantizeLinear
+    Attention ThresholdedRelu Shrink Celu BitShift NonMaxSuppression DynamicQuantizeLinear RoiAlign
 """
 _EXACT_ON_INTEGERS = """
     Add Sub Mul Neg Abs Min Max Clip Relu Sign Cast CastLike Range ReduceMax ReduceMin ArgMax ArgMin
@@ -45,7 +45,12 @@ def is_surely_defined(
         facts.copies or facts.holds or name in _EXACT_ON_INTEGERS.split()
     ):
         return name in ("Div", "Mod") and bool((given[1] > 0).all())
+    if name.startswith(("Reduce", "Squeeze")):
+        axes = np.ravel(given[1] if len(given) > 1 else attributes.get("axes", ()))
+        return len(set(axes % max(given[0].ndim, 1))) == len(axes)
     match name:
+        case "Pad" if attributes.get("mode") in ("reflect", b"reflect"):
+            return not any(old == 1 < new for old, new in zip(given[0].shape, y.shape, strict=True))
         case "Clip" if len(given) == 3:
             return bool(given[1] <= given[2])
         case "Clip":

@@ -110,7 +110,8 @@ def grid_sample(n: NodeBuilder) -> None:
     spatial = (2,) if n.version < 20 else (2, 2, 1, 3)
     batch, _, *sizes = image(n, _sampled(n, _interpolates(n)), spatial)
     grid = (batch, *draw_shape(n.choices, (len(sizes),) * 2, 1, 24), len(sizes))
-    n.tensor(1, grid, ANY if n.open_point(0.1) else Values(-1.5, 1.5))
+    reach = 1.5 if n.undefined or n.attribute("padding_mode") == "zeros" else 1
+    n.tensor(1, grid, ANY if n.open_point(0.1) else Values(-reach, reach))
 
 
 @rule("AffineGrid", weight=0.6, needs_finite=True)
@@ -133,7 +134,7 @@ def regions(n: NodeBuilder) -> None:
     count = draw_size(n.choices, 1, 3)
     boxes, images = _boxes(n, shape, count), draw_indices(n.choices, (count,), 0, shape[0] - 1)
     if n.name == "RoiAlign":
-        n.exactly(1, boxes, shapes=False)
+        n.exactly(1, boxes if n.undefined else np.add(boxes, (0, 0, 0.5, 0.5)), shapes=False)
         n.exactly(2, images, shapes=False)
     else:
         n.exactly(1, np.column_stack([images, boxes]), shapes=False)
