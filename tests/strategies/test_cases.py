@@ -195,6 +195,8 @@ def test_undefined_points_can_be_left_out(count):
     # Only running a classifier tells whether its scores tie.
     assert set(open_points_met(count=count, undefined=False)) <= {"label-tie"}
     assert not open_points_met(count=count, ops=["com.microsoft"], undefined=False)
+    ops = ["Clip", "Gemm", "HardSigmoid", "Selu", "RoiAlign", "GridSample", f"{ML}.Normalizer"]
+    assert not open_points_met(count=2 * count, ops=ops, max_nodes=1, undefined=False)
     for opset in (9, 21):
         assert not open_points_met(
             count=count // 2, ops="ConvTranspose", opset=opset, undefined=False

@@ -317,6 +317,7 @@ def _attention_scale(node: ExecutedNode) -> Any:
     """A scale that is not positive and a negative softcap are used as given. From opset 24, a mask
     whose last dimension is 1 is padded with -inf."""
     short = node.version >= 24 and node.input(3) is not None and node.inputs[3].shape[-1:] == (1,)
+    short = short and sum(x.shape[-2] for x in (node.input(1), node.input(4)) if x is not None) > 1
     return node.attribute("scale", 1) <= 0 or node.attribute("softcap", 0) < 0 or short
 
 

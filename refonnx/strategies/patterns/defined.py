@@ -60,7 +60,8 @@ def is_surely_defined(
         case "QLinearMatMul" if any(given[at].size != given[at + 1].size for at in (1, 4, 6)):
             return False
         case "QuantizeLinear" | "QLinearConv" | "QLinearMatMul":
-            return all(bool(x.all()) for x in given[1:] if is_float(x.dtype))
+            scales = given[1:2] if name == "QuantizeLinear" else (given[at] for at in (1, 4, 6))
+            return all(bool(x.all()) for x in scales)
         case "BatchNormalization":
             return len(results) == 1
         case "InstanceNormalization":

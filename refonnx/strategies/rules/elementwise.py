@@ -46,6 +46,7 @@ _DEFINED_ON = {
     **dict.fromkeys(
         ("Gelu", "GeGLU", "HardSwish", "LeakyRelu", "Mish", "Softsign", "SwiGLU", "Swish"), FINITE
     ),
+    **dict.fromkeys(("HardSigmoid", "Selu"), FINITE),
     **dict.fromkeys(("Shrink", "ThresholdedRelu"), NOT_NAN),
 }
 _NUMERALS = Values(words=("1", "0", "7", "100", "42"))
@@ -184,8 +185,10 @@ def clip(n: NodeBuilder) -> None:
     wanted = [name for name in ("min", "max") if n.chance(0.75)]
     n.tensor(0, values=ANY if len(wanted) == 2 else n.defined(FINITE))
     as_attributes = n.version < 11
-    bounds = n.array(FLOAT32 if as_attributes else n.dtype, (2,), FINITE if as_attributes else ANY)
-    if bounds[0] > bounds[1] and not n.chance(0.15):
+    bounds = n.array(
+        FLOAT32 if as_attributes else n.dtype, (2,), FINITE if as_attributes else n.defined(FINITE)
+    )
+    if bounds[0] > bounds[1] and not ((n.undefined or n.version >= 13) and n.chance(0.15)):
         bounds = bounds[::-1]
     for name, bound in zip(("min", "max"), bounds, strict=True):
         if name in wanted and as_attributes:

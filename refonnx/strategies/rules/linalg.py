@@ -40,6 +40,8 @@ def gemm(n: NodeBuilder) -> None:
     if is_integer(n.dtype) and not n.open_point(0.2):
         n.attribute("alpha", (1, 2))
         n.attribute("beta", (1, 0, 2))
+    elif not n.undefined:  # An alpha of 0 may meet a NaN or an infinity.
+        n.attribute("alpha", (1.0, 0.5, 2.0, -1.0))
     a = n.tensor(0, values=values, ranks=(2, 4 if n.version >= 29 else 2))
     rows, inner = (a[-1], a[-2]) if n.attribute("transA") else a[-2:]
     columns = draw_size(n.choices, 0, 17)

@@ -54,7 +54,7 @@ def binarizer(n: NodeBuilder) -> None:
 
 @rule("Normalizer", domain=ML, weight=WEIGHT, needs_finite=True)
 def normalizer(n: NodeBuilder) -> None:
-    rows(n)
+    rows(n, ANY if n.undefined or is_float(n.dtype) else MODERATE)
 
 
 @rule("Scaler", domain=ML, weight=WEIGHT)
