@@ -87,7 +87,7 @@ TVM = _any_of(
     r"same datatype for both operands\.\s+However, R\.power",  # Only Pow may mix types.
     r"requires (a statically )?known (input|axes|axis|starts|ends|steps|channel)",
     r"must be \w+ for Relax frontend",
-    r"only statically known",
+    r"only statically known|expects the input tensor to have known shape",
     r"spatial dims should be greater than 1 when align_corners",
     r"Scatter is deprecated",
     r"the input axes is required to be non-repetitive",
@@ -104,7 +104,7 @@ TRACT = _any_of(
     r"(are not|only if \w+ is a) const(ant)?s?\b",
     r"Mask must be floating point",
     r"shape input is variable",
-    r"scale: None, sizes: None",  # Resize by an operand that is not constant.
+    r"scale: (None|Some\(0,F32 \)), sizes: None",  # Resize by an operand that is not constant.
     r"can not be typed",
     r"Unknown scatter reduction",
     r"Could not extract value out of Constant node",  # It is sparse.
@@ -132,7 +132,7 @@ OPENVINO = _any_of(
     r"Col2Im '\w+' attribute must have size",  # It has only two spatial axes.
     r"must be divisible by the block size",  # It has no shorter last block.
     r"'min' must be less or equal than 'max'",
-    r"of input data must be static",
+    r"of input data must be static|has to be known \(static\)",
     r"equal zero for low precision floating point types",  # of a zero point
     r"`fmod` attribute must be set to 1",
     r"REFLECT padding mode requires",  # The pads must be shorter than the axis.

@@ -71,7 +71,8 @@ def _trips(
     outer: EditableModel, node: NodeProto, values: Mapping[str, Value], run: RunModel
 ) -> Iterator[Call]:
     attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    operands = [_value_of(name, outer, values) for name in node.input]
+    given = max((at + 1 for at, name in enumerate(node.input) if name), default=0)
+    operands = [_value_of(name, outer, values) for name in node.input[:given]]
     branch = "then_branch" if node.op_type == "If" and operands[0].item() else "else_branch"
     is_batched = node.op_type == "Scan" and outer.frame.opsets[""].version < 9
     if is_batched or node.op_type not in ("If", "Loop", "Scan", "SequenceMap"):

@@ -184,3 +184,11 @@ def test_tvm_is_given_a_training_batch_normalization_as_such():
 def test_a_pool_that_onnxruntime_says_it_does_not_take_is_unsupported(shape, attributes):
     case = node_model("AveragePool", np.ones(shape, np.float32), kernel_shape=[1], **attributes)
     assert refonnx.diff(*case, "onnxruntime").verdict == "unsupported"
+
+
+def test_a_negative_length_from_tvm_is_its_own_error():
+    graph = """g (int64[4] start) => (float16[?,?,?,?] y) <float16[2,2,4,0] x = {},
+    int64[4] end = {1, 1, 3, -9223372036854775808}, int64[4] step = {100, -1, 2, -1}>
+    { y = Slice(x, start, end, "", step) }"""
+    feeds = {"start": np.int64([0, 0, -3, 0])}
+    assert verdict_of_runtime("tvm", graph, **feeds) in ("error", "match")

@@ -150,3 +150,14 @@ def test_minilm(half):
     report = refonnx.diff(model, tokens(8), with_wrong_epsilon)
     assert report.verdict == "mismatch", report
     assert report.culprit.name == "/embeddings/LayerNorm/Add", report
+
+
+def test_a_body_is_entered_although_its_node_ends_in_an_omitted_operand():
+    model = parse(
+        """g (seq(float[2]) x) => (seq(float[2]) y)
+        { y = SequenceMap(x, "") <body = b (float[2] p) => (float[2] q) { q = Neg(p) }> }"""
+    )
+    report = refonnx.diff(
+        model, {"x": [np.float32([1, 2])]}, lambda model, feeds: [*feeds.values()]
+    )
+    assert report.verdict == "mismatch"

@@ -87,8 +87,13 @@ def from_tvm(value: Any) -> Any:
     if isinstance(value, int | float):
         return np.array(value)
     if hasattr(value, "numpy"):
-        return value.numpy()
+        return runtime_numpy(value)
     return None if value is None else [from_tvm(item) for item in value]
+
+
+def runtime_numpy(tensor: Any) -> Any:
+    """It raises if TVM has worked out a negative length, and that is TVM's fault."""
+    return tensor.numpy()
 
 
 def check(target: str | dict[str, Any] = "llvm", **others: Any) -> None:

@@ -45,7 +45,7 @@ def keeps_to_text(
     rank = next((x.ndim for x in given.values()), 0)
     if operator.startswith("Global") and rank < 3:
         return False
-    if operator == "LabelEncoder" and signature.version > 1 and not _has_a_table(attributes):
+    if operator == "LabelEncoder" and not _has_a_table(attributes, signature.version):
         return False
     if "pads" in attributes and attributes.get("auto_pad", "NOTSET") != "NOTSET":
         return False
@@ -55,8 +55,9 @@ def keeps_to_text(
     return _has_legal_axes(signature, settings, rank) and _has_legal_operands(given)
 
 
-def _has_a_table(attributes: Mapping[str, Any]) -> bool:
-    return {"keys", "values"} <= {name.partition("_")[0] for name in attributes}
+def _has_a_table(attributes: Mapping[str, Any], version: int) -> bool:
+    needed = {"keys", "values"} if version > 1 else {"classes", "default"}
+    return needed <= {name.partition("_")[0] for name in attributes}
 
 
 def _has_legal_axes(signature: Signature, settings: Mapping[str, Any], rank: int) -> bool:

@@ -185,9 +185,8 @@ def clip(n: NodeBuilder) -> None:
     wanted = [name for name in ("min", "max") if n.chance(0.75)]
     n.tensor(0, values=ANY if len(wanted) == 2 else n.defined(FINITE))
     as_attributes = n.version < 11
-    bounds = n.array(
-        FLOAT32 if as_attributes else n.dtype, (2,), FINITE if as_attributes else n.defined(FINITE)
-    )
+    values = ANY if n.undefined and not as_attributes else FINITE
+    bounds = n.array(FLOAT32 if as_attributes else n.dtype, (2,), values)
     if bounds[0] > bounds[1] and not ((n.undefined or n.version >= 13) and n.chance(0.15)):
         bounds = bounds[::-1]
     for name, bound in zip(("min", "max"), bounds, strict=True):
