@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
 
 from refonnx.errors import ModelError
 from refonnx.graph.build import inferred_types, type_of
@@ -63,6 +63,15 @@ class EditableModel:
     @property
     def feeds(self) -> dict[str, Value]:
         return {name: x for name, x in self.leaves.items() if self.roles[name] == "input"}
+
+    @property
+    def empty_constants(self) -> dict[str, Array]:
+        stored = {name: x for name, x in self.leaves.items() if self.roles[name] != "input"}
+        return {name: x for name, x in stored.items() if isinstance(x, np.ndarray) and not x.size}
+
+    def operands(self, node: NodeProto) -> Iterable[tuple[str, defs.OpSchema.FormalParameter]]:
+        """Each input of a node beside its schema's parameter. A variadic one counts once."""
+        return zip(node.input, getattr(self.frame.schema(node), "inputs", ()), strict=False)
 
     def as_model(self) -> ModelProto:
         """Its outputs have no types until `declare_outputs` gives them."""

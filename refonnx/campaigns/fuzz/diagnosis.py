@@ -195,8 +195,7 @@ def _misread_constant(report: Comparison) -> tuple[Comparison, Cause] | None:
     if report.verdict not in (Verdict.ERROR, Verdict.CRASH) or report.optimizer:
         return None
     draft = draft_of(report)
-    stored = {k: x for k, x in draft.leaves.items() if draft.roles[k] != "input"}
-    empty = {k: x for k, x in stored.items() if isinstance(x, np.ndarray) and not x.size}
+    empty = draft.empty_constants
     control = _run_control(report, "Identity", next(iter(empty.values()))) if empty else None
     if control is None or (control.verdict, symptom_of(control)) != (Verdict.MISMATCH, "shape"):
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from onnx import TensorProto, defs
 
 from refonnx.campaigns.fuzz.causes import Remains, operators_in
@@ -18,8 +17,7 @@ _USUAL_OPERANDS = {"axes", "steps", "split", "scales", "sizes", "roi", "min", "m
 
 def remains_of(report: Comparison) -> Remains:
     draft = draft_of(report)
-    stored = (x for name, x in draft.leaves.items() if draft.roles[name] != "input")
-    empty = {dtype_name(x.dtype) for x in stored if isinstance(x, np.ndarray) and not x.size}
+    empty = {dtype_name(x.dtype) for x in draft.empty_constants.values()}
     choices = {trait for trait in traits_in(report) if not is_of_data(trait)}
     return Remains(
         operators_in(report.model),
@@ -33,14 +31,10 @@ def remains_of(report: Comparison) -> Remains:
 
 def _optional_operands(draft: EditableModel) -> Iterator[str]:
     for node in draft.nodes:
-        formals = getattr(draft.frame.schema(node), "inputs", ())
-        for name, formal in zip(node.input, formals, strict=False):
+        for name, formal in draft.operands(node):
+            is_optional = formal.option == defs.OpSchema.FormalParameterOption.Optional
             is_usual = formal.name in _USUAL_OPERANDS or formal.name.endswith("zero_point")
-            if (
-                name
-                and not is_usual
-                and formal.option == defs.OpSchema.FormalParameterOption.Optional
-            ):
+            if name and is_optional and not is_usual:
                 yield f"operand {formal.name}"
 
 

@@ -38,9 +38,7 @@ def plainer_values(state: State) -> Iterator[Move]:
 def _scales(draft: EditableModel) -> Iterator[str]:
     """No quantised model has a scale of 0, so it would make a reproducer look contrived."""
     for node in all_nodes(draft.nodes):
-        formals = getattr(draft.frame.schema(node), "inputs", ())
-        pairs = zip(node.input, formals, strict=False)
-        yield from (name for name, formal in pairs if formal.name.endswith("_scale"))
+        yield from (name for name, formal in draft.operands(node) if formal.name.endswith("_scale"))
 
 
 def _plainer(x: Array) -> Iterator[Array]:

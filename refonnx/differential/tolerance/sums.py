@@ -237,10 +237,8 @@ def linear(count: Count, along: Along | None = None, *, mean: bool = False) -> A
 
 def _largest_factor(node: ExecutedNode, factors: dict[int, Array]) -> Array:
     """Of the products in each element of a Gemm."""
-    a, b = (
-        np.abs(factors[at]).max(-2 + (bool(node.attribute(name)) == bool(at)), initial=0.0)
-        for at, name in enumerate(("transA", "transB"))
-    )
+    a = np.abs(factors[0]).max(-2 if node.attribute("transA") else -1, initial=0.0)
+    b = np.abs(factors[1]).max(-1 if node.attribute("transB") else -2, initial=0.0)
     return np.asarray(np.maximum(a[..., :, None], b[..., None, :]))
 
 
